@@ -1,0 +1,1 @@
+"""Outside systems: Kafka, Spark, Java, object storage and data files."""

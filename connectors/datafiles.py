@@ -1,0 +1,141 @@
+"""Reads Parquet, JSON Lines and delimited text, plain or gzipped, one row at a time."""
+
+import codecs
+import csv
+import gzip
+import shutil
+import tempfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Literal, TextIO
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from connectors.errors import DataFileError, UsageError
+
+Format = Literal["parquet", "json", "delimited"]
+
+_FORMATS: dict[str, Format] = {
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "delimited"),
+}
+_SNIFFED_LINES = 200
+_BATCH_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: Path
+    encoding: str = "utf-8"
+
+    @property
+    def format(self) -> Format:
+        suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
+        if suffix not in _FORMATS:
+            raise UsageError(
+                f"{self.path}: end the name in .parquet, .csv, .tsv or .jsonl, "
+                "with .gz after it if the file is gzipped"
+            )
+        return _FORMATS[suffix]
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, with their numbers."""
+        with self._text() as text:
+            for number, line in enumerate(text, 1):
+                if stripped := line.strip().removeprefix("\ufeff"):
+                    yield number, stripped
+
+    def cells(self) -> Iterator[tuple[int, list[str]]]:
+        """The rows of delimited text that are not blank, with the lines that they end on."""
+        delimiter = self._sniff_delimiter()
+        with self._text() as text:
+            # Not DuckDB's reader: it either stops at a ragged row or cuts it without a word.
+            rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+            try:
+                for row in rows:
+                    if any(stripped := [cell.strip() for cell in row]):
+                        yield rows.line_num, stripped
+            except csv.Error as error:
+                raise DataFileError(
+                    f"{self.path}, line {rows.line_num}: {error}; "
+                    "look for an unmatched quote on this line or above it"
+                ) from error
+
+    def batches(self, columns: Collection[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """The rows of Parquet, with null for NaN. There is at least one batch."""
+        with self._explained(), ExitStack() as stack:
+            source: IO[bytes] = stack.enter_context(self.path.open("rb"))
+            if self._is_gzipped:
+                # Parquet is read from its end, and gzip cannot seek.
+                packed, source = source, stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(gzip.GzipFile(fileobj=packed), source)
+            parquet = pq.ParquetFile(source)
+            if not parquet.metadata.num_rows:
+                yield pa.RecordBatch.from_pylist([], parquet.schema_arrow)
+            for batch in parquet.iter_batches(_BATCH_ROWS, columns=columns):
+                yield pa.record_batch([_plain(column) for column in batch], batch.schema.names)
+
+    @property
+    def _is_gzipped(self) -> bool:
+        return self.path.suffix.lower() == ".gz"
+
+    def _sniff_delimiter(self) -> str:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="") as sample:
+            with self._text() as text:
+                lines = (line.rstrip("\r\n") + "\n" for line in text if line.strip())
+                sample.writelines(islice(lines, _SNIFFED_LINES))
+            sample.flush()
+            query = (
+                "SELECT Delimiter FROM sniff_csv(?, quote = '\"', escape = '\"', comment = '', "
+                "all_varchar = true, null_padding = true, strict_mode = false)"
+            )
+            with self._explained(), duckdb.connect() as database:
+                [(delimiter,)] = database.execute(query, [sample.name]).fetchall()
+        return str(delimiter)
+
+    @contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        try:
+            name = codecs.lookup(self.encoding).name
+            "".encode(name)
+        except LookupError:
+            raise UsageError(f"--encoding: {self.encoding} is unknown; try cp1252") from None
+        encoding = "utf-8-sig" if name == "utf-8" else name
+        opener = gzip.open if self._is_gzipped else open
+        with self._explained(), opener(self.path, "rt", encoding=encoding, newline="") as text:
+            yield text
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise DataFileError(
+                f"{self.path} is not {self.encoding} text: "
+                "name its encoding with --encoding, such as cp1252 or utf-16"
+            ) from error
+        except (FileNotFoundError, IsADirectoryError) as error:
+            raise UsageError(f"cannot read {self.path}: {error.strerror}") from error
+        except (OSError, EOFError, zlib.error, pa.ArrowException, duckdb.Error) as error:
+            cause = str(error).splitlines()[0]
+            raise DataFileError(
+                f"cannot read {self.path} ({cause}): "
+                "check that it is whole, and of the format that its name says"
+            ) from error
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    if pa.types.is_floating(column.type):
+        column = column.cast(pa.float64())
+        return pc.if_else(pc.is_nan(column), None, column)
+    if pa.types.is_timestamp(column.type):
+        return column.cast(pa.timestamp("us", column.type.tz and "UTC"), safe=False)
+    return column

@@ -1,0 +1,25 @@
+"""The root of every error that a user can cause or mend. Each message says what to change."""
+
+
+class StreamtrainError(Exception):
+    """Shown as one message, without a traceback."""
+
+
+class UsageError(StreamtrainError):
+    """A wrong call or config, which no retry will mend."""
+
+
+class JavaError(StreamtrainError):
+    """Java, a jar or a native library is missing or unfit."""
+
+
+class BrokerError(StreamtrainError):
+    """Kafka cannot be started or reached, or refuses a request."""
+
+
+class StoreError(StreamtrainError):
+    """The store cannot be read or written, or holds something damaged."""
+
+
+class DataFileError(StreamtrainError):
+    """A data file cannot be read."""

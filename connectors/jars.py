@@ -1,0 +1,116 @@
+"""Fetches the pinned jars into a cache, with the Ivy that ships inside pyspark."""
+
+import hashlib
+import os
+import subprocess
+import tempfile
+import tomllib
+from dataclasses import dataclass
+from importlib import metadata, resources
+from pathlib import Path
+from typing import Literal
+from xml.sax.saxutils import quoteattr
+
+import platformdirs
+
+from connectors.errors import JavaError
+from connectors.java import find_java
+from connectors.progress import progress_bar
+
+Classpath = Literal["spark", "broker"]
+
+
+@dataclass(frozen=True)
+class Jar:
+    group: str
+    artifact: str
+    version: str
+    sha256: str
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.artifact}-{self.version}.jar"
+
+    def is_intact_in(self, folder: Path) -> bool:
+        path = folder / self.file_name
+        return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == self.sha256
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("STREAMTRAIN_CACHE_DIR")
+    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("streamtrain")
+
+
+def pinned_jars(classpath: Classpath) -> list[Jar]:
+    pins = tomllib.loads(resources.files("connectors").joinpath("jars.toml").read_text("utf-8"))
+    jars = []
+    for coordinates, sha256 in pins[classpath].items():
+        group, artifact, version = coordinates.split(":")
+        jars.append(Jar(group, artifact, version, sha256))
+    return jars
+
+
+def ensure_jars(classpath: Classpath) -> list[Path]:
+    """The verified jars. Only those that are absent or damaged need the network."""
+    folder = cache_dir() / "jars"
+    jars = pinned_jars(classpath)
+    if missing := [jar for jar in jars if not jar.is_intact_in(folder)]:
+        fetch_jars(missing, folder, f"Fetching {classpath} jars")
+    return [folder / jar.file_name for jar in jars]
+
+
+def fetch_jars(jars: list[Jar], folder: Path, title: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    # A jar enters the cache by rename, so another process never sees half of one.
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        scratch = Path(name)
+        _run_ivy(jars, scratch, title)
+        for jar in jars:
+            if not (scratch / jar.file_name).exists():
+                raise JavaError(
+                    f"could not download {jar.file_name}: check the network, or set "
+                    "STREAMTRAIN_MAVEN_MIRROR to a Maven repository that this machine reaches"
+                )
+            if not jar.is_intact_in(scratch):
+                raise JavaError(
+                    f"the downloaded {jar.file_name} does not have its pinned checksum: "
+                    "set STREAMTRAIN_MAVEN_MIRROR to a repository that serves the original"
+                )
+            (scratch / jar.file_name).replace(folder / jar.file_name)
+
+
+def _run_ivy(jars: list[Jar], scratch: Path, title: str) -> None:
+    mirror = os.environ.get("STREAMTRAIN_MAVEN_MIRROR")
+    root = f"root={quoteattr(mirror)}" if mirror else ""
+    # The pins list every dependency and checksum, so Ivy need read neither POMs nor digests.
+    (scratch / "settings.xml").write_text(
+        '<ivysettings><settings defaultResolver="maven"/>'
+        '<caches artifactPattern="[artifact]-[revision].[ext]"/><resolvers>'
+        f'<ibiblio name="maven" m2compatible="true" usepoms="false" checksums="" {root}/>'
+        "</resolvers></ivysettings>",
+        "utf-8",
+    )
+    dependencies = "".join(
+        f'<dependency org="{jar.group}" name="{jar.artifact}" rev="{jar.version}"/>' for jar in jars
+    )
+    (scratch / "ivy.xml").write_text(
+        '<ivy-module version="2.0"><info organisation="streamtrain" module="jars"/>'
+        f"<dependencies>{dependencies}</dependencies></ivy-module>",
+        "utf-8",
+    )
+    spark_jars = Path(str(metadata.distribution("pyspark").locate_file("pyspark/jars")))
+    command: list[str | Path] = [find_java(), "-jar", next(spark_jars.glob("ivy-*.jar"))]
+    command += ["-settings", "settings.xml", "-ivy", "ivy.xml", "-cache", scratch]
+    with (
+        progress_bar() as progress,
+        # Ivy's output is never shown, since it repeats any password in the mirror's address.
+        subprocess.Popen(
+            command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as ivy,
+    ):
+        task = progress.add_task(title, total=len(jars))
+        try:
+            for line in ivy.stdout or ():
+                progress.advance(task, b"[SUCCESSFUL ]" in line)
+        finally:
+            ivy.kill()

@@ -1,0 +1,120 @@
+"""The Spark session, with the jars and settings that Kafka and xgboost4j-spark need."""
+
+import logging
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkRuntimeError
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from connectors.errors import JavaError
+from connectors.jars import ensure_jars
+from connectors.java import find_java
+from connectors.openmp import openmp_environment
+from connectors.ports import LOOPBACK
+
+# A fit holds all its workers' slots at once, and ingest must go on beside it.
+_SPARE_SLOTS = 2
+_LOG_FILE_BYTES = 10 * 1024 * 1024
+_EXIT_TIMEOUT_SECONDS = 20
+
+_SETTINGS = {
+    "spark.app.name": "streamtrain",
+    "spark.driver.host": LOOPBACK,
+    "spark.driver.bindAddress": LOOPBACK,
+    "spark.driver.memory": "2g",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    # Spark keeps these for its UI even when the UI is off.
+    "spark.ui.retainedJobs": "20",
+    "spark.ui.retainedStages": "20",
+    "spark.sql.ui.retainedExecutions": "20",
+    "spark.sql.session.timeZone": "UTC",
+    # Adaptive plans run a shuffle just to count its partitions, which xgboost4j asks before a fit.
+    "spark.sql.adaptive.enabled": "false",
+    # Retries of a failed fit only hide its error.
+    "spark.stage.maxConsecutiveAttempts": "1",
+    # Tasks run side by side already; more threads in each only fight for the cores.
+    "spark.executorEnv.OMP_NUM_THREADS": "1",
+}
+
+
+def spark_session(
+    workers: int = 2, settings: Mapping[str, str] | None = None, log_file: Path | None = None
+) -> SparkSession:
+    """A local session with room for a fit on `workers` workers, or the one already running.
+
+    `settings` override ours. With `log_file` the JVM's output goes there, rotated, and not to
+    standard error, where xgboost4j prints a line for every round.
+    """
+    if running := SparkSession.getActiveSession():
+        return running
+    find_java()
+    slots = max(os.cpu_count() or 1, workers + _SPARE_SLOTS)
+    jars = ",".join(jar.as_uri() for jar in ensure_jars("spark"))
+    chosen = {**_SETTINGS, "spark.master": f"local[{slots}]", "spark.jars": jars}
+    conf = SparkConf().setAll(list({**chosen, **(settings or {})}.items()))
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.setdefault("SPARK_LOCAL_IP", LOOPBACK)
+    os.environ.update(openmp_environment())
+    # In a session of its own, Ctrl-C cannot kill Spark's Python workers in the middle of a task.
+    options: dict[str, object] = {"start_new_session": True}
+    if log_file:
+        log_file.parent.mkdir(parents=True, exist_ok=True)
+        options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    try:
+        gateway = SparkContext._gateway or launch_gateway(conf, options)  # type: ignore[no-untyped-call]
+    except PySparkRuntimeError as error:
+        raise JavaError(
+            "Spark's JVM exited at start: unset SPARK_HOME, PYSPARK_SUBMIT_ARGS and "
+            "JAVA_TOOL_OPTIONS if they are meant for another Spark"
+        ) from error
+    if log_file and gateway.proc.stdout:
+        threading.Thread(
+            target=_copy_log, args=(gateway.proc.stdout, log_file), daemon=True
+        ).start()
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    context = SparkContext(conf=conf, gateway=gateway)
+    # pyspark takes Ctrl-C over, even from a program that uses it to stop in good order.
+    if on_interrupt not in (signal.getsignal(signal.SIGINT), signal.default_int_handler, None):
+        signal.signal(signal.SIGINT, on_interrupt)
+    return SparkSession(context)
+
+
+def shut_down(spark: SparkSession) -> None:
+    """Stops the session and waits for its JVM, which `spark.stop()` leaves running."""
+    gateway = spark.sparkContext._gateway
+    assert gateway is not None
+    try:
+        if gateway.proc.poll() is None:
+            spark.stop()
+    finally:
+        gateway.proc.stdin.close()  # the JVM exits when this pipe ends
+        try:
+            gateway.proc.wait(_EXIT_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            gateway.proc.kill()
+
+
+def root_cause(error: Exception) -> str:
+    """The innermost message in one of Spark's nested traces."""
+    trace = str(error)
+    messages = re.findall(r"^[\w.: ]*\w(?:Error|Exception): (.+)", trace, re.MULTILINE)
+    return str(messages[-1]) if messages else trace.partition("\n")[0]
+
+
+def _copy_log(lines: Iterable[bytes], log_file: Path) -> None:
+    handler = RotatingFileHandler(log_file, "a", _LOG_FILE_BYTES, backupCount=1, encoding="utf-8")
+    with closing(handler):
+        for line in lines:
+            handler.emit(logging.makeLogRecord({"msg": line.decode(errors="replace").rstrip()}))
