@@ -1,0 +1,106 @@
+"""Reads a config file, lays the environment over it, and explains what is wrong with it."""
+
+import dataclasses
+import os
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+from streamtrain.config.settings import Config
+from streamtrain.errors import ConfigError, suggestion
+
+_PREFIX = "STREAMTRAIN_"
+_UNSET = ("", "~", "null")
+_PATH_KEYS = ("store", "checkpoint_dir")
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text, so that a field called `no` or `007` keeps its name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        keys = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in keys[:position]:
+                problem = f"{key.value} is set twice; keep one"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        mapping = super().construct_mapping(node, deep)
+        return {key: value for key, value in mapping.items() if value not in _UNSET}
+
+
+def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
+    try:
+        document = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise ConfigError(f"cannot read the config {path}: {error.strerror}") from error
+    if not isinstance(document, dict):
+        raise ConfigError(f"{path}: a config is a YAML mapping with name, store, schema and window")
+    for variable, text in sorted(environ.items()):
+        if is_override(variable) and text:
+            _override(document, variable, text)
+    try:
+        config = TypeAdapter(Config).validate_python(document)
+    except ValidationError as error:
+        problems = "\n".join(_explain(problem) for problem in error.errors())
+        raise ConfigError(problems) from None
+    folders = {
+        key: (path.parent / folder.expanduser()).resolve()
+        for key in _PATH_KEYS
+        if (folder := getattr(config, key))
+    }
+    return dataclasses.replace(config, **folders)
+
+
+def is_override(variable: str) -> bool:
+    """Other variables share the prefix: STREAMTRAIN_CACHE_DIR, or those of a Kubernetes Service."""
+    key = variable.removeprefix(_PREFIX).lower()
+    return variable.startswith(_PREFIX) and ("__" in key or key in get_type_hints(Config))
+
+
+def _parse(text: bytes | str, origin: str) -> object:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{origin}{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{origin} is not UTF-8 text: save it as UTF-8") from None
+
+
+def _override(document: dict[str, Any], variable: str, text: str) -> None:
+    *sections, key = variable.removeprefix(_PREFIX).lower().split("__")
+    for section in sections:
+        document = document.setdefault(section, {})
+        if not isinstance(document, dict):
+            raise ConfigError(f"{variable}: {section} is a single value, not a section")
+    is_collection = text[0] + text[-1] in ("[]", "{}")
+    document[key] = _parse(text, variable) if is_collection else text
+
+
+def _explain(problem: ErrorDetails) -> str:
+    place = [str(part) for part in problem["loc"]]
+    match problem["type"]:
+        case "unexpected_keyword_argument":
+            advice = f"unknown key; {suggestion(place[-1], _keys_of(place[:-1]))}"
+        case "missing":
+            advice = "missing; add it"
+        case "value_error":
+            advice = str(problem["ctx"]["error"])
+        case "dataclass_type" | "dict_type":
+            advice = "must be a section of keys and values"
+        case "tuple_type" | "too_short":
+            advice = "must be a list of names, such as [amount, country]"
+        case _:
+            advice = problem["msg"].removeprefix("Input ")
+    return f"{'.'.join(place)}: {advice}" if place else advice
+
+
+def _keys_of(sections: list[str]) -> list[str]:
+    section: Any = Config
+    for name in sections:
+        hint = get_type_hints(section)[name]
+        section = next(filter(dataclasses.is_dataclass, (hint, *get_args(hint))))
+    return [field.name for field in dataclasses.fields(section)]

@@ -1,0 +1,43 @@
+"""Errors of streamtrain's own. Those of outside systems, and the root, are in `connectors`."""
+
+import difflib
+from collections.abc import Iterable
+
+from connectors.errors import StoreError, StreamtrainError, UsageError
+
+
+class ConfigError(UsageError):
+    """A setting or parameter is wrong."""
+
+
+class RecordRejected(StreamtrainError):
+    """A record is not valid. The message is the reason."""
+
+
+class FitError(StreamtrainError):
+    """A fit failed or gave a booster that cannot be trusted."""
+
+
+class Fenced(StreamtrainError):
+    """A later trainer owns the store."""
+
+    def __str__(self) -> str:
+        return "a later trainer has taken over this store: run one trainer for each store"
+
+
+class NewerFormat(StoreError):
+    """A later release wrote something that this one cannot read."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` was probably meant to be, letter case aside."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """How to end a message about an unknown name."""
+    choices = sorted(known)
+    meant = nearest(name, choices)
+    return f"did you mean {meant}?" if meant else f"choose from {', '.join(choices)}"

@@ -1,0 +1,87 @@
+"""Turns parsed features into the matrix that a booster takes. Stored with every version."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamtrain.records.parser import FeatureValues
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import feature_columns
+
+Matrix = NDArray[np.float32]
+
+# XGBoost's splits on sets of categories overfit on ids, so larger fields go in as plain codes.
+MAX_SET_SPLIT_CATEGORIES = 100
+
+
+class CategoryCodes(msgspec.Struct, frozen=True):
+    """One field's codes. A code is never renumbered or reused, since clients may hold it."""
+
+    codes: dict[str, int] = {}
+    next_code: int = 0
+    set_splits: bool = True
+
+    def extended(self, present: set[str]) -> "CategoryCodes":
+        new = sorted(present - self.codes.keys())
+        added = {name: self.next_code + position for position, name in enumerate(new)}
+        return CategoryCodes(self.codes | added, self.next_code + len(new), self.set_splits)
+
+    def narrowed(self, present: set[str]) -> "CategoryCodes":
+        kept = {name: code for name, code in self.codes.items() if name in present}
+        return CategoryCodes(kept, self.next_code, self.next_code <= MAX_SET_SPLIT_CATEGORIES)
+
+    def encode(self, categories: Sequence[object]) -> list[float]:
+        """A category without a code is missing."""
+        return [
+            self.codes.get(name, math.nan) if isinstance(name, str) else math.nan
+            for name in categories
+        ]
+
+
+class Encoding(msgspec.Struct, frozen=True):
+    schema: Schema
+    categories: dict[str, CategoryCodes]
+
+    @classmethod
+    def blank(cls, schema: Schema) -> Self:
+        return cls(schema, {name: CategoryCodes() for name in schema.categorical})
+
+    @property
+    def feature_types(self) -> tuple[str, ...]:
+        by_sets = {name for name, field in self.categories.items() if field.set_splits}
+        return tuple("c" if name in by_sets else "q" for name in self.schema.features)
+
+    def learn(self, rows: pa.Table, cold: bool) -> "Encoding":
+        """Gives codes to the new categories in `rows`.
+
+        Only a cold fit, which keeps no older tree, may retire the categories that `rows` lacks
+        or change how a field is split.
+        """
+        columns = feature_columns(rows)
+        learned = {}
+        for name, field in self.categories.items():
+            present = set(columns[name].drop_null().unique().to_pylist())
+            extended = field.extended(present)
+            learned[name] = extended.narrowed(present) if cold else extended
+        return Encoding(self.schema, learned)
+
+    def encode_table(self, rows: pa.Table) -> Matrix:
+        columns = feature_columns(rows)
+        matrix = np.empty((rows.num_rows, len(self.schema.features)), np.float32)
+        for position, name in enumerate(self.schema.features):
+            field, column = self.categories.get(name), columns[name]
+            matrix[:, position] = field.encode(column.to_pylist()) if field else column
+        return matrix
+
+    def encode_values(self, rows: Sequence[FeatureValues]) -> Matrix:
+        """As `encode_table`, without the cost of building a table for a few rows."""
+        cells = np.array(rows, object).reshape(len(rows), len(self.schema.features))
+        for name, field in self.categories.items():
+            position = self.schema.features.index(name)
+            cells[:, position] = field.encode(cells[:, position].tolist())
+        return cells.astype(np.float32)

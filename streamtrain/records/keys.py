@@ -1,0 +1,56 @@
+"""Row keys: the only source of randomness, so that no result depends on offsets or batches."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamtrain.records.tables import event_times, feature_columns, labels
+
+Keys = NDArray[np.uint64]
+
+
+def hash_text(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+def mix(keys: Keys, more: Keys | int) -> Keys:
+    """Folds `more` into each key, with SplitMix64's scrambling."""
+    mixed = keys * np.uint64(0x9E3779B97F4A7C15) + np.asarray(more, np.uint64)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)), np.uint64)
+
+
+def uniforms(keys: Keys, salt: str) -> NDArray[np.float64]:
+    """A number in (0, 1) for each key. Another salt gives independent numbers."""
+    return ((mix(keys, hash_text(salt)) >> np.uint64(12)).astype(np.float64) + 0.5) / 2.0**52
+
+
+def content_keys(rows: pa.Table) -> Keys:
+    keys = mix(event_times(rows).view(np.uint64), _float_bits(labels(rows)))
+    for column in feature_columns(rows).values():
+        is_text = pa.types.is_string(column.type)
+        keys = mix(keys, _text_keys(column.to_pylist()) if is_text else _float_bits(column))
+    return keys
+
+
+def row_keys(rows: pa.Table) -> Keys:
+    """The hash of each row's id, or of its content where it has none."""
+    by_id = _text_keys(rows["id"].to_pylist())
+    if rows["id"].null_count == 0:
+        return by_id
+    return np.where(np.asarray(rows["id"].is_valid()), by_id, content_keys(rows))
+
+
+def _text_keys(texts: Iterable[str | None]) -> Keys:
+    return np.array([hash_text(text) if text else 0 for text in texts], np.uint64)
+
+
+def _float_bits(column: object) -> Keys:
+    numbers = np.asarray(column, np.float32)
+    # NaN has many bit patterns, and all of them mean missing.
+    canonical = np.where(np.isnan(numbers), np.float32("nan"), numbers)
+    return canonical.view(np.uint32).astype(np.uint64)
