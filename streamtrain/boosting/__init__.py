@@ -1,0 +1,1 @@
+"""Boosters: their parameters, the engine contract and the local engine."""

@@ -1,0 +1,25 @@
+"""A booster together with the encoding that it was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+
+from streamtrain.records.encoding import Encoding, Matrix
+
+Scores = NDArray[np.float32]
+"""One for each row, or for multiclass one for each row and class."""
+
+
+@dataclass(frozen=True)
+class Model:
+    booster: xgboost.Booster
+    encoding: Encoding
+
+    @property
+    def rounds(self) -> int:
+        return self.booster.num_boosted_rounds()
+
+    def score(self, features: Matrix) -> Scores:
+        return np.asarray(self.booster.inplace_predict(features), np.float32)

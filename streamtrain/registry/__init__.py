@@ -1,0 +1,1 @@
+"""Immutable model versions and the commit log that lists them."""
