@@ -1,0 +1,30 @@
+"""The `streamtrain` command.
+
+Each command imports what it needs when it runs, so `--help` is quick and a server loads no Spark.
+"""
+
+import sys
+
+import typer
+
+from connectors.errors import StreamtrainError, UsageError
+from streamtrain.cli import inspecting, running
+from streamtrain.cli.output import configure_logs
+
+app = typer.Typer(
+    help="Keeps an XGBoost fraud model fresh from Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(running.commands)
+app.add_typer(inspecting.commands)
+
+
+def main() -> None:
+    configure_logs()
+    try:
+        app(prog_name="streamtrain")
+    except (StreamtrainError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,46 @@
+"""Results go to standard output, and logs to standard error."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import structlog
+
+
+def configure_logs() -> None:
+    """For a person on a terminal, and as JSON lines anywhere else."""
+    on_terminal = sys.stderr.isatty()
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("%H:%M:%S" if on_terminal else "iso", not on_terminal),
+            structlog.dev.ConsoleRenderer(sort_keys=False)
+            if on_terminal
+            else structlog.processors.JSONRenderer(),
+        ],
+        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+    )
+
+
+def print_json(document: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(document)).decode())
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns, never wrapped or cut, so that grep and awk work on them."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _cell(value: object) -> str:
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:.3f}"
+        case _:
+            return str(value)

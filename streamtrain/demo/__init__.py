@@ -1,0 +1,1 @@
+"""The whole loop on simulated card payments, in one command."""

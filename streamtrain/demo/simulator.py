@@ -1,0 +1,84 @@
+"""Seeded card payments, about 1% of them fraud, by thieves who change their ways."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+Payment = dict[str, object]
+
+START = datetime(2025, 3, 1, tzinfo=UTC)
+FRAUD_RATE = 0.01
+MERCHANTS = ("grocery", "fuel", "restaurant", "travel", "electronics", "jewellery", "games")
+SCHEMA = {
+    "id": "payment_id",
+    "time": "time",
+    "label": "fraud",
+    "features": ["amount", "merchant", "online", "km_from_home", "device_days", "recent_payments"],
+    "categorical": ["merchant"],
+}
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How one kind of payer behaves. Amounts, distances and days are medians."""
+
+    amount: float
+    merchant_odds: tuple[float, ...]
+    online_share: float
+    km_from_home: float
+    device_days: float
+    recent_payments: float
+
+
+CUSTOMERS = Habits(35, (30, 16, 22, 6, 9, 2, 15), 0.35, 6, 200, 0.8)
+STOLEN_CARDS = Habits(210, (4, 8, 3, 20, 35, 27, 3), 0.15, 70, 120, 1.3)
+"""Spent in shops far from home, on goods that sell on."""
+CARD_TESTING = Habits(9, (10, 4, 10, 2, 6, 1, 67), 0.95, 6, 14, 2.6)
+"""Bursts of small online payments from new devices, to learn which stolen numbers work."""
+
+
+def simulate_hour(hour: int, count: int, thieves: Habits, seed: int = 0) -> list[Payment]:
+    """The payments of one hour after START, in time order."""
+    random = np.random.default_rng([seed, hour])
+    is_fraud = random.random(count) < FRAUD_RATE
+    frauds = iter(_features(random, thieves, int(is_fraud.sum())))
+    honest = iter(_features(random, CUSTOMERS, int((~is_fraud).sum())))
+    milliseconds = np.sort(random.integers(3_600_000, size=count)).tolist()
+    return [
+        {
+            "payment_id": f"p{hour}-{position}",
+            "time": (START + timedelta(hours=hour, milliseconds=offset)).isoformat(),
+            **next(frauds if fraud else honest),
+            "fraud": int(fraud),
+        }
+        for position, (offset, fraud) in enumerate(zip(milliseconds, is_fraud, strict=True))
+    ]
+
+
+def _features(random: np.random.Generator, habits: Habits, count: int) -> list[Payment]:
+    def around(median: float, spread: float) -> list[float]:
+        return list(random.lognormal(np.log(median), spread, count).round(2).tolist())
+
+    odds = np.array(habits.merchant_odds)
+    columns = zip(
+        around(habits.amount, 1.0),
+        random.choice(MERCHANTS, count, p=odds / odds.sum()).tolist(),
+        (random.random(count) < habits.online_share).tolist(),
+        around(habits.km_from_home, 1.2),
+        around(habits.device_days, 1.2),
+        random.poisson(habits.recent_payments, count).tolist(),
+        strict=True,
+    )
+    # An online payment has no place, and one in a shop has no device.
+    return [
+        {
+            "amount": amount,
+            "merchant": merchant,
+            "online": online,
+            "km_from_home": None if online else km,
+            "device_days": days if online else None,
+            "recent_payments": recent,
+        }
+        for amount, merchant, online, km, days, recent in columns
+    ]

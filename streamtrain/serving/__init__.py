@@ -1,0 +1,1 @@
+"""The model server. It only reads the registry, and needs neither Java nor Kafka."""

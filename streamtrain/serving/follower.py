@@ -1,0 +1,55 @@
+"""Follows the registry and swaps the served version, off the request path."""
+
+import threading
+
+import structlog
+
+from connectors.errors import StoreError
+from connectors.storage import Store
+from streamtrain.registry.commits import Registry
+from streamtrain.registry.models import read_model
+from streamtrain.serving.metrics import ServerMetrics
+from streamtrain.serving.scorer import Scorer
+
+_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 2.0
+
+log = structlog.get_logger()
+
+
+class Follower:
+    def __init__(self, store: Store, metrics: ServerMetrics) -> None:
+        self.scorer: Scorer | None = None
+        """Replaced whole, so a request that has read it finishes on one version."""
+        self._store, self._registry, self._metrics = store, Registry(store), metrics
+        self._last_fault: str | None = None
+
+    def follow(self, stop: threading.Event) -> None:
+        while not stop.wait(_POLL_SECONDS if self.poll() else _RETRY_SECONDS):
+            pass
+
+    def poll(self) -> bool:
+        """False if something could not be read, in which case the old version keeps serving."""
+        faults = []
+        # A log that cannot be read to its end may still name a version that can be served.
+        for action in (self._registry.refresh, self._swap_to_live):
+            try:
+                action()
+            except StoreError as error:
+                faults.append(str(error))
+        fault = "; ".join(faults)
+        if fault:
+            self._metrics.load_failures.inc()
+        if fault and fault != self._last_fault:
+            log.error("cannot follow the registry", reason=fault)
+        self._last_fault = fault
+        return not fault
+
+    def _swap_to_live(self) -> None:
+        live = self._registry.state.live
+        if live is None or (self.scorer and self.scorer.version == live):
+            return
+        # Checking the reference scores also warms the booster.
+        self.scorer = Scorer(live, read_model(self._store, live))
+        self._metrics.observe_swap(live)
+        log.info("serving", version=live.number, rounds=live.fit.rounds)

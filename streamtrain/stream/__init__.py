@@ -1,0 +1,1 @@
+"""From Kafka to the registry: ingest, the stream clock and the trainer."""

@@ -1,0 +1,60 @@
+"""What `status` reports, read from the store and, if it answers, the broker."""
+
+from contextlib import suppress
+
+import msgspec
+
+from connectors.errors import BrokerError
+from connectors.storage import Store
+from connectors.topics import Cluster
+from streamtrain.config.settings import Config
+from streamtrain.records.times import iso
+from streamtrain.stream.ledger import Ledger
+
+_BROKER_TIMEOUT_SECONDS = 2
+
+
+class Status(msgspec.Struct, frozen=True):
+    name: str
+    live_version: int | None
+    lag: int | None
+    """None if the broker or the topic cannot be reached."""
+    records: dict[str, int]
+    windows: int
+    last_window_start: str | None
+    last_decision: str | None
+    auc: float | None
+    auc_drift: float | None
+
+
+def read_status(config: Config) -> Status:
+    ledger = Ledger(Store(config.store))
+    state = ledger.registry.state
+    commit, counts = state.last_commit, state.counts
+    return Status(
+        name=config.name,
+        live_version=state.live.number if state.live else None,
+        lag=_lag(config, ledger),
+        records={
+            **ledger.ingest.counts,
+            "duplicate": counts.duplicate,
+            "late": counts.late,
+            "unlabelled": counts.unlabelled,
+        },
+        windows=state.windows,
+        last_window_start=iso(commit.plan.window.start) if commit else None,
+        last_decision=commit.reason if commit else None,
+        auc=commit.quality.auc if commit else None,
+        auc_drift=commit.quality.auc_drift if commit else None,
+    )
+
+
+def _lag(config: Config, ledger: Ledger) -> int | None:
+    if config.kafka is None:
+        return None
+    servers = config.kafka.bootstrap_servers
+    with suppress(BrokerError), Cluster(servers, _BROKER_TIMEOUT_SECONDS) as cluster:
+        topic = cluster.describe(config.kafka.topic)
+        if topic and ledger.ingest.topic_id in (None, topic.id):
+            return sum(ledger.lags(topic).values())
+    return None
