@@ -90,7 +90,9 @@ class DataFile:
     def _sniff_delimiter(self) -> str:
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="") as sample:
             with self._text() as text:
-                lines = (line.rstrip("\r\n") + "\n" for line in text if line.strip())
+                # A line with an unmatched quote would mislead the sniffer.
+                whole = (line for line in text if line.strip() and line.count('"') % 2 == 0)
+                lines = (line.rstrip("\r\n") + "\n" for line in whole)
                 sample.writelines(islice(lines, _SNIFFED_LINES))
             sample.flush()
             query = (

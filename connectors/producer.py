@@ -35,9 +35,9 @@ class Producer:
         finally:
             self._client.close(timeout=1)
 
-    def send(self, value: bytes) -> None:
+    def send(self, value: bytes | None, key: bytes | None = None) -> None:
         with explained_kafka_errors(self._servers):
-            self._unconfirmed.append(self._client.send(self._topic, value))
+            self._unconfirmed.append(self._client.send(self._topic, value, key))
             if len(self._unconfirmed) > _MAX_UNCONFIRMED:
                 self._unconfirmed.popleft().get()
 

@@ -1,0 +1,70 @@
+"""What every engine must do."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import xgboost
+
+from streamtrain.boosting.local import LocalEngine
+from streamtrain.boosting.trees import booster_bytes, check_continuation
+from streamtrain.errors import FitError
+from streamtrain.ml.engine import XGBoost4JEngine
+from tests.matrices import training_rows
+
+BINARY = {"objective": "binary:logistic", "num_round": 4, "max_depth": 3, "subsample": 0.8}
+
+
+@pytest.fixture(params=["local", "xgboost4j"])
+def new_engine(request, tmp_path_factory):
+    if request.param == "local":
+        return LocalEngine
+    spark = request.getfixturevalue("spark")
+    return lambda: XGBoost4JEngine(spark, tmp_path_factory.mktemp("fits"))
+
+
+def squared_error(booster, rows):
+    return np.mean((booster.inplace_predict(rows.features) - rows.labels) ** 2)
+
+
+@pytest.mark.parametrize("objective", ["binary:logistic", "reg:squarederror"])
+def test_warm_fit_adds_rounds_that_lower_the_error(new_engine, objective):
+    rows, parameters = training_rows(seed=1), BINARY | {"objective": objective}
+    parent = new_engine().fit(rows, parameters, None)
+    untouched = booster_bytes(parent)
+    child = new_engine().fit(rows, parameters | {"base_score": 0.9}, parent)
+
+    check_continuation(parent, child, 4)
+    assert booster_bytes(parent) == untouched
+    assert squared_error(child, rows) < squared_error(parent, rows)
+    assert "best_iteration" not in child.attributes()
+
+
+def test_same_arguments_give_the_same_booster_and_another_seed_does_not(new_engine):
+    first, again, other = (
+        booster_bytes(new_engine().fit(training_rows(seed=1), BINARY | {"seed": seed}, None))
+        for seed in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+def test_weights_count(new_engine):
+    rows = training_rows(seed=1)
+    heavy = replace(rows, weights=np.where(rows.labels == 1, 9, 1).astype(np.float32))
+    scores = new_engine().fit(heavy, BINARY, None).inplace_predict(rows.features)
+    assert scores.mean() > rows.labels.mean() + 0.2
+
+
+def test_continuation_check_catches_a_cold_start_and_a_moved_intercept():
+    parent = LocalEngine().fit(training_rows(seed=1), BINARY, None)
+    cold = LocalEngine().fit(training_rows(seed=1), BINARY | {"num_round": 8, "eta": 0.1}, None)
+    with pytest.raises(FitError, match="changed its parent's trees"):
+        check_continuation(parent, cold, 4)
+    with pytest.raises(FitError, match="8 rounds, not 5"):
+        check_continuation(parent, cold, 1)
+    document = json.loads(parent.save_raw("json"))
+    document["learner"]["learner_model_param"]["base_score"] = "[5E-1]"
+    moved = xgboost.Booster(model_file=bytearray(json.dumps(document).encode()))
+    with pytest.raises(FitError, match="intercept"):
+        check_continuation(parent, moved, 0)

@@ -1,0 +1,63 @@
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from streamtrain.config.loading import load_config
+from streamtrain.errors import ConfigError
+from streamtrain.learning.policy import Policy
+from tests.payments import make_config, write_config
+
+
+def test_environment_beats_the_file_and_other_variables_are_left_alone(tmp_path):
+    environ = {
+        "STREAMTRAIN_WINDOW__SIZE": "10m",
+        "STREAMTRAIN_STORE": "elsewhere",
+        "STREAMTRAIN_SCHEMA__CATEGORICAL": "[online]",
+        "STREAMTRAIN_PORT": "tcp://10.0.0.1:8080",
+    }
+    config = load_config(write_config(tmp_path), environ)
+    assert config.window.size == timedelta(minutes=10)
+    assert config.store == tmp_path / "elsewhere"
+    assert config.schema.categorical == ("online",)
+
+
+def test_field_names_stay_text(tmp_path):
+    path = tmp_path / "c.yaml"
+    path.write_text(
+        "name: a\nstore: s\nwindow: {size: 1d}\nschema: {time: t, label: y, features: [no, 007]}"
+    )
+    config = load_config(path, {})
+    assert config.schema.features == ("no", "007")
+    assert (config.serving.host, config.metrics.host) == ("127.0.0.1", "127.0.0.1")
+
+
+def test_example_config_describes_the_demos_payments(tmp_path):
+    example = load_config(Path(__file__).parents[2] / "configs" / "payments.yaml", {})
+    assert example.schema.features == make_config(tmp_path).schema.features
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"window": {"size": "1 day"}}, 'window.size: "1 day" is not a duration; write 1d'),
+        ({"window": {"warmpu": 2}}, "window.warmpu: unknown key; did you mean warmup"),
+        ({"kafka": {"bootstrap_servers": "localhost", "topic": "t"}}, "write host:port"),
+        ({"schema": {"categorical": ["colour"]}}, "add it to features"),
+        ({"schema": {"features": ["merchant", "fraud"]}}, "the label fraud is among"),
+        ({"task": "multiclass"}, "schema.classes: list the classes"),
+        ({"training": {"params": {"max_dept": 3}}}, "training.params.max_dept.*max_depth"),
+        ({"training": {"warm": {"eta": 7}}}, "training.warm.eta: should be less than"),
+        ({"training": {"params": {"scale_pos_weight": 9}}}, "would distort the scores"),
+    ],
+)
+def test_wrong_config_says_what_to_change(tmp_path, changes, message):
+    with pytest.raises(ConfigError, match=message):
+        Policy.of(make_config(tmp_path, **changes))
+
+
+def test_key_set_twice_is_refused(tmp_path):
+    path = write_config(tmp_path)
+    path.write_text(path.read_text() + "name: again\n")
+    with pytest.raises(ConfigError, match="name is set twice"):
+        load_config(path, {})

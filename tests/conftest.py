@@ -1,0 +1,41 @@
+"""One real broker and one real Spark session serve the whole run."""
+
+import itertools
+
+import pytest
+from hypothesis import settings
+
+from connectors.broker import embedded_broker
+from connectors.ports import free_port
+from connectors.spark import shut_down, spark_session
+from tests.payments import write_config
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+_topic_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    with embedded_broker(tmp_path_factory.mktemp("kafka"), free_port()) as running:
+        yield running.address
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    session = spark_session(log_file=tmp_path_factory.mktemp("spark") / "spark.log")
+    yield session
+    shut_down(session)
+
+
+@pytest.fixture
+def kafka(broker):
+    """A config's kafka section, with a topic that no other test uses."""
+    topic = f"payments-{next(_topic_numbers)}"
+    return {"bootstrap_servers": broker, "topic": topic, "batch_interval": "200ms"}
+
+
+@pytest.fixture
+def config_path(tmp_path, kafka):
+    return write_config(tmp_path, kafka=kafka)

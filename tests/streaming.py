@@ -1,0 +1,64 @@
+"""Drives the real trainer against the shared broker and Spark session."""
+
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from connectors.producer import Producer
+from connectors.storage import Store
+from connectors.topics import Cluster
+from streamtrain.registry.commits import window_commits
+from streamtrain.stream.ledger import Ledger
+from streamtrain.stream.trainer import Trainer
+
+PATIENCE_SECONDS = 180
+
+
+def send(config, records, partitions=None):
+    """Dicts go as JSON; bytes and None go as they are."""
+    kafka = config.kafka
+    with Cluster(kafka.bootstrap_servers) as cluster:
+        cluster.ensure_topic(kafka.topic, partitions)
+    with Producer(kafka.bootstrap_servers, kafka.topic) as producer:
+        for record in records:
+            payload = json.dumps(record).encode() if isinstance(record, dict) else record
+            producer.send(payload, key=None if payload else b"deleted")
+
+
+def train(config, spark, stop=None, once=True):
+    trainer = Trainer(config, Ledger(Store(config.store)))
+    with Cluster(config.kafka.bootstrap_servers) as cluster:
+        topic = cluster.describe(config.kafka.topic)
+    trainer.run(spark, topic, stop or threading.Event(), once)
+    return trainer
+
+
+@contextmanager
+def training(config, spark):
+    """Yields the future of a trainer that runs until the block ends."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(train, config, spark, stop, once=False)
+        try:
+            yield running
+        finally:
+            stop.set()
+
+
+def wait_until(is_done, running=None):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not is_done():
+        if running is not None and running.done():
+            running.result()
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+
+
+def commits(config):
+    return [commit for _, commit in window_commits(Store(config.store))]
+
+
+def booster_checksums(config):
+    return [commit.version.booster.sha256 for commit in commits(config) if commit.version]
