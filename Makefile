@@ -1,13 +1,17 @@
 PYTHON ?= python3
+DATA ?= $(error set DATA to the folder with the data sets; see docs/benchmarks.md)
 BIN := .venv/bin
 
-.PHONY: demo test lint setup prerequisites
+.PHONY: demo test bench-quality lint setup prerequisites
 
 demo: setup
 	$(BIN)/streamtrain demo
 
 test: lint setup
 	$(BIN)/pytest
+
+bench-quality: .venv/installed
+	$(BIN)/python -m benchmarks.quality $(DATA) $(STUDIES)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

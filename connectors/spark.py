@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
@@ -89,6 +89,20 @@ def spark_session(
     if on_interrupt not in (signal.getsignal(signal.SIGINT), signal.default_int_handler, None):
         signal.signal(signal.SIGINT, on_interrupt)
     return SparkSession(context)
+
+
+@contextmanager
+def borrowed_session(
+    workers: int, settings: Mapping[str, str] | None = None, log_file: Path | None = None
+) -> Iterator[SparkSession]:
+    """Stops the session afterwards, unless it was running before."""
+    was_running = SparkSession.getActiveSession() is not None
+    spark = spark_session(workers, settings, log_file)
+    try:
+        yield spark
+    finally:
+        if not was_running:
+            shut_down(spark)
 
 
 def shut_down(spark: SparkSession) -> None:

@@ -12,16 +12,18 @@ from connectors.topics import Cluster
 from streamtrain.registry.commits import window_commits
 from streamtrain.stream.ledger import Ledger
 from streamtrain.stream.trainer import Trainer
+from streamtrain.stream.watch import describe_topics
 
 PATIENCE_SECONDS = 180
 
 
-def send(config, records, partitions=None):
+def send(config, records, partitions=None, topic=None):
     """Dicts go as JSON; bytes and None go as they are."""
     kafka = config.kafka
     with Cluster(kafka.bootstrap_servers) as cluster:
-        cluster.ensure_topic(kafka.topic, partitions)
-    with Producer(kafka.bootstrap_servers, kafka.topic) as producer:
+        for name in kafka.topics:
+            cluster.ensure_topic(name, partitions)
+    with Producer(kafka.bootstrap_servers, topic or kafka.topic) as producer:
         for record in records:
             payload = json.dumps(record).encode() if isinstance(record, dict) else record
             producer.send(payload, key=None if payload else b"deleted")
@@ -30,8 +32,8 @@ def send(config, records, partitions=None):
 def train(config, spark, stop=None, once=True):
     trainer = Trainer(config, Ledger(Store(config.store)))
     with Cluster(config.kafka.bootstrap_servers) as cluster:
-        topic = cluster.describe(config.kafka.topic)
-    trainer.run(spark, topic, stop or threading.Event(), once)
+        topics = describe_topics(cluster, config.kafka)
+    trainer.run(spark, topics, stop or threading.Event(), once)
     return trainer
 
 
@@ -61,4 +63,4 @@ def commits(config):
 
 
 def booster_checksums(config):
-    return [commit.version.booster.sha256 for commit in commits(config) if commit.version]
+    return [commit.version.model.booster.sha256 for commit in commits(config) if commit.version]

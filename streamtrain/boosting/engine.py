@@ -1,7 +1,7 @@
 """The contract that every engine meets."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import xgboost
@@ -22,6 +22,8 @@ class TrainingRows:
 
 
 class Engine(Protocol):
+    name: ClassVar[str]
+
     def fit(
         self, rows: TrainingRows, parameters: Parameters, start: xgboost.Booster | None
     ) -> xgboost.Booster:

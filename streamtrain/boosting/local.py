@@ -1,5 +1,7 @@
 """The `local` engine: XGBoost in this process."""
 
+from typing import ClassVar
+
 import xgboost
 
 from streamtrain.boosting.engine import TrainingRows
@@ -9,6 +11,8 @@ from streamtrain.errors import ConfigError, FitError
 
 
 class LocalEngine:
+    name: ClassVar[str] = "local"
+
     @staticmethod
     def check(parameters: Parameters) -> None:
         """Refuses what this engine would have to ignore."""

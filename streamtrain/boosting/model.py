@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import xgboost
 from numpy.typing import NDArray
 
+from streamtrain.boosting.profile import Profile
 from streamtrain.records.encoding import Encoding, Matrix
 
 Scores = NDArray[np.float32]
@@ -16,6 +18,8 @@ Scores = NDArray[np.float32]
 class Model:
     booster: xgboost.Booster
     encoding: Encoding
+    profile: Profile | None = None
+    """None while it is only a candidate."""
 
     @property
     def rounds(self) -> int:
@@ -23,3 +27,6 @@ class Model:
 
     def score(self, features: Matrix) -> Scores:
         return np.asarray(self.booster.inplace_predict(features), np.float32)
+
+    def score_rows(self, rows: pa.Table) -> Scores:
+        return self.score(self.encoding.encode_table(rows))

@@ -49,12 +49,17 @@ def check_continuation(start: xgboost.Booster, child: xgboost.Booster, new_round
     expected = start.num_boosted_rounds() + new_rounds
     if child.num_boosted_rounds() != expected:
         raise FitError(f"a warm fit gave {child.num_boosted_rounds()} rounds, not {expected}")
-    before, after = _document(start), _document(child)
-    if _intercept(before) != _intercept(after):
+    if _intercept(start) != _intercept(child):
         raise FitError("a warm fit changed its parent's intercept")
-    kept = _forest(before)["trees"]
-    if _forest(after)["trees"][: len(kept)] != kept:
+    kept = start.num_boosted_rounds()
+    if _tree_bytes(child[:kept]) != _tree_bytes(start):
         raise FitError("a warm fit changed its parent's trees")
+
+
+def _tree_bytes(booster: xgboost.Booster) -> bytes:
+    """The trees' stretch of the UBJ form, whose keys are sorted. Parsing it takes far longer."""
+    raw = booster_bytes(booster)
+    return raw[raw.index(b"gbtree_model_param") : raw.rindex(b"learner_model_param")]
 
 
 def _document(booster: xgboost.Booster) -> Any:
@@ -65,5 +70,5 @@ def _forest(document: Any) -> Any:
     return document["learner"]["gradient_booster"]["model"]
 
 
-def _intercept(document: Any) -> Any:
-    return document["learner"]["learner_model_param"]["base_score"]
+def _intercept(booster: xgboost.Booster) -> Any:
+    return json.loads(booster.save_config())["learner"]["learner_model_param"]["base_score"]

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from connectors.storage import Store
@@ -28,8 +29,11 @@ def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
         [
             ("model", found.name),
             ("live version", found.live_version),
+            ("promotion", found.promotion),
             ("lag", lag),
             ("records", ", ".join(counts)),
+            ("late labels", "{learned:,} learned, {expired:,} expired".format(**found.late_labels)),
+            ("held windows", ", ".join(found.held_windows) or None),
             ("windows done", found.windows),
             ("last window", found.last_window_start),
             ("its decision", found.last_decision),
@@ -40,16 +44,25 @@ def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
 
 
 @commands.command()
-def history(config_path: ConfigPath, as_json: AsJson = False) -> None:
+def history(
+    config_path: ConfigPath,
+    events: Annotated[
+        bool, typer.Option("--events", help="Held windows and operators' actions too.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """List every version, with the reason for it."""
-    from streamtrain.registry.history import read_history
+    from streamtrain.registry.history import read_events, read_history
 
     config = load_config(config_path)
-    versions = read_history(Store(config.store))
+    versions = (read_events if events else read_history)(Store(config.store))
     if as_json:
         print_json(versions)
     elif not versions:
         print(f"{config.store} has no version yet")
+    elif events:
+        columns = ["time", "event", "version", "window_start", "promoted", "reason"]
+        print_table([columns, *(map(msgspec.to_builtins(row).get, columns) for row in versions)])
     else:
         measures = ["rmse"] if config.task == "regression" else ["auc", "auc_drift"]
         columns = ["version", "parent", "window_start", "mode", "rounds", "train_seconds"]

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.cli import inspecting, running
+from streamtrain.cli import inspecting, offline, operating, running
 from streamtrain.cli.output import configure_logs
 
 app = typer.Typer(
@@ -18,7 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(running.commands)
+app.add_typer(offline.commands)
 app.add_typer(inspecting.commands)
+app.add_typer(operating.commands)
 
 
 def main() -> None:

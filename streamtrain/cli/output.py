@@ -1,7 +1,7 @@
 """Results go to standard output, and logs to standard error."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import msgspec
 import structlog
@@ -26,7 +26,7 @@ def print_json(document: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(document)).decode())
 
 
-def print_table(rows: Iterable[Sequence[object]]) -> None:
+def print_table(rows: Iterable[Iterable[object]]) -> None:
     """Plain columns, never wrapped or cut, so that grep and awk work on them."""
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

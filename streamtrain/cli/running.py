@@ -71,7 +71,7 @@ def produce(
     decimal_comma: DecimalComma = False,
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
 ) -> None:
-    """Replay a file into the topic, in time order."""
+    """Replay a file into the topics, in time order."""
     from connectors.datafiles import DataFile
     from streamtrain.records.files import RecordFile
     from streamtrain.records.schema import Schema
@@ -80,11 +80,13 @@ def produce(
     config = load_config(config_path)
     kafka = config.require_kafka()
     records = RecordFile(DataFile(path, encoding), Schema.of(config), decimal_comma, max_rejected)
-    replayed = replay(records, kafka, rate, partitions)
+    replayed = replay(records, config, rate, partitions)
     print(
         f"Sent {replayed.sent:,} records to {kafka.topic}: "
         f"{records.rejected:,} rejected, {replayed.unlabelled:,} unlabelled"
     )
+    if kafka.label_topic:
+        print(f"Sent {replayed.labels:,} labels to {kafka.label_topic}")
     for rejection in records.first_rejections:
         print(f"  {rejection}")
 

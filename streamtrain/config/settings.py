@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
@@ -48,12 +48,27 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
+def _row_count(value: object) -> object:
+    if str(value).lower() == "all":
+        return ALL_ROWS
+    if not str(value).replace("_", "").isdecimal():
+        raise ValueError("write a number of rows, or all")
+    return value
+
+
+ALL_ROWS = 2**62
+
+PolicyName = Literal["incremental", "frozen", "append", "full", "resample", "sliding"]
+EngineName = Literal["xgboost4j", "local"]
 Task = Literal["binary", "multiclass", "regression"]
 TimeUnit = Literal["s", "ms", "us"]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
 Folder = Annotated[Path, BeforeValidator(_folder)]
 Names = Annotated[tuple[str, ...], AfterValidator(_distinct)]
+TopicName = Annotated[str, AfterValidator(_topic)]
+RowCount = Annotated[PositiveInt, BeforeValidator(_row_count)]
+Share = Annotated[float, Field(gt=0, lt=1)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 MAX_REJECTED_SHARE = 0.2
@@ -65,11 +80,21 @@ _STRICT = ConfigDict(extra="forbid")
 @dataclass(frozen=True, config=_STRICT)
 class KafkaSettings:
     bootstrap_servers: Annotated[str, BeforeValidator(_servers)]
-    topic: Annotated[str, AfterValidator(_topic)]
+    topic: TopicName
+    label_topic: TopicName | None = None
+    """Its records hold an id, a label and perhaps the label's time."""
     batch_interval: PositiveDuration = timedelta(seconds=1)
     """How often a micro-batch starts."""
     max_batch_records: PositiveInt = 100_000
     """Bounds a micro-batch, so that a backlog lands in steps."""
+
+    def __post_init__(self) -> None:
+        if self.label_topic == self.topic:
+            raise ValueError("label_topic is the same as topic; remove it, or name another")
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return (self.topic, self.label_topic) if self.label_topic else (self.topic,)
 
 
 @dataclass(frozen=True, config=_STRICT)
@@ -85,10 +110,19 @@ class SchemaSettings:
     """A strptime pattern for times that do not start with the year."""
     classes: Names = ()
     categorical: Names = ()
+    label_time: str | None = None
+    """When the label became known."""
+    outcome_observed: str | None = None
+    """Where this is false, as for a declined payment, only a real label counts."""
+    served_score: str | None = None
+    """The score that the record was really given."""
+    amount: str | None = None
+    """The money at stake."""
 
     def __post_init__(self) -> None:
-        if self.label in self.features:
-            raise ValueError(f"the label {self.label} is among the features; take it out of them")
+        for key in ("label", "label_time", "served_score"):
+            if (name := getattr(self, key)) in self.features:
+                raise ValueError(f"the {key} {name} is among the features; take it out of them")
         if strays := [name for name in self.categorical if name not in self.features]:
             raise ValueError(f"{strays[0]} is categorical but no feature; add it to features")
 
@@ -98,29 +132,66 @@ class WindowSettings:
     size: PositiveDuration
     label_delay: Duration = timedelta()
     """How long after its end a window matures."""
+    label_horizon: Duration | None = None
+    """How long after its end a window's late frauds are still learned."""
+    unlabelled: Literal["negative", "drop"] | None = None
+    """What a record is taken for if it has no label when its window matures."""
     warmup: PositiveInt = 1
     """Matured windows before the first fit."""
     idle_after: Duration = timedelta(seconds=30)
     """How long a silent partition holds the stream clock."""
 
+    def __post_init__(self) -> None:
+        if self.horizon < self.label_delay:
+            raise ValueError("label_horizon is shorter than label_delay; raise it, or remove it")
+
+    @property
+    def horizon(self) -> timedelta:
+        return self.label_delay if self.label_horizon is None else self.label_horizon
+
 
 @dataclass(frozen=True, config=_STRICT)
 class TrainingSettings:
-    engine: Literal["xgboost4j", "local"] = "xgboost4j"
-    policy: Literal["incremental"] = "incremental"
+    engine: EngineName | None = None
+    """Unset, it is xgboost4j, and for a backtest local."""
+    policy: PolicyName = "incremental"
     seed: int = 0
     params: dict[str, object] = field(default_factory=dict)
     """For every fit; `cold` and `warm` override them for theirs."""
     cold: dict[str, object] = field(default_factory=dict)
     warm: dict[str, object] = field(default_factory=dict)
+    tail: Literal["replaced", "growing"] = "replaced"
+    """Whether a warm fit continues the last cold fit, or the whole of its parent."""
+    cold_every: PositiveInt = 10
+    """With a replaced tail, one version in this many is a cold fit."""
     max_rounds: PositiveInt = 200
-    """The tree budget: a warm fit that would pass it gives way to a cold one."""
-    reservoir_rows: PositiveInt = 60_000
-    """Rows kept for each class."""
-    cold_rows: PositiveInt = 60_000
+    """With a growing tail, a warm fit that would pass this gives way to a cold one."""
+    reservoir_rows: RowCount | None = None
+    """Rows kept for each class. Unset, this and the next two are the policy's own."""
+    cold_rows: RowCount | None = None
     """Rows that a cold fit draws for each class."""
-    warm_rows: PositiveInt = 10_000
+    warm_rows: RowCount | None = None
     """Rows that a warm fit draws for each class."""
+    sliding_windows: PositiveInt = 30
+    """How many windows the sliding policy trains on."""
+
+
+@dataclass(frozen=True, config=_STRICT)
+class GateSettings:
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.05
+    """A candidate is rejected if its loss is higher by this share of the live version's..."""
+    standard_errors: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 2
+    """...and by this many standard errors."""
+    promotion: Literal["automatic", "manual"] = "automatic"
+    label_check: bool = True
+    release_after: NonNegativeInt = 3
+    """So many windows in a row with too many frauds are a real attack. 0 never releases them."""
+
+
+@dataclass(frozen=True, config=_STRICT)
+class MonitoringSettings:
+    review_share: Share = 0.01
+    """The review budget: the share of records, highest scores first, that people look at."""
 
 
 @dataclass(frozen=True, config=_STRICT)
@@ -145,6 +216,8 @@ class Config:
     checkpoint_dir: Folder | None = None
     kafka: KafkaSettings | None = None
     training: TrainingSettings = field(default_factory=TrainingSettings)
+    gate: GateSettings = field(default_factory=GateSettings)
+    monitoring: MonitoringSettings = field(default_factory=MonitoringSettings)
     serving: ServingSettings = field(default_factory=ServingSettings)
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
 
@@ -153,6 +226,30 @@ class Config:
             raise ValueError("schema.classes: list the classes of a multiclass task")
         if self.task != "multiclass" and self.schema.classes:
             raise ValueError("schema.classes: remove it, or set task to multiclass")
+        self._check_labels()
+        binary_only = {
+            "window.unlabelled: negative": self.window.unlabelled == "negative",
+            "window.label_horizon": self.window.horizon > self.window.label_delay,
+            "schema.amount": self.schema.amount,
+        }
+        for key, is_set in binary_only.items():
+            if is_set and self.task != "binary":
+                raise ValueError(f"{key}: only a binary task has this; remove it")
+        if self.schema.served_score and self.task == "multiclass":
+            raise ValueError("schema.served_score: a multiclass task has no one score; remove it")
+
+    def _check_labels(self) -> None:
+        if self.has_label_topic and self.window.unlabelled is None:
+            raise ValueError(
+                "window.unlabelled: set it to negative if the label topic reports only frauds, "
+                "or else to drop"
+            )
+        if self.has_label_topic and self.schema.id is None:
+            raise ValueError("schema.id: name the field by which labels are joined to records")
+
+    @property
+    def has_label_topic(self) -> bool:
+        return self.kafka is not None and self.kafka.label_topic is not None
 
     @property
     def scratch_dir(self) -> Path:

@@ -11,9 +11,10 @@ from connectors.errors import UsageError
 
 CONFIG = "demo.yaml"
 PAYMENTS = "payments.parquet"
+REPORT = "report.html"
 
 _MARKER = ".streamtrain-demo"
-_FILES = (CONFIG, PAYMENTS, "train.log", "serve.log")
+_FILES = (CONFIG, PAYMENTS, REPORT, "train.log", "serve.log")
 _FOLDERS = ("kafka", "state")
 
 

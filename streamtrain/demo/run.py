@@ -2,25 +2,40 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from datetime import datetime, timedelta
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from connectors.datafiles import DataFile
 from connectors.jars import ensure_jars
 from connectors.producer import Producer
 from connectors.storage import Store
+from streamtrain.backtest.report import render_report
+from streamtrain.backtest.run import run_backtest
 from streamtrain.boosting.model import Model
-from streamtrain.demo.folder import CONFIG, PAYMENTS, demo_folder
+from streamtrain.config.settings import Config
+from streamtrain.demo.folder import PAYMENTS, REPORT, demo_folder
 from streamtrain.demo.screen import Screen, WindowResult
-from streamtrain.demo.services import Services, running_services
-from streamtrain.demo.simulator import CARD_TESTING, STOLEN_CARDS, Payment, simulate_hour
+from streamtrain.demo.services import LABEL_DELAY_WINDOWS, Services, running_services
+from streamtrain.demo.simulator import (
+    CARD_TESTING,
+    START,
+    STOLEN_CARDS,
+    Payment,
+    simulate_hour,
+    with_report_times,
+)
 from streamtrain.demo.traffic import Traffic
-from streamtrain.learning.evaluation import ScoreHistogram
+from streamtrain.learning.histogram import ScoreHistogram
+from streamtrain.records.files import RecordFile
 from streamtrain.records.parser import RecordParser
+from streamtrain.records.schema import Schema
 from streamtrain.registry.commits import Registry
 from streamtrain.registry.entries import WindowCommitted
 from streamtrain.registry.models import read_model
@@ -29,18 +44,17 @@ WINDOWS = 24
 CHANGE_AT = WINDOWS // 2
 PAYMENTS_PER_WINDOW = 6000
 
+_LABEL_KEYS = ("fraud", "reported_at")
+
 
 def run_demo(chosen_folder: Path | None) -> None:
     began, screen = time.monotonic(), Screen(CHANGE_AT)
     ensure_jars("spark")
     ensure_jars("broker")
-    # A window matures when later records arrive, so one more is sent than is shown.
-    hours = [
-        simulate_hour(hour, PAYMENTS_PER_WINDOW, STOLEN_CARDS if hour < CHANGE_AT else CARD_TESTING)
-        for hour in range(WINDOWS + 1)
-    ]
+    # A window matures when later records arrive, so more are sent than are shown.
+    hours = [_simulate(hour) for hour in range(WINDOWS + LABEL_DELAY_WINDOWS + 1)]
     with demo_folder(chosen_folder) as folder:
-        pq.write_table(pa.concat_tables(map(pa.Table.from_pylist, hours)), folder / PAYMENTS)
+        pq.write_table(pa.Table.from_pylist(list(chain(*hours))), folder / PAYMENTS)
         with screen.busy("Starting Kafka") as say, running_services(folder) as services:
             try:
                 screen.introduce(services.config, PAYMENTS_PER_WINDOW)
@@ -51,31 +65,56 @@ def run_demo(chosen_folder: Path | None) -> None:
                         say(f"{traffic.answered:,} requests answered, {traffic.failed} failed")
             finally:
                 say("Stopping the server, the trainer and Kafka")
+        _write_report(folder, services.config)
         screen.summarise(traffic, time.monotonic() - began)
-        screen.suggest(folder / CONFIG, services.config)
+        screen.suggest(folder, services.config)
+
+
+def _simulate(hour: int) -> list[Payment]:
+    thieves = STOLEN_CARDS if hour < CHANGE_AT else CARD_TESTING
+    return with_report_times(simulate_hour(hour, PAYMENTS_PER_WINDOW, thieves), seed=hour)
 
 
 def _stream(
     hours: list[list[Payment]], services: Services, traffic: Traffic
 ) -> Iterator[WindowResult]:
-    kafka, store = services.config.require_kafka(), Store(services.config.store)
+    store = Store(services.config.store)
     registry = Registry(store)
     first_model: Model | None = None
-    with Producer(kafka.bootstrap_servers, kafka.topic) as producer:
-        _send(producer, hours[0])
-        for hour, (payments, next_payments) in enumerate(pairwise(hours)):
-            _send(producer, next_payments)
-            commit = _await_commit(services, registry, traffic, windows=hour + 1)
-            frozen_auc = _auc(first_model, payments) if first_model else None
-            yield WindowResult(hour, commit, frozen_auc, traffic.version)
-            if first_model is None and commit.version:
-                first_model = read_model(store, commit.version)
+    for sent in _send_by_the_hour(hours, services.config):
+        if (hour := sent - LABEL_DELAY_WINDOWS - 1) < 0:
+            continue
+        commit = _await_commit(services, registry, traffic, windows=hour + 1)
+        frozen_auc = _auc(first_model, hours[hour]) if first_model and commit.scored_by else None
+        yield WindowResult(hour, commit, frozen_auc, traffic.version)
+        if first_model is None and commit.version:
+            first_model = read_model(store, commit.version)
 
 
-def _send(producer: Producer, payments: list[Payment]) -> None:
-    for payment in payments:
-        producer.send(json.dumps(payment).encode())
-    producer.flush()
+def _send_by_the_hour(hours: list[list[Payment]], config: Config) -> Iterator[int]:
+    """Payments go without their labels, which follow on their own topic when they are reported."""
+    kafka, reports = config.require_kafka(), defaultdict(list)
+    servers = kafka.bootstrap_servers
+    with Producer(servers, kafka.topic) as payments, Producer(servers, kafka.topics[1]) as labels:
+        for hour, batch in enumerate(hours):
+            for payment in batch:
+                if reported_at := payment["reported_at"]:
+                    due = (datetime.fromisoformat(str(reported_at)) - START) // timedelta(hours=1)
+                    reports[due].append({key: payment[key] for key in ("payment_id", *_LABEL_KEYS)})
+            for report in sorted(reports.pop(hour, []), key=lambda r: str(r["reported_at"])):
+                labels.send(json.dumps(report).encode())
+            labels.flush()
+            for payment in batch:
+                fields = {key: value for key, value in payment.items() if key not in _LABEL_KEYS}
+                payments.send(json.dumps(fields).encode())
+            payments.flush()
+            yield hour
+
+
+def _write_report(folder: Path, config: Config) -> None:
+    records = RecordFile(DataFile(folder / PAYMENTS), Schema.of(config))
+    result = run_backtest(records, config, ["incremental", "frozen"]).result
+    (folder / REPORT).write_text(render_report(result), "utf-8")
 
 
 def _await_commit(

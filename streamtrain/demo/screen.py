@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from streamtrain.config.settings import Config
+from streamtrain.demo.folder import CONFIG, REPORT
 from streamtrain.demo.traffic import Traffic
 from streamtrain.registry.entries import WindowCommitted
 
@@ -51,7 +52,8 @@ class Screen:
     def introduce(self, config: Config, per_window: int) -> None:
         serving, metrics = config.serving, config.metrics
         self._print(f"Streaming {per_window:,} simulated card payments an hour, about 1% fraud.")
-        self._print("Each hour is scored by the model that was live, and then learned from.\n")
+        self._print("Frauds are reported late, on a topic of their own. Each hour is scored by the")
+        self._print("model that was live, and learned from an hour after it ends.\n")
         self._print(f"  Kafka    {config.require_kafka().bootstrap_servers}")
         self._print(f"  Server   http://{serving.host}:{serving.port}/predict")
         self._print(f"  Metrics  http://{metrics.host}:{metrics.port}/metrics\n")
@@ -66,7 +68,9 @@ class Screen:
         quality, version = result.commit.quality, result.commit.version
         drift = "" if quality.auc_drift is None else f"{quality.auc_drift:+.3f}"
         fit = f"{version.fit.mode} {version.fit.seconds:4.1f} s" if version else "warming up"
+        fit = "held" if result.commit.held else fit
         serving = f"v{result.served_version}" if result.served_version else "-"
+        serving += ", gate said no" if version and version.objection else ""
         row = (f"{result.hour:02}:00  ", self._gauge(quality.auc), f"  {drift:>7}  ")
         self._print(Text.assemble(*row, self._gauge(result.frozen_auc), f"  {fit:<13}{serving}"))
 
@@ -88,17 +92,18 @@ class Screen:
             f"swaps, and {traffic.failed} failed."
         )
 
-    def suggest(self, config_path: Path, config: Config) -> None:
+    def suggest(self, folder: Path, config: Config) -> None:
         program = _program()
         url = f"{config.serving.host}:{config.serving.port}/predict"
+        self._print(f"  A backtest of the same payments is in {folder / REPORT}")
         self._print("\nTry next", style="bold")
         self._print(
-            f"  C={shlex.quote(str(config_path))}\n"
+            f"  C={shlex.quote(str(folder / CONFIG))}\n"
             f'  {program} history -c "$C"\n'
             f'  {program} export -c "$C" --out model.ubj\n'
             f'  {program} serve -c "$C"    # then, in another terminal:\n'
             f"""  curl {url} -d '{{"amount": 3, "merchant": "games", "device_days": 1}}'\n"""
-            "For your own data, copy that config and run broker, produce, train and serve."
+            f"For your own data, start with `{program} init FILE` and then `backtest`."
         )
 
     def _gauge(self, auc: float | None) -> Text:

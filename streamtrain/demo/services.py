@@ -23,6 +23,7 @@ from streamtrain.demo.folder import CONFIG
 from streamtrain.demo.simulator import SCHEMA
 
 WARMUP_WINDOWS = 3
+LABEL_DELAY_WINDOWS = 1
 
 _GRACE_SECONDS = 8
 _PATIENCE_SECONDS = 300
@@ -52,7 +53,8 @@ def running_services(folder: Path) -> Iterator[Services]:
         broker = stack.enter_context(embedded_broker(folder / "kafka", free_port()))
         config = _write_config(folder / CONFIG, broker.address)
         with Cluster(broker.address) as cluster:
-            cluster.ensure_topic(config.require_kafka().topic)
+            for topic in config.require_kafka().topics:
+                cluster.ensure_topic(topic)
         # Overrides meant for the user's own config would send the demo's models to their store.
         env = {name: value for name, value in os.environ.items() if not is_override(name)}
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamtrain-"))
@@ -71,9 +73,20 @@ def _write_config(path: Path, broker: str) -> Config:
     settings = {
         "name": "payments",
         "store": "./state",
-        "kafka": {"bootstrap_servers": broker, "topic": "payments", "batch_interval": "250ms"},
-        "schema": SCHEMA,
-        "window": {"size": "1h", "warmup": WARMUP_WINDOWS},
+        "kafka": {
+            "bootstrap_servers": broker,
+            "topic": "payments",
+            "label_topic": "chargebacks",
+            "batch_interval": "250ms",
+        },
+        "schema": SCHEMA | {"label_time": "reported_at", "amount": "amount"},
+        "window": {
+            "size": "1h",
+            "label_delay": f"{LABEL_DELAY_WINDOWS}h",
+            "label_horizon": "12h",
+            "unlabelled": "negative",
+            "warmup": WARMUP_WINDOWS,
+        },
         "serving": {"host": LOOPBACK, "port": free_port()},
         "metrics": {"host": LOOPBACK, "port": free_port()},
     }

@@ -9,6 +9,8 @@ Payment = dict[str, object]
 
 START = datetime(2025, 3, 1, tzinfo=UTC)
 FRAUD_RATE = 0.01
+REPORT_MINUTES = 25
+"""The median time until a fraud is reported."""
 MERCHANTS = ("grocery", "fuel", "restaurant", "travel", "electronics", "jewellery", "games")
 SCHEMA = {
     "id": "payment_id",
@@ -17,6 +19,7 @@ SCHEMA = {
     "features": ["amount", "merchant", "online", "km_from_home", "device_days", "recent_payments"],
     "categorical": ["merchant"],
 }
+_UNREPORTED: Payment = {"fraud": None, "reported_at": None}
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,20 @@ def simulate_hour(hour: int, count: int, thieves: Habits, seed: int = 0) -> list
             "fraud": int(fraud),
         }
         for position, (offset, fraud) in enumerate(zip(milliseconds, is_fraud, strict=True))
+    ]
+
+
+def with_report_times(payments: list[Payment], seed: int = 0) -> list[Payment]:
+    """As a chargeback feed has them: only frauds get a label, and that comes late."""
+    minutes = np.random.default_rng(seed).lognormal(np.log(REPORT_MINUTES), 1, len(payments))
+
+    def reported(payment: Payment, after: float) -> Payment:
+        time = datetime.fromisoformat(str(payment["time"])) + timedelta(minutes=round(after) + 1)
+        return payment | {"reported_at": time.isoformat()}
+
+    return [
+        reported(payment, after) if payment["fraud"] else payment | _UNREPORTED
+        for payment, after in zip(payments, minutes, strict=True)
     ]
 
 

@@ -1,122 +1,135 @@
 """Decides whether a window gets a warm fit, a cold one or none, and says why."""
 
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Self
 
 from streamtrain.boosting.model import Model
-from streamtrain.boosting.parameters import (
-    BINARY_OBJECTIVE,
-    MULTICLASS_OBJECTIVE,
-    REGRESSION_OBJECTIVES,
-    Parameters,
-    check_parameters,
-)
 from streamtrain.boosting.trees import objective_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
-from streamtrain.registry.entries import Mode
+from streamtrain.learning.recipes import Recipe, Recipes
+from streamtrain.registry.entries import Cause, Version
+from streamtrain.registry.figures import Quality
+from streamtrain.registry.state import RegistryState
 
-_DEFAULTS: dict[Mode, Parameters] = {
-    "cold": {"num_round": 100, "eta": 0.15, "lambda": 5.0},
-    # Heavily regularised, because one window holds few frauds.
-    "warm": {"num_round": 10, "eta": 0.1, "lambda": 50.0},
-}
-_OBJECTIVES = {
-    "binary": (BINARY_OBJECTIVE,),
-    "multiclass": (MULTICLASS_OBJECTIVE,),
-    "regression": REGRESSION_OBJECTIVES,
-}
-_SET_BY_THE_STREAM = {
-    "seed": "each window's seed is derived from training.seed; set that",
-    "num_class": "it is the length of schema.classes; remove it",
-    "scale_pos_weight": "it would distort the scores, and rows are weighted already; remove it",
-}
+_REJECTIONS_BEFORE_COLD = 3
+# A fall counts if even the top of the window's interval is this far below the recent mean.
+_AUC_MARGIN = 0.02
+_LEAST_BASELINE_WINDOWS = 3
 
 
 @dataclass(frozen=True)
-class Recipe:
-    mode: Mode
-    parameters: Parameters
-    rows: int
-    """How many to draw for each class."""
-    decay: float
-    """A row's weight is (1 + its age in windows) to the minus this."""
+class Evidence:
+    """What a step has found by the time it must decide."""
+
+    new_rows: int
+    classes: int
+    """Distinct labels in the reservoir."""
+    quality: Quality
+    scored_by: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Decision:
-    recipe: Recipe | None
     reason: str
+    recipe: Recipe | None = None
+    cause: Cause = "routine"
+    kept_rounds: int = 0
 
 
 @dataclass(frozen=True)
 class Policy:
-    """Warm steps that keep the whole parent, and a cold refit at the tree budget."""
-
-    cold: Recipe
-    warm: Recipe
-    max_rounds: int
-    warmup: int
-    classes_needed: int
+    config: Config
+    recipes: Recipes
 
     @classmethod
     def of(cls, config: Config) -> Self:
+        policy = cls(config, Recipes.of(config))
+        most = sum(recipe.parameters["num_round"] for recipe in policy.recipes.all)
         training = config.training
-        cold = Recipe("cold", _parameters(config, "cold"), training.cold_rows, decay=0.5)
-        warm = Recipe("warm", _parameters(config, "warm"), training.warm_rows, decay=1.0)
-        if cold.parameters["objective"] != warm.parameters["objective"]:
-            raise ConfigError("training.params: set the objective here, for cold and warm alike")
-        if (
-            most := cold.parameters["num_round"] + warm.parameters["num_round"]
-        ) > training.max_rounds:
+        if policy.is_guarded and training.tail == "growing" and most > training.max_rounds:
             raise ConfigError(
                 f"training.max_rounds: {training.max_rounds} leaves no room for a warm fit; "
                 f"raise it to {most} or more, or lower num_round in training.cold or training.warm"
             )
-        classes_needed = 1 if config.task == "regression" else 2
-        return cls(cold, warm, training.max_rounds, config.window.warmup, classes_needed)
+        return policy
 
-    def decide(self, windows: int, new_rows: int, classes: int, parent: Model | None) -> Decision:
-        """`windows` have matured, this one included, and the reservoir has `classes` labels."""
-        if parent is None and windows < self.warmup:
-            return Decision(None, f"warming up: {windows} of {self.warmup} windows have matured")
-        if parent is None and classes < self.classes_needed:
-            lacking = "only one class has" if classes else "no label has"
-            return Decision(None, f"no first fit yet: {lacking} been seen")
-        if parent is None:
-            return Decision(self.cold, "the first fit")
-        if not new_rows:
-            return Decision(None, "nothing to learn: the window has no new labelled row")
-        if objective_of(parent.booster) != self.warm.parameters["objective"]:
-            return Decision(self.cold, "cold refit: the objective has changed")
-        added = self.warm.parameters["num_round"]
-        if parent.rounds + added > self.max_rounds:
-            return Decision(
-                self.cold,
-                f"cold refit: {parent.rounds} + {added} rounds would pass "
-                f"the budget of {self.max_rounds}",
+    @property
+    def is_guarded(self) -> bool:
+        """The baselines skip the gate and the label check."""
+        return self.config.training.policy == "incremental"
+
+    def decide(self, state: RegistryState, parent: Model | None, found: Evidence) -> Decision:
+        name, version, cold = self.config.training.policy, state.lineup.parent, self.recipes.cold
+        if parent is None or version is None:
+            return self._first(state.windows + 1, found.classes)
+        if name == "frozen":
+            return Decision("no fit: the frozen policy keeps its first model")
+        can_start_cold = found.classes >= self._classes_needed
+        if can_start_cold and (forced := self._forced_refit(state, version, parent)):
+            return Decision(f"cold refit: {forced[1]}", cold, forced[0])
+        if not found.new_rows:
+            return Decision("nothing to learn: the window has no new labelled row")
+        if name == "append":
+            return self._warm(version.fit.rounds, found)
+        if not can_start_cold:
+            return Decision("no fit: the rows that are kept are all of one class")
+        if not self.is_guarded:
+            return Decision(f"cold refit, as {name} does on every window", cold)
+        if due := self._due_refit(state, version, found):
+            return Decision(f"cold refit: {due[1]}", cold, due[0])
+        is_growing = self.config.training.tail == "growing"
+        return self._warm(version.fit.rounds if is_growing else version.fit.cold_rounds, found)
+
+    @property
+    def _classes_needed(self) -> int:
+        return 1 if self.config.task == "regression" else 2
+
+    def _first(self, windows: int, classes: int) -> Decision:
+        if windows < (warmup := self.config.window.warmup):
+            return Decision(f"warming up: {windows} of {warmup} windows have matured")
+        if classes < self._classes_needed:
+            return Decision(f"no first fit yet: {'only one class' if classes else 'no label'} seen")
+        return Decision("the first fit", self.recipes.cold, "first")
+
+    def _warm(self, kept_rounds: int, found: Evidence) -> Decision:
+        assert self.recipes.warm is not None
+        added = self.recipes.warm.parameters["num_round"]
+        reason = (
+            f"warm step: {added} rounds on top of {kept_rounds}, for {found.new_rows:,} new rows"
+        )
+        return Decision(reason, self.recipes.warm, kept_rounds=kept_rounds)
+
+    def _forced_refit(
+        self, state: RegistryState, version: Version, parent: Model
+    ) -> tuple[Cause, str] | None:
+        """Where the parent's trees cannot be built on."""
+        if objective_of(parent.booster) != self.recipes.cold.parameters["objective"]:
+            return "change", "the objective has changed"
+        if version.number <= state.tainted_through:
+            return "exclusion", f"version {version.number} may have learned rows now excluded"
+        return None
+
+    def _due_refit(
+        self, state: RegistryState, version: Version, found: Evidence
+    ) -> tuple[Cause, str] | None:
+        trend, training, quality = state.trend, self.config.training, found.quality
+        if trend.rejections and trend.rejections % _REJECTIONS_BEFORE_COLD == 0:
+            return "rejections", f"the gate rejected {trend.rejections} candidates in a row"
+        # Windows scored before the last such refit went live say nothing new.
+        is_news = max(found.scored_by, default=0) >= trend.refit_for_auc
+        if is_news and quality.auc_high and len(trend.model_aucs) >= _LEAST_BASELINE_WINDOWS:
+            usual = fmean(trend.model_aucs)
+            if quality.auc_high < usual - _AUC_MARGIN:
+                return "auc_fall", f"AUC fell from {usual:.3f} to {quality.auc:.3f}"
+        if training.tail == "replaced":
+            is_due = trend.versions_since_cold + 1 >= training.cold_every
+            return (
+                ("routine", f"one is due every {training.cold_every} versions") if is_due else None
             )
-        return Decision(self.warm, f"warm step: {added} rounds for {new_rows:,} new labelled rows")
-
-
-def _parameters(config: Config, mode: Mode) -> Parameters:
-    objectives = _OBJECTIVES[config.task]
-    chosen = {"objective": objectives[0], "tree_method": "hist", "max_depth": 6, **_DEFAULTS[mode]}
-    if config.task != "regression":
-        # Bounds a leaf where a rare class makes the curvature tiny.
-        chosen["max_delta_step"] = 3.0
-    for section in ("params", mode):
-        prefix = f"training.{section}."
-        given = check_parameters(getattr(config.training, section), prefix)
-        for name in given.keys() & _SET_BY_THE_STREAM.keys():
-            raise ConfigError(f"{prefix}{name}: {_SET_BY_THE_STREAM[name]}")
-        if section == "warm" and "base_score" in given:
-            raise ConfigError(f"{prefix}base_score: a warm fit keeps its parent's; remove it")
-        chosen |= given
-        if chosen["objective"] not in objectives:
-            raise ConfigError(
-                f"{prefix}objective: a {config.task} task takes {', '.join(objectives)}"
-            )
-    if config.task == "multiclass":
-        chosen["num_class"] = len(config.schema.classes)
-    return chosen
+        # Counted on the tail, since a registered model may be over the budget from the start.
+        tail = version.fit.rounds - version.fit.cold_rounds
+        if tail + sum(r.parameters["num_round"] for r in self.recipes.all) > training.max_rounds:
+            return "routine", f"a warm step would pass the budget of {training.max_rounds} rounds"
+        return None

@@ -1,7 +1,7 @@
-"""A bounded sample of all history, by priority sampling, that leans towards recent rows.
+"""A bounded sample of all history, by priority sampling, that leans towards recent and hard rows.
 
-Its table is that of parsed records, plus each row's `key` and its `inclusion` probability.
-Weighting a row by the inverse of that undoes the sampling, so scores stay calibrated.
+A sampled row has a `key`, a `hardness` and the probability of its `inclusion`. Weighting it by
+the inverse of that undoes the sampling, so scores stay calibrated.
 """
 
 from collections.abc import Iterator
@@ -12,15 +12,23 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamtrain.records.keys import Keys, uniforms
-from streamtrain.records.tables import event_times, labels
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import event_times, labels, to_table, with_column
 from streamtrain.registry.entries import Window
 
 Floats = NDArray[np.float64]
 
 
-def with_keys(rows: pa.Table, keys: Keys) -> pa.Table:
-    """Parsed records as candidates for the reservoir."""
-    return rows.append_column("key", [keys]).append_column("inclusion", [np.ones(len(keys))])
+def as_sample(rows: pa.Table, hardness: Floats | None = None) -> pa.Table:
+    """Keyed rows, before any has been left out."""
+    ones = np.ones(rows.num_rows)
+    rows = rows.select(["time", "id", "label", "features", "key"])
+    rows = with_column(rows, "hardness", ones if hardness is None else hardness)
+    return with_column(rows, "inclusion", ones)
+
+
+def empty_sample(schema: Schema) -> pa.Table:
+    return as_sample(with_column(to_table([], schema), "key", np.empty(0, np.uint64)))
 
 
 def keys_of(rows: pa.Table) -> Keys:
@@ -36,38 +44,46 @@ class Sampler:
     capacity: int
     """Rows for each pool."""
     pool_by_label: bool
-    """False for regression, which has one pool."""
+    """False where there is one pool, as in a regression."""
+    decay: float = 0.5
+    """A row's priority falls as (1 + its age in windows) to the minus this."""
 
     def contenders(self, rows: pa.Table) -> pa.Table:
         """The rows that `thin` could keep or take its threshold from, whatever joins them."""
+        if rows.num_rows <= self.capacity:
+            return rows
         rank = self._priority(rows) / self._luck(rows)
         return rows.filter(rank >= self._thresholds(rows, rank, self.capacity))
 
     def thin(self, rows: pa.Table) -> pa.Table:
-        """Cuts each pool to the capacity, and orders the rows by key."""
+        """Cuts each pool to the capacity. The rows stay in their order."""
+        if rows.num_rows <= self.capacity:
+            return rows
         priority = self._priority(rows)
         rank = priority / self._luck(rows)
         threshold = self._thresholds(rows, rank, self.capacity)
         inclusion = np.minimum(rows["inclusion"], priority / np.maximum(threshold, priority))
-        thinned = rows.drop_columns("inclusion").append_column("inclusion", [inclusion])
-        return thinned.filter(rank > threshold).sort_by("key")
+        return with_column(rows, "inclusion", inclusion).combine_chunks().filter(rank > threshold)
 
-    def draw(self, reservoir: pa.Table, size: int, decay: float) -> tuple[pa.Table, Floats]:
+    def draw(self, rows: pa.Table, size: int, decay: float) -> tuple[pa.Table, Floats]:
         """Up to `size` rows from each pool, and their weights, which fall with age by `decay`."""
-        weights = (1 + self._ages(reservoir)) ** -decay / np.asarray(reservoir["inclusion"])
-        rank = weights / uniforms(keys_of(reservoir), f"draw {self.seed} {self.window.start}")
-        threshold = self._thresholds(reservoir, rank, size)
-        chosen = rank > threshold
-        rows, weights = reservoir.filter(chosen), np.maximum(weights, threshold)[chosen]
+        weights = (1 + self.ages(rows)) ** -decay / np.asarray(rows["inclusion"])
+        if rows.num_rows > size:
+            hardness = np.asarray(rows["hardness"])
+            luck = uniforms(keys_of(rows), f"draw {self.seed} {self.window.start}")
+            rank = weights * hardness / luck
+            threshold = self._thresholds(rows, rank, size)
+            chosen = rank > threshold
+            rows, weights = rows.filter(chosen), np.maximum(weights, threshold / hardness)[chosen]
         # XGBoost's regularisation is tuned to rows of weight 1.
         return rows, weights / min(weights[pool].mean() for pool in self._pools(rows))
 
-    def _ages(self, rows: pa.Table) -> Floats:
+    def ages(self, rows: pa.Table) -> Floats:
         size = self.window.end - self.window.start
         return np.maximum((self.window.end - 1 - event_times(rows)) // size, 0).astype(np.float64)
 
     def _priority(self, rows: pa.Table) -> Floats:
-        return 1 / np.sqrt(1 + self._ages(rows))
+        return np.asarray(np.asarray(rows["hardness"]) * (1 + self.ages(rows)) ** -self.decay)
 
     def _luck(self, rows: pa.Table) -> Floats:
         return uniforms(keys_of(rows), f"reservoir {self.seed}")

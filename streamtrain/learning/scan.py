@@ -1,25 +1,31 @@
-"""A step's row work: a pure function of a shard of rows, whose results merge."""
+"""A step's first pass over a window: join its labels, score it, and sum it up."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from streamtrain.boosting.model import Model
-from streamtrain.config.settings import Task
+from streamtrain.boosting.profile import single_scores
 from streamtrain.learning.duplicates import distinct_rows
 from streamtrain.learning.evaluation import Tally
-from streamtrain.learning.reservoir import Sampler
+from streamtrain.learning.labels import Labeller
+from streamtrain.learning.reservoir import keys_of
+from streamtrain.learning.scoring import LiveModels, score_column, scores_of
 from streamtrain.records.keys import Keys
-from streamtrain.records.tables import event_times, labels
-from streamtrain.registry.entries import RowCounts
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import event_times, labels, with_column
+from streamtrain.registry.entries import Window
+from streamtrain.registry.figures import RowCounts
 
+Spans = Sequence[tuple[int, int]]
+"""Of event time, each with its start and without its end."""
 
-@dataclass(frozen=True)
-class LiveModel:
-    live_from: int
-    model: Model
+SCORE_UNITS = 2**32
+"""Scores are summed as whole numbers of these, so that no sum depends on the shards."""
+
+_TIME_SLOTS, _TIE_SLOTS = 256, 16
 
 
 @dataclass(frozen=True)
@@ -27,50 +33,86 @@ class Summary:
     """Bounded in size, however many rows it stands for."""
 
     counts: RowCounts
-    tally: Tally
-    contenders: pa.Table
+    recomputed: Tally
+    served: Tally
+    expected_scores: int
+    unscored: int
+    """Of the rows that should have come with their served score, those that did not."""
+    slots: NDArray[np.int64]
+    """How many rows are fit to learn, in each of `slots_of`'s slots."""
+    learnable: Tally
+    """Of those among them that a live version scored, without its histograms."""
+    positives: int
+    negative_score_units: int
+
+    def __add__(self, other: "Summary") -> "Summary":
+        return Summary(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+
+def is_excluded(rows: pa.Table, exclusions: Spans) -> NDArray[np.bool_]:
+    times, found = event_times(rows), np.zeros(rows.num_rows, bool)
+    for start, end in exclusions:
+        found |= (start <= times) & (times < end)
+    return found
+
+
+def slots_of(rows: pa.Table, window: Window) -> NDArray[np.int64]:
+    """Orders rows by time, and those of about one time by their keys."""
+    elapsed = np.maximum(event_times(rows) - window.start, 0) / (window.end - window.start)
+    ties = (keys_of(rows) % np.uint64(_TIE_SLOTS)).astype(np.int64)
+    return np.asarray((elapsed * _TIME_SLOTS).astype(np.int64) * _TIE_SLOTS + ties)
 
 
 @dataclass(frozen=True)
 class Scan:
-    task: Task
-    sampler: Sampler
-    live: tuple[LiveModel, ...]
-    """The models that were live during the window, oldest first."""
-    reservoir_keys: Keys
+    schema: Schema
+    window: Window
+    labeller: Labeller
+    live: LiveModels
+    known_keys: Keys
+    exclusions: Spans
 
-    def summarise(self, shard: pa.Table) -> Summary:
-        rows = distinct_rows(shard, self.reservoir_keys)
-        labelled = rows.filter(~np.isnan(labels(rows)))
-        counts = RowCounts(
-            rows=shard.num_rows,
-            duplicate=shard.num_rows - rows.num_rows,
-            late=int((event_times(rows) < self.sampler.window.start).sum()),
-            unlabelled=rows.num_rows - labelled.num_rows,
+    def prepare(self, shard: pa.Table) -> pa.Table:
+        """The distinct rows, with their label, key and score."""
+        rows = distinct_rows(self.labeller(shard), self.known_keys)
+        rows = with_column(rows, "score", score_column(self.live.score(rows, self.schema)))
+        return with_column(rows, "excluded", is_excluded(rows, self.exclusions))
+
+    def summarise(self, rows: pa.Table) -> Summary:
+        task, scores, known = self.schema.task, scores_of(rows), labels(rows)
+        is_labelled, is_late = ~np.isnan(known), event_times(rows) < self.window.start
+        is_learnable = is_labelled & ~np.asarray(rows["excluded"])
+        is_scored = is_labelled & ~np.isnan(single_scores(scores))
+        amounts = np.asarray(rows["amount"], np.float32)
+        given = np.asarray(rows["served_score"], np.float32)
+        is_served = is_labelled & ~is_late & bool(self.schema.served_score)
+        expected_scores, unscored = int(is_served.sum()), int(np.isnan(given[is_served]).sum())
+        if task == "regression":
+            is_served &= ~np.isnan(given)
+        is_checked = is_scored & is_learnable & (task == "binary")
+        negative_scores = scores[is_checked & (known == 0)].astype(np.float64)
+        return Summary(
+            counts=RowCounts(
+                rows=rows.num_rows,
+                late=int(is_late.sum()),
+                unlabelled=int((~is_labelled).sum()),
+                excluded=int((is_labelled & ~is_learnable).sum()),
+            ),
+            recomputed=Tally.of(task, scores[is_scored], known[is_scored], amounts[is_scored]),
+            # A payment that went unscored went unreviewed, as if its score were 0.
+            served=Tally.of(
+                task, np.nan_to_num(given[is_served]), known[is_served], amounts[is_served]
+            ),
+            expected_scores=expected_scores,
+            unscored=unscored,
+            slots=np.bincount(
+                slots_of(rows, self.window)[is_learnable], minlength=_TIME_SLOTS * _TIE_SLOTS
+            ),
+            learnable=Tally(
+                rows=int(is_checked.sum()),
+                predicted=float(scores[is_checked].sum(dtype=float)),
+                actual=float(known[is_checked].sum(dtype=float)),
+            ),
+            positives=int((known[is_learnable] == 1).sum()),
+            negative_score_units=int((negative_scores * SCORE_UNITS).astype(np.int64).sum()),
         )
-        return Summary(counts, self._score(labelled), self.sampler.contenders(labelled))
-
-    def merge(self, first: Summary, second: Summary) -> Summary:
-        contenders = self.sampler.contenders(
-            pa.concat_tables([first.contenders, second.contenders])
-        )
-        return Summary(first.counts + second.counts, first.tally + second.tally, contenders)
-
-    def _score(self, rows: pa.Table) -> Tally:
-        """Late rows are left out: they would blur this window's figures with an earlier one's."""
-        times = event_times(rows)
-        live_at = np.searchsorted([live.live_from for live in self.live], times, "right") - 1
-        tally = Tally()
-        for position, live in enumerate(self.live):
-            served = rows.filter((live_at == position) & (times >= self.sampler.window.start))
-            if served.num_rows:
-                scores = live.model.score(live.model.encoding.encode_table(served))
-                tally += Tally.of(self.task, scores, labels(served))
-        return tally
-
-
-class StepRows(Protocol):
-    """The rows of a matured window, and any late ones, wherever they are."""
-
-    def reduce(self, scan: Scan) -> Summary:
-        """Summarises shards and merges the results. Rows with one key must share a shard."""

@@ -1,125 +1,153 @@
-"""The window step. It touches no store, clock or cluster, so any driver gets the same models."""
+"""The window step. It knows no clock, broker or cluster, so any driver gets the same models."""
 
-import time
-from dataclasses import dataclass
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamtrain.boosting.engine import Engine, TrainingRows
-from streamtrain.boosting.model import Model
-from streamtrain.boosting.trees import check_continuation
-from streamtrain.config.settings import TrainingSettings
-from streamtrain.errors import FitError
+from streamtrain.learning.candidates import train_version
 from streamtrain.learning.evaluation import measure
-from streamtrain.learning.policy import Policy, Recipe
-from streamtrain.learning.reservoir import Sampler, keys_of, with_keys
-from streamtrain.learning.scan import LiveModel, Scan, StepRows
-from streamtrain.records.encoding import Encoding, Matrix
-from streamtrain.records.keys import hash_text
+from streamtrain.learning.inventory import Inventory
+from streamtrain.learning.label_check import Admission, admit
+from streamtrain.learning.labels import LabelBook, Labeller
+from streamtrain.learning.late_labels import Corrections, LateLabels
+from streamtrain.learning.learner import Learner
+from streamtrain.learning.policy import Decision, Evidence
+from streamtrain.learning.reservoir import Sampler, as_sample, empty_sample, keys_of
+from streamtrain.learning.sampling import SampledRows, WindowSampler, without_keys
+from streamtrain.learning.scan import Scan, Summary
+from streamtrain.learning.scoring import LiveModels
+from streamtrain.learning.workers import Shards
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import labels, to_table
-from streamtrain.registry.entries import Fit, Quality, RowCounts, Window
-
-_REFERENCE_ROWS = 8
-
-
-@dataclass(frozen=True)
-class Past:
-    """All that a step knows of the windows before it."""
-
-    windows: int
-    recent_aucs: tuple[float, ...]
-    reservoir: pa.Table
-    parent: Model | None
-    live: tuple[LiveModel, ...]
+from streamtrain.records.tables import labels
+from streamtrain.records.times import micros
+from streamtrain.registry.entries import HeldWindow, StepPlanned, WindowCommitted
+from streamtrain.registry.figures import Quality
+from streamtrain.registry.state import RegistryState
 
 
-@dataclass(frozen=True)
-class Candidate:
-    model: Model
-    fit: Fit
-    reference_rows: Matrix
-
-
-@dataclass(frozen=True)
-class Outcome:
-    counts: RowCounts
-    quality: Quality
-    reservoir: pa.Table
-    candidate: Candidate | None
-    reason: str
-
-
-def empty_reservoir(schema: Schema) -> pa.Table:
-    return with_keys(to_table([], schema), np.empty(0, np.uint64))
-
-
-@dataclass(frozen=True)
 class WindowStep:
-    schema: Schema
-    settings: TrainingSettings
-    policy: Policy
-    engine: Engine
+    """Leaves its files on the shelf. They count once its entry is in the commit log."""
 
-    def run(self, window: Window, rows: StepRows, past: Past) -> Outcome:
-        task = self.schema.task
-        sampler = Sampler(
-            window, self.settings.seed, self.settings.reservoir_rows, task != "regression"
+    def __init__(
+        self, learner: Learner, plan: StepPlanned, inventory: Inventory, state: RegistryState
+    ) -> None:
+        self._learner, self._plan, self._inventory, self._state = learner, plan, inventory, state
+        self._policy, self._shelf = learner.policy, learner.shelf
+        self._config = config = learner.policy.config
+        self._schema = Schema.of(config)
+        self._horizon = micros(config.window.horizon)
+        self._book = LabelBook(learner.workers.read, tuple(inventory.labels), plan)
+        self._past = SampledRows.load(state.samples, self._shelf, self._schema)
+        self._live = LiveModels.during(plan.window, state.lineup, self._shelf)
+        capacity, by_label = self._policy.recipes.capacity, config.task != "regression"
+        self._sampler = Sampler(plan.window, config.training.seed, capacity, by_label)
+        self._folder = f"samples/{state.windows + 1:06}"
+
+    def run(self) -> WindowCommitted:
+        state, scan = self._state, self._scan()
+        selections = self._inventory.new_rows(self._plan, state.last_plan)
+        with self._learner.workers.shards(selections, scan.prepare) as shards:
+            # 1. Score the window with the versions that were live during it, and measure them.
+            summary = shards.reduce(scan.summarise, Summary.__add__)
+            by_model, as_served = self._measure(summary)
+            # 2. Check its labels, and take in those that came late for earlier windows.
+            admission, corrections = self._admit(summary), self._late_labels()
+            # 3. Sample.
+            with self._learner.training_cpu.counting():
+                rows, held, rejoined = self._sample(shards, summary, admission, corrections)
+        samples = rows.save(self._shelf, self._folder)
+        # 4. Fit, warm or cold. 5. Gate.
+        new_rows = int(summary.slots.sum()) + rejoined
+        decision = Decision("") if held else self._decide(rows, new_rows, by_model)
+        version, verdict = train_version(
+            self._learner, decision, self._sampler, rows, samples, state
         )
 
-        # 1. Score the window with the versions that were live during it, and measure them.
-        summary = rows.reduce(Scan(task, sampler, past.live, keys_of(past.reservoir)))
-        quality = measure(summary.tally, past.recent_aucs)
-
-        # 2. Sample it into the reservoir.
-        reservoir = sampler.thin(pa.concat_tables([past.reservoir, summary.contenders]))
-
-        # 3. Fit, warm or cold.
-        counts = summary.counts
-        decision = self.policy.decide(
-            windows=past.windows + 1,
-            new_rows=counts.rows - counts.duplicate - counts.unlabelled,
-            classes=len(np.unique(labels(reservoir))),
-            parent=past.parent,
+        taken = sum(selection.rows for selection in selections)
+        counts = msgspec.structs.replace(
+            summary.counts,
+            rows=taken,
+            duplicate=taken - summary.counts.rows,
+            late_labels=0 if corrections.rows is None else corrections.rows.num_rows,
+            expired_labels=corrections.expired,
         )
-        recipe = decision.recipe
-        candidate = self._fit(recipe, sampler, reservoir, past.parent) if recipe else None
-        return Outcome(counts, quality, reservoir, candidate, decision.reason)
-
-    def _fit(
-        self, recipe: Recipe, sampler: Sampler, reservoir: pa.Table, parent: Model | None
-    ) -> Candidate:
-        start = parent.booster if parent and recipe.mode == "warm" else None
-        categories = (
-            parent.encoding.categories if parent else Encoding.blank(self.schema).categories
+        return WindowCommitted(
+            plan=self._plan,
+            counts=counts,
+            quality=as_served,
+            model_auc=by_model.auc,
+            scored_by=self._live.numbers,
+            label_check=admission.check,
+            held=held,
+            self_released=admission.self_released,
+            samples=samples,
+            version=version,
+            reason="; ".join(filter(None, (admission.reason, decision.reason, verdict))),
         )
-        encoding = Encoding(self.schema, categories).learn(reservoir, cold=start is None)
-        drawn, weights = sampler.draw(reservoir, recipe.rows, recipe.decay)
-        features = encoding.encode_table(drawn)
-        rows = TrainingRows(
-            features, labels(drawn), weights.astype(np.float32), encoding.feature_types
-        )
-        # XGBoost's round counter restarts with each fit, so one seed would repeat its samples.
-        seed = hash_text(f"{self.settings.seed} {sampler.window.start}") % 2**31
-        parameters = recipe.parameters | {"seed": seed}
 
-        began = time.perf_counter()
-        model = Model(self.engine.fit(rows, parameters, start), encoding)
-        seconds = time.perf_counter() - began
+    def _scan(self) -> Scan:
+        labeller = Labeller(self._book, self._config.window.unlabelled == "negative", self._horizon)
+        known = keys_of(self._past.labelled) if self._schema.id else np.empty(0, np.uint64)
+        window, exclusions = self._plan.window, self._state.exclusions
+        return Scan(self._schema, window, labeller, self._live, known, exclusions)
 
-        if start is not None:
-            check_continuation(start, model.booster, parameters["num_round"])
-        if not np.isfinite(model.score(features)).all():
-            raise FitError("the fit gives scores that are not finite: check training.params")
-        fit = Fit(
-            mode=recipe.mode,
-            engine=self.settings.engine,
-            rounds=model.rounds,
-            kept_rounds=0 if start is None else start.num_boosted_rounds(),
-            trees=model.rounds * parameters.get("num_class", 1),
-            rows=drawn.num_rows,
-            seconds=round(seconds, 3),
-            parameters=parameters,
+    def _measure(self, summary: Summary) -> tuple[Quality, Quality]:
+        """By recomputed scores, and by those that the records were really given."""
+        share, trend = self._config.monitoring.review_share, self._state.trend
+        by_model = measure(summary.recomputed, share, trend.model_aucs)
+        if not summary.expected_scores:
+            return by_model, by_model
+        unscored = summary.unscored / summary.expected_scores
+        as_served = measure(summary.served, share, trend.aucs) if unscored < 1 else Quality()
+        return by_model, msgspec.structs.replace(as_served, unscored_share=unscored)
+
+    def _admit(self, summary: Summary) -> Admission:
+        gate = self._config.gate
+        is_checked = self._policy.is_guarded and gate.label_check and self._schema.task == "binary"
+        return admit(summary, self._state, gate) if is_checked else Admission()
+
+    def _late_labels(self) -> Corrections:
+        if not self._book.files or self._schema.task != "binary":
+            return Corrections()
+        learned, workers = self._past.labelled, self._learner.workers
+        late = LateLabels(
+            self._book, self._state.last_plan, self._inventory, workers, self._horizon
         )
-        return Candidate(model, fit, features[:_REFERENCE_ROWS])
+        return late.find(learned["id"].filter(labels(learned) == 1).combine_chunks())
+
+    def _sample(
+        self, shards: Shards, summary: Summary, admission: Admission, corrections: Corrections
+    ) -> tuple[SampledRows, HeldWindow | None, int]:
+        """The next samples, the window if it is held, and how many earlier rows joined."""
+        state, recipes, nothing = self._state, self._policy.recipes, empty_sample(self._schema)
+        hold_out = self._policy.is_guarded and state.lineup.parent is not None
+        sampler = WindowSampler.of(self._sampler, summary, hold_out)
+        new, held = sampler.sample(shards), None
+        if admission.is_held and admission.check:
+            rows = self._shelf.put_table(f"{self._folder}/held", self._sampler.thin(new.labelled))
+            held = HeldWindow(self._plan.window.start, admission.check, rows)
+            new = replace(new, reservoir=nothing, holdout=nothing)
+
+        corrected = nothing if corrections.rows is None else as_sample(corrections.rows)
+        freed = [*state.released, *(w for w in state.held if w.start in admission.self_released)]
+        released = pa.concat_tables([nothing, *(self._shelf.table(w.rows) for w in freed)])
+        if freed:
+            # A fraud reported while its window was held is in the reservoir already.
+            known = keys_of(pa.concat_tables([self._past.labelled, corrected]))
+            released = without_keys(released, known)
+        joining = pa.concat_tables([corrected, released])
+        gone = list(state.exclusions)
+        if recipes.windows_kept and state.lineup.parent:
+            window = self._plan.window
+            gone.append((-(2**63), window.end - recipes.windows_kept * (window.end - window.start)))
+        return sampler.carry(self._past, new, joining, gone), held, joining.num_rows
+
+    def _decide(self, rows: SampledRows, new_rows: int, quality: Quality) -> Decision:
+        parent = self._state.lineup.parent
+        classes = len(np.unique(labels(rows.reservoir)))
+        found = Evidence(new_rows, classes, quality, self._live.numbers)
+        return self._policy.decide(
+            self._state, self._shelf.model(parent) if parent else None, found
+        )

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,13 +14,13 @@ from pyspark.sql import SparkSession
 from streamtrain.boosting.engine import TrainingRows
 from streamtrain.boosting.parameters import MULTICLASS_OBJECTIVE, REGRESSION_OBJECTIVES, Parameters
 from streamtrain.errors import ConfigError
+from streamtrain.ml.engines import DEFAULT_WORKERS
 from streamtrain.ml.estimators import XGBoostClassifier, XGBoostRegressor
-
-DEFAULT_WORKERS = 2
 
 
 @dataclass(frozen=True)
 class XGBoost4JEngine:
+    name: ClassVar[str] = "xgboost4j"
     spark: SparkSession
     scratch: Path
     """A folder of this engine's own, for checkpoints."""

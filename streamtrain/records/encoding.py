@@ -42,14 +42,20 @@ class CategoryCodes(msgspec.Struct, frozen=True):
             for name in categories
         ]
 
+    def encode_column(self, column: pa.ChunkedArray) -> pa.Array:
+        distinct = column.combine_chunks().dictionary_encode()
+        codes = pa.array(self.encode(distinct.dictionary.to_pylist()), pa.float32())
+        return codes.take(distinct.indices)
+
 
 class Encoding(msgspec.Struct, frozen=True):
     schema: Schema
     categories: dict[str, CategoryCodes]
 
     @classmethod
-    def blank(cls, schema: Schema) -> Self:
-        return cls(schema, {name: CategoryCodes() for name in schema.categorical})
+    def following(cls, parent: "Encoding | None", schema: Schema) -> Self:
+        known = parent.categories if parent else {}
+        return cls(schema, {name: known.get(name, CategoryCodes()) for name in schema.categorical})
 
     @property
     def feature_types(self) -> tuple[str, ...]:
@@ -75,7 +81,7 @@ class Encoding(msgspec.Struct, frozen=True):
         matrix = np.empty((rows.num_rows, len(self.schema.features)), np.float32)
         for position, name in enumerate(self.schema.features):
             field, column = self.categories.get(name), columns[name]
-            matrix[:, position] = field.encode(column.to_pylist()) if field else column
+            matrix[:, position] = field.encode_column(column) if field else column
         return matrix
 
     def encode_values(self, rows: Sequence[FeatureValues]) -> Matrix:

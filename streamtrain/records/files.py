@@ -1,26 +1,28 @@
 """A data file's rows as records: each becomes the JSON of a topic, and meets the one parser."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import NamedTuple
 
-import pydantic_core
+import numpy as np
+import pyarrow as pa
 
 from connectors.datafiles import DataFile
 from connectors.errors import DataFileError
 from streamtrain.config.settings import MAX_REJECTED_SHARE
 from streamtrain.errors import RecordRejected
 from streamtrain.records import times
+from streamtrain.records.columns import plain_table
+from streamtrain.records.commas import with_decimal_point
 from streamtrain.records.headers import field_names, folded
-from streamtrain.records.parser import Record, RecordParser
+from streamtrain.records.parser import Record, RecordParser, encode_json
 from streamtrain.records.schema import Schema
+from streamtrain.records.tables import to_table
 
-_TITLE_ROWS = 30
+TITLE_ROWS = 30
+_TABLE_ROWS = 8192
 _REJECTIONS_SHOWN = 10
-_NUMBER_WITH_COMMA = re.compile(r"[+-]?[\d.]*,[\d.,]*\d(?:[eE][+-]?\d+)?")
-_DECIMAL_COMMA = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d+)?(?:[eE][+-]?\d+)?")
 
 
 class FileRow(NamedTuple):
@@ -48,9 +50,35 @@ class RecordFile:
     first_rejections: list[str] = field(default_factory=list, init=False)
 
     def __iter__(self) -> Iterator[FileRow]:
-        parser, wall_clock = RecordParser(self.schema), times.now()
         readers = {"parquet": self._parquet, "json": self._json, "delimited": self._delimited}
-        for number, content, fault in readers[self.file.format]():
+        yield from self._parsed(readers[self.file.format]())
+        self._check_counts()
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The valid records, with each one's position among the file's rows in a `row` column."""
+        if self.file.format != "parquet":
+            rows = iter(self)
+            while chunk := list(islice(rows, _TABLE_ROWS)):
+                yield self._table(chunk)
+            return
+        for batch in self._batches():
+            table = plain_table(batch, self.schema, times.now())
+            if table is None:
+                yield self._table(list(self._parsed(self._payloads(batch))))
+            else:
+                self.rows += len(batch)
+                yield table.append_column("row", [np.arange(self.rows - len(batch), self.rows)])
+        self._check_counts()
+
+    def _table(self, latest: list[FileRow]) -> pa.Table:
+        numbered = enumerate(latest, self.rows - len(latest))
+        valid = {position: row.record for position, row in numbered if row.record}
+        table = to_table(list(valid.values()), self.schema)
+        return table.append_column("row", pa.array(list(valid), pa.int64()))
+
+    def _parsed(self, payloads: Iterable[_Payload]) -> Iterator[FileRow]:
+        parser, wall_clock = RecordParser(self.schema), times.now()
+        for number, content, fault in payloads:
             self.rows += 1
             try:
                 if fault:
@@ -59,7 +87,6 @@ class RecordFile:
             except RecordRejected as rejection:
                 self._reject(number, str(rejection))
                 yield FileRow(content, None)
-        self._check_counts()
 
     def _reject(self, number: int, reason: str) -> None:
         self.rejected += 1
@@ -86,14 +113,21 @@ class RecordFile:
             yield _Payload(number, line.encode())
 
     def _parquet(self) -> Iterator[_Payload]:
+        return chain.from_iterable(map(self._payloads, self._batches()))
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        names = None
         for batch in self.file.batches():
-            names = field_names(batch.schema.names, self.schema, self.file.path)
-            for fields in batch.rename_columns(names).to_pylist():
-                yield _Payload(self.rows + 1, _encode(fields))
+            names = names or field_names(batch.schema.names, self.schema, self.file.path)
+            yield batch.rename_columns(names)
+
+    def _payloads(self, batch: pa.RecordBatch) -> Iterator[_Payload]:
+        for number, fields in enumerate(batch.to_pylist(), self.rows + 1):
+            yield _Payload(number, encode_json(fields))
 
     def _delimited(self) -> Iterator[_Payload]:
         rows = self.file.cells()
-        head = list(islice(rows, _TITLE_ROWS))
+        head = list(islice(rows, TITLE_ROWS))
         if not head:
             return
         known = {folded(name) for name in self.schema.required_fields}
@@ -109,28 +143,11 @@ class RecordFile:
                 fault = (
                     f"{len(cells)} cells under {len(names)} columns; quote those with separators"
                 )
-                yield _Payload(number, _encode(cells), fault)
+                yield _Payload(number, encode_json(cells), fault)
                 continue
             fields = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
             for name in numeric:
                 if name in fields and (self.decimal_comma or "," in fields[name]):
-                    fields[name] = self._with_decimal_point(fields[name], name, number)
-            yield _Payload(number, _encode(fields))
-
-    def _with_decimal_point(self, cell: str, name: str, line: int) -> str:
-        if self.decimal_comma and _DECIMAL_COMMA.fullmatch(cell):
-            return cell.replace(".", "").replace(",", ".")
-        # Rejecting just these rows would drop, say, every payment over 1,000.
-        if _NUMBER_WITH_COMMA.fullmatch(cell):
-            raise DataFileError(
-                f'{self.file.path}, line {line}: {name} is "{cell}"; pass --decimal-comma if '
-                "that comma is a decimal mark, or save the file without thousands separators"
-            )
-        return cell
-
-
-def _encode(document: object) -> bytes:
-    # Infinity stays as it is, to be rejected: null would pass as a missing value.
-    return pydantic_core.to_json(
-        document, inf_nan_mode="constants", bytes_mode="hex", serialize_unknown=True
-    )
+                    place = f"{self.file.path}, line {number}: {name}"
+                    fields[name] = with_decimal_point(fields[name], self.decimal_comma, place)
+            yield _Payload(number, encode_json(fields))

@@ -17,16 +17,17 @@ def folded(name: str) -> str:
 
 def field_names(header: Sequence[str], schema: Schema, path: Path) -> list[str]:
     """The header, with the schema's spelling for each of its fields."""
-    wanted = [*schema.required_fields, schema.label]
+    wanted = schema.fields
     spellings = {folded(name): name for name in wanted if name not in header}
     names = [name if name in wanted else spellings.get(folded(name), name) for name in header]
     found = Counter(names)
     for name in wanted:
         if found[name] > 1:
             raise ConfigError(f"{path} has {found[name]} columns called {name}: keep one")
-        # A file may be unlabelled, but a label's near miss is more likely a slip.
         meant = None if found[name] else nearest(name, set(names) - set(wanted))
-        if not found[name] and (meant or name in schema.required_fields):
+        # A file may be unlabelled, but a label's near miss is more likely a slip.
+        is_needed = name in schema.required_fields or (meant and name == schema.label)
+        if is_needed and not found[name]:
             advice = f"did you mean {meant}?" if meant else f"it has {_listed(header)}"
             raise ConfigError(f"schema: {path} has no column {name}; {advice}")
     return names

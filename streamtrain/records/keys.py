@@ -1,7 +1,6 @@
 """Row keys: the only source of randomness, so that no result depends on offsets or batches."""
 
 import hashlib
-from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -33,20 +32,34 @@ def content_keys(rows: pa.Table) -> Keys:
     keys = mix(event_times(rows).view(np.uint64), _float_bits(labels(rows)))
     for column in feature_columns(rows).values():
         is_text = pa.types.is_string(column.type)
-        keys = mix(keys, _text_keys(column.to_pylist()) if is_text else _float_bits(column))
+        keys = mix(keys, _text_keys(column) if is_text else _float_bits(column))
     return keys
 
 
 def row_keys(rows: pa.Table) -> Keys:
     """The hash of each row's id, or of its content where it has none."""
-    by_id = _text_keys(rows["id"].to_pylist())
+    by_id = _text_keys(rows["id"])
     if rows["id"].null_count == 0:
         return by_id
     return np.where(np.asarray(rows["id"].is_valid()), by_id, content_keys(rows))
 
 
-def _text_keys(texts: Iterable[str | None]) -> Keys:
-    return np.array([hash_text(text) if text else 0 for text in texts], np.uint64)
+def _text_keys(column: pa.ChunkedArray) -> Keys:
+    """Folds in each text's length and then its bytes, eight at a time."""
+    texts = column.cast(pa.large_string()).fill_null("").combine_chunks()
+    if not len(texts):
+        return np.empty(0, np.uint64)
+    _, offsets, content = texts.buffers()
+    ends = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
+    padded = np.concatenate([np.frombuffer(content, np.uint8), np.zeros(8, np.uint8)])
+    words = np.ndarray((len(padded) - 7,), "<u8", padded, strides=(1,))
+    lengths = np.diff(ends)
+    keys = mix(lengths.astype(np.uint64), 0)
+    for done in range(0, lengths.max(), 8):
+        rows = np.flatnonzero(lengths > done)
+        past_the_end = (8 * np.maximum(done + 8 - lengths[rows], 0)).astype(np.uint64)
+        keys[rows] = mix(keys[rows], words[ends[rows] + done] << past_the_end)
+    return keys
 
 
 def _float_bits(column: object) -> Keys:

@@ -1,6 +1,7 @@
 """The one parser of records, for the stream, files and requests alike."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
@@ -21,6 +22,7 @@ FeatureValues = list[float | str | None]
 """In the schema's order: a float (NaN if missing), or for a category its text (None if missing)."""
 
 T = TypeVar("T")
+D = TypeVar("D")
 
 
 class Record(NamedTuple):
@@ -29,6 +31,16 @@ class Record(NamedTuple):
     label: float
     """NaN if the record is unlabelled."""
     features: FeatureValues
+    label_time: int | None = None
+    observed: bool = True
+    served_score: float = math.nan
+    amount: float = math.nan
+
+
+class Label(NamedTuple):
+    time: int
+    id: str
+    label: float
 
 
 def decode_json(payload: bytes) -> object:
@@ -36,6 +48,13 @@ def decode_json(payload: bytes) -> object:
         return pydantic_core.from_json(payload, allow_inf_nan=True, cache_strings="keys")
     except ValueError as error:
         raise RecordRejected(f"not valid JSON: {error}") from None
+
+
+def encode_json(document: object) -> bytes:
+    # Infinity stays as it is, to be rejected: null would pass as a missing value.
+    return pydantic_core.to_json(
+        document, inf_nan_mode="constants", bytes_mode="hex", serialize_unknown=True
+    )
 
 
 class RecordParser:
@@ -55,26 +74,44 @@ class RecordParser:
             "regression": values.parse_number,
         }
         self._read_label = label_readers[schema.task]
+        is_binary = schema.task == "binary"
+        self._read_score = values.parse_probability if is_binary else values.parse_number
 
     def record(self, payload: bytes, wall_clock: int) -> Record:
         """A record as it is on the topic."""
-        if len(payload) > MAX_RECORD_BYTES:
-            raise RecordRejected(f"the record is over the limit of {MAX_RECORD_BYTES} bytes")
-        fields = _as_object(decode_json(payload))
-        features = self.features(fields)
-        schema = self._schema
-        read_time = partial(
-            times.parse_time,
-            unit=schema.time_unit,
-            pattern=schema.time_format,
-            wall_clock=wall_clock,
-        )
+        return self.record_of(_fields_of(payload), wall_clock)
+
+    def record_of(self, fields: Mapping[str, object], wall_clock: int) -> Record:
+        schema, features = self._schema, self.features(fields)
+        read_time = self._time_reader(wall_clock)
+        observed = _read_optional(fields, schema.outcome_observed, values.parse_flag, None)
         return Record(
             time=_read_required(fields, schema.time, read_time),
             id=_read_required(fields, schema.id, values.parse_text) if schema.id else None,
             label=_read(fields, schema.label, self._read_label),
             features=features,
+            label_time=_read_optional(fields, schema.label_time, read_time, None),
+            observed=observed is not False,
+            served_score=_read_optional(fields, schema.served_score, self._read_score, math.nan),
+            amount=_read_optional(fields, schema.amount, values.parse_number, math.nan),
         )
+
+    def label(self, payload: bytes, wall_clock: int, sent_at: int) -> Label:
+        """A record of the label topic. One without a time takes `sent_at`."""
+        schema, fields = self._schema, _fields_of(payload)
+        assert schema.id is not None
+        label = _read(fields, schema.label, self._read_label)
+        if math.isnan(label):
+            raise RecordRejected(f"{schema.label}: missing, and every label record needs it")
+        return Label(
+            time=_read_optional(fields, schema.label_time, self._time_reader(wall_clock), sent_at),
+            id=_read_required(fields, schema.id, values.parse_text),
+            label=label,
+        )
+
+    def _time_reader(self, wall_clock: int) -> Callable[[object], int]:
+        unit, pattern = self._schema.time_unit, self._schema.time_format
+        return partial(times.parse_time, unit=unit, pattern=pattern, wall_clock=wall_clock)
 
     def features(self, decoded: object) -> FeatureValues:
         """The features alone, which is all that a request needs."""
@@ -94,6 +131,12 @@ class RecordParser:
         return f"none of the features is present, such as {', '.join(self._schema.features[:3])}"
 
 
+def _fields_of(payload: bytes) -> Mapping[str, object]:
+    if len(payload) > MAX_RECORD_BYTES:
+        raise RecordRejected(f"the record is over the limit of {MAX_RECORD_BYTES} bytes")
+    return _as_object(decode_json(payload))
+
+
 def _as_object(decoded: object) -> Mapping[str, object]:
     if not isinstance(decoded, dict):
         raise RecordRejected(f"a record is a JSON object, not {_shown(decoded)}")
@@ -107,7 +150,17 @@ def _read(fields: Mapping[str, object], name: str, read: Callable[[object], T]) 
         raise RecordRejected(f"{name}: {_shown(fields.get(name))} {error}") from None
 
 
-def _read_required(fields: Mapping[str, object], name: str, read: Callable[[object], T]) -> T:
+def _read_optional(
+    fields: Mapping[str, object], name: str | None, read: Callable[[object], T], default: D
+) -> T | D:
+    if name is None or values.is_blank(fields.get(name)):
+        return default
+    return _read(fields, name, read)
+
+
+def _read_required(
+    fields: Mapping[str, object], name: str, read: Callable[[object], T | None]
+) -> T:
     parsed = None if fields.get(name) in (None, "") else _read(fields, name, read)
     if parsed is None:
         raise RecordRejected(f"{name}: missing, and every record needs it")

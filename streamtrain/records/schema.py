@@ -18,6 +18,10 @@ class Schema(msgspec.Struct, frozen=True):
     id: str | None = None
     time_unit: TimeUnit | None = None
     time_format: str | None = None
+    label_time: str | None = None
+    outcome_observed: str | None = None
+    served_score: str | None = None
+    amount: str | None = None
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -26,9 +30,17 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def required_fields(self) -> tuple[str, ...]:
         """The columns that a file must have."""
-        return (self.time, *([self.id] if self.id else []), *self.features)
+        named = (self.time, self.id, *self.features, self.outcome_observed, self.amount)
+        return tuple(dict.fromkeys(filter(None, named)))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        named = (*self.required_fields, self.label, self.label_time, self.served_score)
+        return tuple(dict.fromkeys(filter(None, named)))
 
     @property
     def numeric_fields(self) -> tuple[str, ...]:
         quantities = (name for name in self.features if name not in self.categorical)
-        return (*quantities, *([] if self.task == "multiclass" else [self.label]))
+        label = None if self.task == "multiclass" else self.label
+        named = (*quantities, label, self.amount, self.served_score)
+        return tuple(dict.fromkeys(filter(None, named)))

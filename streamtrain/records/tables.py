@@ -1,4 +1,4 @@
-"""Parsed records as an Arrow table, with the columns time, id, label and features."""
+"""Parsed records and labels as Arrow tables, with a column for each field of their tuples."""
 
 from collections.abc import Sequence
 
@@ -6,31 +6,49 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamtrain.records.parser import Record
+from streamtrain.records.parser import Label, Record
 from streamtrain.records.schema import Schema
+
+TIME = pa.timestamp("us", "UTC")
+LABELS = pa.schema({"time": TIME, "id": pa.string(), "label": pa.float32()})
+
+
+def table_schema(schema: Schema) -> pa.Schema:
+    kinds = {n: pa.string() if n in schema.categorical else pa.float32() for n in schema.features}
+    others = {
+        # Nested, so that no feature's name can clash with a column of ours.
+        "features": pa.struct(kinds),
+        "label_time": TIME,
+        "observed": pa.bool_(),
+        "served_score": pa.float32(),
+        "amount": pa.float32(),
+    }
+    return pa.schema([*LABELS, *others.items()])
 
 
 def to_table(records: Sequence[Record], schema: Schema) -> pa.Table:
-    columns = list(zip(*(record.features for record in records), strict=True))
-    features = [
-        pa.array(column, pa.string() if name in schema.categorical else pa.float32())
-        for name, column in zip(
-            schema.features, columns or [()] * len(schema.features), strict=True
-        )
-    ]
-    return pa.table(
-        {
-            "time": pa.array([record.time for record in records], pa.timestamp("us", "UTC")),
-            "id": pa.array([record.id for record in records], pa.string()),
-            "label": pa.array([record.label for record in records], pa.float32()),
-            # Nested, so that no feature's name can clash with a column of ours.
-            "features": pa.StructArray.from_arrays(features, schema.features),
-        }
-    )
+    layout = table_schema(schema)
+    if not records:
+        return layout.empty_table()
+    columns: dict[str, object] = dict(zip(layout.names, zip(*records, strict=True), strict=True))
+    kinds = layout.field("features").type
+    values = zip(*(record.features for record in records), strict=True)
+    arrays = [pa.array(column, kind.type) for kind, column in zip(kinds, values, strict=True)]
+    columns["features"] = pa.StructArray.from_arrays(arrays, schema.features)
+    return pa.table(columns, layout)
 
 
-def event_times(rows: pa.Table) -> NDArray[np.int64]:
-    return np.asarray(rows["time"].cast(pa.int64()), np.int64)
+def label_table(found: Sequence[Label]) -> pa.Table:
+    return pa.Table.from_pylist([label._asdict() for label in found], LABELS)
+
+
+def event_times(rows: pa.Table, column: str = "time") -> NDArray[np.int64]:
+    return np.asarray(rows[column].cast(pa.int64()), np.int64)
+
+
+def window_starts(rows: pa.Table, window_size: int) -> NDArray[np.int64]:
+    times = event_times(rows)
+    return times - times % window_size
 
 
 def labels(rows: pa.Table) -> NDArray[np.float32]:
@@ -41,3 +59,11 @@ def labels(rows: pa.Table) -> NDArray[np.float32]:
 def feature_columns(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
     names = [field.name for field in rows.schema.field("features").type]
     return dict(zip(names, rows["features"].flatten(), strict=True))
+
+
+def with_column(rows: pa.Table, name: str, values: object) -> pa.Table:
+    """Replaces the column where it stands, or adds it."""
+    column = pa.array(values)
+    if name not in rows.column_names:
+        return rows.append_column(name, column)
+    return rows.set_column(rows.column_names.index(name), name, column)

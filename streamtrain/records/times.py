@@ -27,8 +27,8 @@ def iso(instant: int) -> str:
 
 
 # Anything earlier is a program's stand-in for "no time", such as 0001-01-01.
-_EARLIEST = micros(datetime(1900, 1, 1, tzinfo=UTC) - _EPOCH)
-_CLOCK_SKEW = micros(timedelta(days=1))
+EARLIEST = micros(datetime(1900, 1, 1, tzinfo=UTC) - _EPOCH)
+CLOCK_SKEW = micros(timedelta(days=1))
 
 
 def parse_time(value: object, unit: TimeUnit | None, pattern: str | None, wall_clock: int) -> int:
@@ -40,7 +40,7 @@ def parse_time(value: object, unit: TimeUnit | None, pattern: str | None, wall_c
         instant = _from_number(value, unit)
     else:
         raise ValueError("is not a time")
-    if not _EARLIEST <= instant <= wall_clock + _CLOCK_SKEW:
+    if not EARLIEST <= instant <= wall_clock + CLOCK_SKEW:
         advice = "; check schema.time_unit" if unit else ""
         raise ValueError(f"is not a time between 1900 and a day from now{advice}")
     return round(instant)

@@ -12,6 +12,13 @@ _MISSING_NUMBERS = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
+def is_blank(value: object) -> bool:
+    """Whether this stands for nothing, in any field but a category or an id."""
+    if isinstance(value, str):
+        return value.strip().lower() in _MISSING_NUMBERS
+    return value is None or value != value
+
+
 def parse_number(value: object) -> float:
     """NaN where the value is missing."""
     if isinstance(value, str):
@@ -57,6 +64,20 @@ def parse_binary_label(value: object) -> float:
     except ValueError:
         pass
     raise ValueError("is not a binary label; write 0 or 1")
+
+
+def parse_flag(value: object) -> bool:
+    try:
+        return parse_binary_label(value) == 1
+    except ValueError:
+        raise ValueError("is neither true nor false") from None
+
+
+def parse_probability(value: object) -> float:
+    score = parse_number(value)
+    if not 0 <= score <= 1:
+        raise ValueError("is not a score from 0 to 1")
+    return abs(score)
 
 
 def parse_class(value: object, positions: Mapping[str, int]) -> float:

@@ -29,19 +29,20 @@ class Registry:
 
     def refresh(self) -> RegistryState:
         for logged in self._log.unread():
-            self.state = self.state.after(logged)
+            self.state = self.state.after(logged.entry, logged.wall_time)
         return self.state
 
     def try_append(self, entry: Entry) -> bool:
         """False if the log has grown since the last refresh."""
         logged = self._log.append(entry)
         if logged:
-            self.state = self.state.after(logged)
+            self.state = self.state.after(logged.entry, logged.wall_time)
         return logged is not None
 
-    def append_as(self, trainer: int, entry: Entry) -> None:
-        while self.state.trainer == trainer:
-            if self.try_append(entry):
-                return
-            self.refresh()
-        raise Fenced
+    def append_as(self, trainer: int, entry: Entry) -> bool:
+        """False if an operator has acted since the state was read: the entry may be stale."""
+        if self.state.trainer == trainer and self.try_append(entry):
+            return True
+        if self.refresh().trainer != trainer:
+            raise Fenced
+        return False

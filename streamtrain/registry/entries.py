@@ -5,9 +5,13 @@ from typing import Literal
 import msgspec
 
 from streamtrain.records.schema import Schema
+from streamtrain.registry.actions import AnyAction
+from streamtrain.registry.figures import Comparison, Drift, LabelCheck, Quality, RowCounts
 from streamtrain.registry.formats import StoredFile
 
 Mode = Literal["warm", "cold"]
+Cause = Literal["first", "routine", "change", "exclusion", "rejections", "auc_fall"]
+Objection = Literal["loss", "not_finite", "flag_rate"]
 
 
 class Window(msgspec.Struct, frozen=True):
@@ -19,44 +23,51 @@ class Window(msgspec.Struct, frozen=True):
 
 class Fit(msgspec.Struct, frozen=True):
     mode: Mode
+    cause: Cause
     engine: str
     rounds: int
     kept_rounds: int
+    cold_rounds: int
+    """The first rounds, which a cold fit made."""
     trees: int
     rows: int
     seconds: float
-    parameters: dict[str, float | int | str]
+    parameters: dict[str, object]
+
+
+class Samples(msgspec.Struct, frozen=True):
+    """The rows that one step hands to the next."""
+
+    reservoir: StoredFile
+    holdout: StoredFile
+    traffic: StoredFile
+
+    @property
+    def files(self) -> tuple[StoredFile, ...]:
+        return (self.reservoir, self.holdout, self.traffic)
+
+
+class ModelFiles(msgspec.Struct, frozen=True):
+    booster: StoredFile
+    manifest: StoredFile
 
 
 class Version(msgspec.Struct, frozen=True):
     number: int
     parent: int | None
-    live_from: int
     promoted: bool
     fit: Fit
-    booster: StoredFile
-    manifest: StoredFile
+    model: ModelFiles
+    samples: Samples
+    comparison: Comparison | None = None
+    objection: Objection | None = None
+    """Why the gate rejected it, if it did."""
 
 
-class RowCounts(msgspec.Struct, frozen=True):
-    """Landed rows that a step took. The last three are parts of the first."""
-
-    rows: int = 0
-    duplicate: int = 0
-    late: int = 0
-    unlabelled: int = 0
-
-    def __add__(self, other: "RowCounts") -> "RowCounts":
-        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
-        return RowCounts(*(ours + theirs for ours, theirs in pairs))
-
-
-class Quality(msgspec.Struct, frozen=True):
-    """How the versions that were live during a window did on it. None where undefined."""
-
-    auc: float | None = None
-    auc_drift: float | None = None
-    rmse: float | None = None
+class HeldWindow(msgspec.Struct, frozen=True):
+    start: int
+    check: LabelCheck
+    rows: StoredFile
 
 
 class TrainerStarted(msgspec.Struct, frozen=True, tag="trainer"):
@@ -70,18 +81,30 @@ class StepPlanned(msgspec.Struct, frozen=True, tag="plan"):
     """Fixes what a step reads, so that a retry reads the same."""
 
     window: Window
-    ingest_entry: int
-    offsets: dict[int, int]
+    ingest_entry: int = 0
+    offsets: dict[str, dict[int, int]] = {}
+
+
+class WindowClosed(msgspec.Struct, frozen=True, tag="closed"):
+    window: Window
+    version: int | None
+    drift: Drift
 
 
 class WindowCommitted(msgspec.Struct, frozen=True, tag="window"):
     plan: StepPlanned
     counts: RowCounts
     quality: Quality
+    model_auc: float | None
+    """By recomputed scores, whatever was served. Decisions rest on this one."""
     scored_by: tuple[int, ...]
-    reservoir: StoredFile
+    label_check: LabelCheck | None
+    held: HeldWindow | None
+    self_released: tuple[int, ...]
+    """Held windows that this one showed to be a real attack."""
+    samples: Samples
     version: Version | None
     reason: str
 
 
-Entry = TrainerStarted | StepPlanned | WindowCommitted
+Entry = TrainerStarted | StepPlanned | WindowClosed | WindowCommitted | AnyAction

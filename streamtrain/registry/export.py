@@ -4,10 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from connectors.errors import StreamtrainError, UsageError
+from connectors.errors import UsageError
 from connectors.storage import Store
-from streamtrain.registry.commits import window_commits
-from streamtrain.registry.entries import Version
+from streamtrain.registry.commits import Registry
 from streamtrain.registry.formats import FORMAT
 from streamtrain.registry.models import read_model
 
@@ -16,7 +15,7 @@ def export_version(store: Store, number: int | None, out: Path) -> tuple[int, Pa
     """Exports a version, by default the live one. Gives its number and its schema's path."""
     if out.suffix not in (".ubj", ".json"):
         raise UsageError("--out: end the name in .ubj or .json, by which XGBoost tells the format")
-    version = _find(store, number)
+    version = Registry(store).refresh().lineup.find(number)
     model = read_model(store, version)
     description = {
         "format": FORMAT,
@@ -30,14 +29,3 @@ def export_version(store: Store, number: int | None, out: Path) -> tuple[int, Pa
     out.write_bytes(model.booster.save_raw(out.suffix.removeprefix(".")))
     schema_path.write_bytes(msgspec.json.format(msgspec.json.encode(description)) + b"\n")
     return version.number, schema_path
-
-
-def _find(store: Store, number: int | None) -> Version:
-    versions = [commit.version for _, commit in window_commits(store) if commit.version]
-    if not versions:
-        raise StreamtrainError(f"{store.root} has no version yet: run `streamtrain train` first")
-    if number is None:
-        return next(version for version in reversed(versions) if version.promoted)
-    if not 1 <= number <= len(versions):
-        raise UsageError(f"--version: there is no version {number}; choose 1 to {len(versions)}")
-    return versions[number - 1]

@@ -1,14 +1,17 @@
-"""The trained versions, as `history` lists them."""
+"""Versions and other events, as `history` lists them."""
 
 import msgspec
+from msgspec.structs import replace
 
 from connectors.storage import Store
 from streamtrain.records.times import iso
-from streamtrain.registry.commits import window_commits
-from streamtrain.registry.entries import Mode
+from streamtrain.registry import actions
+from streamtrain.registry.commits import commit_log
+from streamtrain.registry.entries import Mode, Version, WindowCommitted
+from streamtrain.registry.figures import Comparison, LabelCheck, Quality
 
 
-class VersionSummary(msgspec.Struct, frozen=True):
+class VersionSummary(msgspec.Struct, frozen=True, tag_field="event", tag="version"):
     version: int
     parent: int | None
     window_start: str
@@ -18,32 +21,90 @@ class VersionSummary(msgspec.Struct, frozen=True):
     kept_rounds: int
     promoted: bool
     reason: str
-    trained_at: str
+    time: str
     train_seconds: float
     train_rows: int
     auc: float | None
-    """This and the next two measure the window, as scored before this version existed."""
+    """This and the next three measure the window, as scored before this version existed."""
     auc_drift: float | None
     rmse: float | None
+    quality: Quality
+    gate: Comparison | None
+
+
+class Event(msgspec.Struct, frozen=True, omit_defaults=True):
+    event: str
+    time: str
+    reason: str
+    window_start: str | None = None
+    label_check: LabelCheck | None = None
+    action: actions.AnyAction | None = None
 
 
 def read_history(store: Store) -> list[VersionSummary]:
-    return [
-        VersionSummary(
-            version=version.number,
-            parent=version.parent,
-            window_start=iso(commit.plan.window.start),
-            mode=version.fit.mode,
-            engine=version.fit.engine,
-            rounds=version.fit.rounds,
-            kept_rounds=version.fit.kept_rounds,
-            promoted=version.promoted,
-            reason=commit.reason,
-            trained_at=iso(wall_time),
-            train_seconds=version.fit.seconds,
-            train_rows=version.fit.rows,
-            **msgspec.structs.asdict(commit.quality),
-        )
-        for wall_time, commit in window_commits(store)
-        if (version := commit.version)
-    ]
+    return [event for event in read_events(store) if isinstance(event, VersionSummary)]
+
+
+def read_events(store: Store) -> list[VersionSummary | Event]:
+    """Oldest first: versions, held and released windows, and operators' actions."""
+    events: list[VersionSummary | Event] = []
+    places: dict[int, int] = {}
+    for logged in commit_log(store).unread():
+        entry, time = logged.entry, iso(logged.wall_time)
+        if isinstance(entry, WindowCommitted):
+            if entry.held or entry.self_released:
+                kind, start = "held" if entry.held else "self_released", entry.plan.window.start
+                events.append(Event(kind, time, entry.reason, iso(start), entry.label_check))
+            if entry.version:
+                places[entry.version.number] = len(events)
+                events.append(_summary(entry.version, entry, time))
+        elif isinstance(entry, actions.AnyAction):
+            reason = "; ".join(filter(None, (describe_action(entry), entry.note)))
+            events.append(Event(str(entry.__struct_config__.tag), time, reason, action=entry))
+            if isinstance(entry, actions.RolledBack | actions.Promoted):
+                summary = events[places[entry.version]]
+                if isinstance(summary, VersionSummary) and not summary.promoted:
+                    reason = f"{summary.reason}; an operator made it live at {time}"
+                    events[places[entry.version]] = replace(summary, promoted=True, reason=reason)
+    return events
+
+
+def describe_action(action: actions.AnyAction) -> str:
+    match action:
+        case actions.RolledBack(version=number, discard_since=discard):
+            rows = ", and the rows learned since it are discarded" if discard else ""
+            return f"version {number} is live and pinned until `streamtrain resume`{rows}"
+        case actions.Promoted(version=number, forced=forced):
+            return f"version {number} is live" + (", overruling the gate" if forced else "")
+        case actions.Paused():
+            return "promotion is paused until `streamtrain resume`; training goes on"
+        case actions.Resumed():
+            return "promotion is on: the next version that passes the gate goes live"
+        case actions.Excluded(start=start, end=end):
+            return f"records from {iso(start)} up to {iso(end)} are kept out of training"
+        case actions.Released(windows=starts):
+            return f"released, for the next step to learn: {', '.join(map(iso, starts))}"
+        case actions.Discarded(windows=starts):
+            return f"discarded, never to be learned: {', '.join(map(iso, starts))}"
+
+
+def _summary(version: Version, commit: WindowCommitted, time: str) -> VersionSummary:
+    return VersionSummary(
+        version=version.number,
+        parent=version.parent,
+        window_start=iso(commit.plan.window.start),
+        mode=version.fit.mode,
+        engine=version.fit.engine,
+        rounds=version.fit.rounds,
+        kept_rounds=version.fit.kept_rounds,
+        promoted=version.promoted,
+        reason=commit.reason,
+        time=time,
+        train_seconds=version.fit.seconds,
+        train_rows=version.fit.rows,
+        auc=commit.quality.auc,
+        auc_drift=commit.quality.auc_drift,
+        rmse=commit.quality.rmse,
+        quality=commit.quality,
+        gate=version.comparison,
+    )

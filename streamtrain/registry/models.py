@@ -7,10 +7,11 @@ import xgboost
 from connectors.errors import StoreError
 from connectors.storage import Store
 from streamtrain.boosting.model import Model
+from streamtrain.boosting.profile import Profile
 from streamtrain.boosting.trees import booster_bytes, load_booster
 from streamtrain.records.encoding import Encoding, Matrix
-from streamtrain.registry.entries import Version
-from streamtrain.registry.formats import StoredFile, from_json, to_json, write_file
+from streamtrain.registry.entries import ModelFiles, Version
+from streamtrain.registry.formats import from_json, to_json, write_file
 
 _REFERENCE_TOLERANCE = 1e-5
 
@@ -18,18 +19,17 @@ _REFERENCE_TOLERANCE = 1e-5
 class Manifest(msgspec.Struct, frozen=True):
     xgboost_version: str
     encoding: Encoding
+    profile: Profile | None
     reference_rows: list[list[float | None]]
-    reference_scores: list[float]
+    reference_scores: list[float | None]
     """They expose an XGBoost that loads the booster but reads it differently."""
 
 
-def write_model(
-    store: Store, number: int, model: Model, reference_rows: Matrix
-) -> tuple[StoredFile, StoredFile]:
-    """The booster's file and the manifest's."""
+def write_model(store: Store, number: int, model: Model, reference_rows: Matrix) -> ModelFiles:
     scores = model.score(reference_rows).ravel().tolist()
-    manifest = Manifest(xgboost.__version__, model.encoding, reference_rows.tolist(), scores)
-    return (
+    rows = reference_rows.tolist()
+    manifest = Manifest(xgboost.__version__, model.encoding, model.profile, rows, [*scores])
+    return ModelFiles(
         write_file(store, f"versions/{number:06}/booster", ".ubj", booster_bytes(model.booster)),
         write_file(store, f"versions/{number:06}/manifest", ".json", to_json(manifest)),
     )
@@ -37,11 +37,13 @@ def write_model(
 
 def read_model(store: Store, version: Version) -> Model:
     """Verified against its checksums and its reference scores."""
-    manifest = from_json(version.manifest.read(store), Manifest, version.manifest.path)
+    files = version.model
+    manifest = from_json(files.manifest.read(store), Manifest, files.manifest.path)
     try:
-        model = Model(load_booster(version.booster.read(store)), manifest.encoding)
+        model = Model(load_booster(files.booster.read(store)), manifest.encoding, manifest.profile)
         scores = model.score(np.array(manifest.reference_rows, np.float32)).ravel()
-        if np.allclose(scores, manifest.reference_scores, _REFERENCE_TOLERANCE, atol=1e-7):
+        expected = np.array(manifest.reference_scores, np.float32)
+        if np.allclose(scores, expected, _REFERENCE_TOLERANCE, atol=1e-7):
             return model
         fault = "misses its reference scores"
     except xgboost.core.XGBoostError:

@@ -1,72 +1,131 @@
 """What the commit log adds up to. A trainer has no other memory."""
 
-from dataclasses import dataclass, field, replace
+from collections import Counter
 
+import msgspec
+from msgspec.structs import replace
+
+from streamtrain.registry import actions
 from streamtrain.registry.entries import (
     Entry,
-    RowCounts,
+    HeldWindow,
+    Samples,
     StepPlanned,
     TrainerStarted,
     Version,
-    Window,
+    WindowClosed,
     WindowCommitted,
 )
-from streamtrain.registry.log import Logged
+from streamtrain.registry.figures import RowCounts
+from streamtrain.registry.lineup import Lineup
+from streamtrain.registry.trend import Trend
 
-DRIFT_BASELINE_WINDOWS = 10
+DECISIONS = ("promoted", "withheld", "rejected", "held", "self_released", "no_fit")
 
 
-@dataclass(frozen=True)
-class RegistryState:
+class RegistryState(msgspec.Struct, frozen=True):
+    entries: int = 0
     trainer: int = 0
     started: TrainerStarted | None = None
     open_plan: StepPlanned | None = None
     """A step that began and has not been committed."""
     last_commit: WindowCommitted | None = None
+    last_closed: WindowClosed | None = None
     windows: int = 0
-    versions: int = 0
-    promoted: tuple[Version, ...] = ()
-    """The live version, after those that were live during windows not yet measured."""
-    recent_aucs: tuple[float, ...] = ()
-    counts: RowCounts = field(default_factory=RowCounts)
+    lineup: Lineup = Lineup()
+    trend: Trend = Trend()
+    samples: Samples | None = None
+    held: tuple[HeldWindow, ...] = ()
+    released: tuple[HeldWindow, ...] = ()
+    """By an operator, for the next step to learn."""
+    exclusions: tuple[tuple[int, int], ...] = ()
+    tainted_through: int = 0
+    """Versions up to this one may have learned rows that were excluded afterwards."""
+    counts: RowCounts = RowCounts()
+    decisions: dict[str, int] = {}
     last_trained_at: int | None = None
 
     @property
     def live(self) -> Version | None:
-        return self.promoted[-1] if self.promoted else None
+        return self.lineup.live
 
-    def live_during(self, window: Window) -> tuple[Version, ...]:
-        return tuple(
-            v for v in _live_since(self.promoted, window.start) if v.live_from < window.end
-        )
+    @property
+    def last_plan(self) -> StepPlanned | None:
+        return self.last_commit.plan if self.last_commit else None
 
-    def after(self, logged: Logged[Entry]) -> "RegistryState":
-        match logged.entry:
-            case TrainerStarted() as started:
-                return replace(self, trainer=logged.number, started=started)
-            case StepPlanned() as plan:
-                return replace(self, open_plan=plan)
-            case WindowCommitted() as commit:
-                return self._after_commit(commit, logged.wall_time)
+    def after(self, entry: Entry, wall_time: int) -> "RegistryState":
+        state = replace(self, entries=self.entries + 1)
+        match entry:
+            case TrainerStarted():
+                return replace(state, trainer=state.entries, started=entry)
+            case StepPlanned():
+                return replace(state, open_plan=entry)
+            case WindowClosed():
+                return replace(state, last_closed=entry)
+            case WindowCommitted():
+                return state._after_commit(entry, wall_time)
+            case _:
+                return state._after_action(entry)
 
     def _after_commit(self, commit: WindowCommitted, wall_time: int) -> "RegistryState":
-        version, auc = commit.version, commit.quality.auc
-        promoted = (*self.promoted, version) if version and version.promoted else self.promoted
-        aucs = self.recent_aucs if auc is None else (*self.recent_aucs, auc)
+        window, version = commit.plan.window, commit.version
+        lineup = self.lineup.with_version(version, window.matures) if version else self.lineup
+        freed, held = self._split_held(commit.self_released)
         return replace(
             self,
             open_plan=None,
             last_commit=commit,
             windows=self.windows + 1,
-            versions=version.number if version else self.versions,
-            promoted=_live_since(promoted, commit.plan.window.end),
-            recent_aucs=aucs[-DRIFT_BASELINE_WINDOWS:],
+            lineup=lineup.forgetting_before(window.start),
+            trend=self.trend.after(commit, [*self.released, *freed]),
+            samples=commit.samples,
+            held=(*held, commit.held) if commit.held else held,
+            released=(),
             counts=self.counts + commit.counts,
+            decisions=dict(Counter(self.decisions) + Counter(decisions_of(commit))),
             last_trained_at=wall_time if version else self.last_trained_at,
         )
 
+    def _after_action(self, action: actions.AnyAction) -> "RegistryState":
+        match action:
+            case actions.RolledBack(version=number):
+                lineup = replace(self.lineup.with_live(number, action.at), promotion="pinned")
+                samples = lineup.kept[number].samples if action.discard_since else self.samples
+                return replace(self, lineup=lineup, samples=samples)
+            case actions.Promoted(version=number):
+                lineup = self.lineup.with_live(number, action.at)
+                return replace(self, lineup=lineup, trend=replace(self.trend, rejections=0))
+            case actions.Paused():
+                return replace(self, lineup=replace(self.lineup, promotion="paused"))
+            case actions.Resumed():
+                return replace(self, lineup=replace(self.lineup, promotion="on"))
+            case actions.Excluded(start=start, end=end):
+                was_learned = self.last_plan and start < self.last_plan.window.end
+                return replace(
+                    self,
+                    exclusions=(*self.exclusions, (start, end)),
+                    tainted_through=self.lineup.count if was_learned else self.tainted_through,
+                )
+            case actions.Released(windows=starts):
+                freed, held = self._split_held(starts)
+                return replace(self, held=held, released=(*self.released, *freed))
+            case actions.Discarded(windows=starts):
+                return replace(self, held=self._split_held(starts)[1])
 
-def _live_since(promoted: tuple[Version, ...], instant: int) -> tuple[Version, ...]:
-    """Drops the versions that had been replaced by `instant`."""
-    live_by_then = [at for at, version in enumerate(promoted) if version.live_from <= instant]
-    return promoted[max(live_by_then, default=0) :]
+    def _split_held(
+        self, starts: tuple[int, ...]
+    ) -> tuple[tuple[HeldWindow, ...], tuple[HeldWindow, ...]]:
+        named = tuple(held for held in self.held if held.start in starts)
+        return named, tuple(held for held in self.held if held.start not in starts)
+
+
+def decisions_of(commit: WindowCommitted) -> list[str]:
+    """The first is what became of the window."""
+    version = commit.version
+    if version is None:
+        outcome = "held" if commit.held else "no_fit"
+    else:
+        outcome = (
+            "promoted" if version.promoted else "rejected" if version.objection else "withheld"
+        )
+    return [outcome, "self_released"] if commit.self_released else [outcome]

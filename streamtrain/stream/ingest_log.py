@@ -3,74 +3,82 @@
 A file that no entry lists does not exist, and an offset that an entry covers is never read again.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-
 import msgspec
+from msgspec.structs import replace
 
 from connectors.storage import Store
+from streamtrain.learning.inventory import LabelFile, RowFile
+from streamtrain.records.clock import PartitionClock
 from streamtrain.registry.formats import StoredFile
 from streamtrain.registry.log import Log, Logged
-from streamtrain.stream.clock import PartitionClock
 
-
-class LandedFile(msgspec.Struct, frozen=True):
-    file: StoredFile
-    windows: dict[int, int]
-    """Its row count for each window's start."""
+OUTCOMES = ("landed", "label", "dead_letter", "tombstone")
+"""Every record ends in exactly one of these."""
 
 
 class IngestStarted(msgspec.Struct, frozen=True, tag="trainer"):
     trainer: int
 
 
-class BatchLanded(msgspec.Struct, frozen=True, tag="batch"):
-    topic: str
-    topic_id: str
+class TopicRead(msgspec.Struct, frozen=True):
+    id: str
     ranges: dict[int, tuple[int, int]]
     """For each partition, its first offset and the one after its last."""
-    files: list[LandedFile]
+    latest_times: dict[int, list[int]]
+    """For each partition, the times of its last valid records."""
+
+
+class BatchLanded(msgspec.Struct, frozen=True, tag="batch"):
+    topic: str
+    """That of the records. Any other in `reads` is the label topic."""
+    reads: dict[str, TopicRead]
+    row_files: list[RowFile]
+    label_files: list[LabelFile]
     dead_letter_files: list[StoredFile]
     counts: dict[str, int]
-    latest_times: dict[int, list[int]]
-    """For each partition, the event times of its last valid records."""
 
 
 IngestEntry = IngestStarted | BatchLanded
-
-OUTCOMES = ("landed", "dead_letter", "tombstone")
-"""Every record ends in exactly one of these."""
 
 
 def ingest_log(store: Store, position: int = 0) -> Log[IngestEntry]:
     return Log(store, "ingest", Logged[IngestEntry], position)
 
 
-@dataclass(frozen=True)
-class IngestState:
+class TopicProgress(msgspec.Struct, frozen=True):
+    id: str | None = None
+    offsets: dict[int, int] = {}
+    """For each partition, the next offset to read."""
+    clocks: dict[int, PartitionClock] = {}
+
+    def after(self, read: TopicRead, wall_time: int) -> "TopicProgress":
+        clocks = {
+            partition: self.clocks.get(partition, PartitionClock()).after(times, wall_time)
+            for partition, times in read.latest_times.items()
+        }
+        ends = {partition: end for partition, (_, end) in read.ranges.items()}
+        return TopicProgress(read.id, self.offsets | ends, self.clocks | clocks)
+
+
+class IngestState(msgspec.Struct, frozen=True):
     entries: int = 0
     trainer: int = 0
     topic: str | None = None
-    topic_id: str | None = None
-    offsets: Mapping[int, int] = field(default_factory=dict)
-    """For each partition, the next offset to read."""
-    counts: Mapping[str, int] = field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
-    clocks: Mapping[int, PartitionClock] = field(default_factory=dict)
+    topics: dict[str, TopicProgress] = {}
+    counts: dict[str, int] = msgspec.field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
+
+    def progress(self, topic: str | None) -> TopicProgress:
+        return self.topics.get(topic or "", TopicProgress())
 
     def after(self, logged: Logged[IngestEntry]) -> "IngestState":
         entry = logged.entry
         if isinstance(entry, IngestStarted):
             return replace(self, entries=logged.number, trainer=entry.trainer)
-        clocks = {
-            partition: self.clocks.get(partition, PartitionClock()).after(times, logged.wall_time)
-            for partition, times in entry.latest_times.items()
-        }
+        moved = {n: self.progress(n).after(r, logged.wall_time) for n, r in entry.reads.items()}
         return replace(
             self,
             entries=logged.number,
             topic=entry.topic,
-            topic_id=entry.topic_id,
-            offsets={**self.offsets, **{p: end for p, (_, end) in entry.ranges.items()}},
+            topics=self.topics | moved,
             counts={name: count + entry.counts[name] for name, count in self.counts.items()},
-            clocks={**self.clocks, **clocks},
         )

@@ -1,32 +1,42 @@
 """Validates Kafka records and writes them to the store. This runs on the executors."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from connectors.storage import Store
-from streamtrain.errors import RecordRejected
+from streamtrain.learning.inventory import LabelFile, RowFile
+from streamtrain.learning.labels import split_labels
 from streamtrain.records import times
-from streamtrain.records.parser import Record, RecordParser
+from streamtrain.records.batches import Parsed, parse_labels, parse_records
+from streamtrain.records.clock import RECORDS_CONSULTED
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import to_table
+from streamtrain.records.tables import event_times
 from streamtrain.registry.formats import StoredFile
 from streamtrain.registry.tables import write_table
-from streamtrain.stream.clock import RECORDS_CONSULTED
-from streamtrain.stream.ingest_log import OUTCOMES, BatchLanded, LandedFile
+from streamtrain.stream.ingest_log import OUTCOMES, BatchLanded, TopicRead
+
+KAFKA_COLUMNS = ("topic", "partition", "offset", "timestamp", "value")
+
+Ranges = dict[int, tuple[int, int]]
 
 
 class Receipt(msgspec.Struct, frozen=True):
-    """All that the driver learns of a chunk of records."""
+    """All that the driver learns of a run of one partition's records."""
 
-    landed: LandedFile | None
+    topic: str
+    partition: int
+    first_offset: int
+    rows: RowFile | None
+    labels: LabelFile | None
     dead_letters: StoredFile | None
     counts: dict[str, int]
-    latest: list[tuple[int, int, int]]
-    """The partition, offset and event time of each partition's last valid records."""
+    latest_times: list[int]
 
 
 @dataclass(frozen=True)
@@ -34,72 +44,73 @@ class Lander:
     store: Store
     schema: Schema
     window_size: int
+    label_topic: str | None
 
     def __call__(self, chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """For `mapInArrow`: one row with an encoded receipt for each chunk."""
+        """For `mapInArrow`, whose every task reads one partition: an encoded receipt a chunk."""
         for chunk in chunks:
             yield pa.record_batch({"receipt": [msgspec.msgpack.encode(self.land(chunk))]})
 
     def land(self, chunk: pa.RecordBatch) -> Receipt:
-        """`chunk` has the columns partition, offset and value."""
-        parser, wall_clock = RecordParser(self.schema), times.now()
-        records: dict[int, Record] = {}
-        reasons: dict[int, str] = {}
-        for row, payload in enumerate(chunk["value"].to_pylist()):
-            if payload is not None:
-                try:
-                    records[row] = parser.record(payload, wall_clock)
-                except RecordRejected as rejection:
-                    reasons[row] = str(rejection)
-        partitions, offsets = chunk["partition"].to_pylist(), chunk["offset"].to_pylist()
-        placed = ((partitions[row], offsets[row], record.time) for row, record in records.items())
-        counts = (len(records), len(reasons), chunk["value"].null_count)
+        topic, partition, offset = (chunk[name][0].as_py() for name in KAFKA_COLUMNS[:3])
+        place = f"{topic}/{partition}/{offset:015}"
+        tombstones = chunk["value"].null_count
+        chunk = chunk.filter(pc.is_valid(chunk["value"])) if tombstones else chunk
+        is_labels = topic == self.label_topic
+        parsed = self._parse(chunk, is_labels)
+        rows, labels = (None, parsed.table) if is_labels else split_labels(parsed.table)
+        counts = {
+            "label" if is_labels else "landed": parsed.table.num_rows,
+            "dead_letter": len(parsed.reasons),
+            "tombstone": tombstones,
+        }
         return Receipt(
-            landed=self._write_landed(chunk, records) if records else None,
-            dead_letters=self._write_dead_letters(chunk, reasons) if reasons else None,
-            counts=dict(zip(OUTCOMES, counts, strict=True)),
-            latest=[place for last in _last_of_each_partition(placed).values() for place in last],
+            topic=topic,
+            partition=partition,
+            first_offset=offset,
+            rows=self._write_rows(place, rows) if rows else None,
+            labels=self._write_labels(place, labels) if labels else None,
+            dead_letters=self._write_dead_letters(place, chunk, parsed.reasons),
+            counts=counts,
+            latest_times=event_times(parsed.table)[-RECORDS_CONSULTED:].tolist(),
         )
 
-    def _write_landed(self, chunk: pa.RecordBatch, records: dict[int, Record]) -> LandedFile:
-        table = to_table(list(records.values()), self.schema)
-        for name in ("partition", "offset"):
-            table = table.append_column(name, chunk[name].take(list(records)))
-        starts = Counter(
-            record.time - record.time % self.window_size for record in records.values()
-        )
-        return LandedFile(write_table(self.store, _stem("landed", chunk), table), dict(starts))
+    def _parse(self, chunk: pa.RecordBatch, is_labels: bool) -> Parsed:
+        if is_labels:
+            sent_at = np.asarray(chunk["timestamp"].cast(pa.int64())).tolist()
+            return parse_labels(chunk["value"], sent_at, self.schema, times.now())
+        return parse_records(chunk["value"], self.schema, times.now())
 
-    def _write_dead_letters(self, chunk: pa.RecordBatch, reasons: dict[int, str]) -> StoredFile:
-        table = pa.table(chunk.take(list(reasons))).append_column(
-            "reason", [list(reasons.values())]
-        )
-        return write_table(self.store, _stem("dead-letters", chunk), table)
+    def _write_rows(self, place: str, rows: pa.Table) -> RowFile:
+        return RowFile.of(write_table(self.store, f"landed/{place}", rows), rows, self.window_size)
+
+    def _write_labels(self, place: str, labels: pa.Table) -> LabelFile:
+        return LabelFile.of(write_table(self.store, f"labels/{place}", labels), labels)
+
+    def _write_dead_letters(
+        self, place: str, chunk: pa.RecordBatch, reasons: dict[int, str]
+    ) -> StoredFile | None:
+        if not reasons:
+            return None
+        table = pa.table(chunk.take(list(reasons))).append_column("reason", [[*reasons.values()]])
+        return write_table(self.store, f"dead-letters/{place}", table)
 
 
 def ingest_entry(
-    topic: str, topic_id: str, ranges: dict[int, tuple[int, int]], receipts: list[Receipt]
+    topic: str, ids: Mapping[str, str], ranges: Mapping[str, Ranges], receipts: list[Receipt]
 ) -> BatchLanded:
-    latest = _last_of_each_partition(place for receipt in receipts for place in receipt.latest)
+    latest: dict[str, dict[int, list[int]]] = defaultdict(dict)
+    counts: Counter[str] = Counter()
+    for receipt in sorted(receipts, key=lambda receipt: receipt.first_offset):
+        earlier = latest[receipt.topic].get(receipt.partition, [])
+        seen = [*earlier, *receipt.latest_times]
+        latest[receipt.topic][receipt.partition] = seen[-RECORDS_CONSULTED:]
+        counts.update(receipt.counts)
     return BatchLanded(
         topic=topic,
-        topic_id=topic_id,
-        ranges=ranges,
-        files=[receipt.landed for receipt in receipts if receipt.landed],
+        reads={name: TopicRead(ids[name], read, latest[name]) for name, read in ranges.items()},
+        row_files=[receipt.rows for receipt in receipts if receipt.rows],
+        label_files=[receipt.labels for receipt in receipts if receipt.labels],
         dead_letter_files=[receipt.dead_letters for receipt in receipts if receipt.dead_letters],
-        counts={name: sum(receipt.counts[name] for receipt in receipts) for name in OUTCOMES},
-        latest_times={p: [time for _, _, time in places] for p, places in latest.items()},
+        counts={name: counts[name] for name in OUTCOMES},
     )
-
-
-def _stem(folder: str, chunk: pa.RecordBatch) -> str:
-    return f"{folder}/{chunk['partition'][0].as_py()}/{chunk['offset'][0].as_py():015}"
-
-
-def _last_of_each_partition(
-    places: Iterable[tuple[int, int, int]],
-) -> dict[int, list[tuple[int, int, int]]]:
-    by_partition = defaultdict(list)
-    for place in sorted(places):
-        by_partition[place[0]].append(place)
-    return {partition: found[-RECORDS_CONSULTED:] for partition, found in by_partition.items()}

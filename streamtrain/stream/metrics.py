@@ -1,5 +1,6 @@
 """The trainer's metrics. All but the histogram come from the logs, so they survive a restart."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import get_args
@@ -7,16 +8,33 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from streamtrain.registry.entries import Fit, Mode, Quality
+from streamtrain.registry.entries import Fit, Mode
+from streamtrain.registry.figures import Drift, Quality
+from streamtrain.registry.state import DECISIONS, RegistryState
 from streamtrain.stream.ledger import Ledger
 from streamtrain.stream.watch import TopicWatch
 
 _FIT_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 900, 3600)
+_QUALITY = {
+    "auc": "AUC",
+    "auc_low": "Bottom of the AUC's 95% interval",
+    "auc_high": "Top of the AUC's 95% interval",
+    "auc_drift": "Mean AUC of the preceding windows minus the AUC",
+    "average_precision": "Average precision",
+    "log_loss": "Log loss",
+    "calibration": "Predicted over actual",
+    "review_precision": "Precision at the review budget",
+    "review_recall": "Recall at the review budget",
+    "fraud_amount": "Money in the frauds",
+    "fraud_amount_caught": "Money in the frauds within the review budget",
+    "rmse": "Root mean squared error",
+    "unscored_share": "Share of rows without their served score",
+}
 
 
 class TrainerMetrics:
-    def __init__(self, model: str, topic: str, ledger: Ledger) -> None:
-        self._model, self._topic, self._ledger = model, topic, ledger
+    def __init__(self, model: str, ledger: Ledger) -> None:
+        self._model, self._ledger = model, ledger
         self._watch: TopicWatch | None = None
         self.registry = CollectorRegistry()
         self._durations = Histogram(
@@ -46,51 +64,71 @@ class TrainerMetrics:
         self._durations.labels(self._model, fit.mode).observe(fit.seconds)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._gauges()
         state = self._ledger.registry.state
-        yield self._counter(
-            "records", "Records read, by where they ended", "outcome", self._ledger.ingest.counts
-        )
-        parts = {kind: getattr(state.counts, kind) for kind in ("duplicate", "late", "unlabelled")}
-        yield self._counter(
-            "landed_records",
-            "Landed records that a window step found to be of a kind",
-            "kind",
-            parts,
-        )
-        if (watch := self._watch) and watch.reachable:
-            lag = GaugeMetricFamily(
-                "streamtrain_kafka_lag_records", "Offsets not yet landed", labels=["model", "topic"]
-            )
-            behind = sum(self._ledger.lags(watch.latest.topic).values())
-            lag.add_metric([self._model, self._topic], behind)
-            yield lag
-
-    def _gauges(self) -> Iterator[Metric]:
-        state = self._ledger.registry.state
-        quality = state.last_commit.quality if state.last_commit else Quality()
-        live, trained_at = state.live, state.last_trained_at
-        gauges = [
-            ("auc", "Of the latest matured window, by the version live then", quality.auc),
-            ("auc_drift", "Mean AUC of the preceding windows minus the latest", quality.auc_drift),
-            ("rmse", "Of the latest matured window of a regression", quality.rmse),
-            ("model_version", "The live version", live.number if live else None),
-            ("model_trees", "Trees in the live version", live.fit.trees if live else None),
-            (
-                "last_train_success_timestamp_seconds",
-                "When the latest version was committed",
-                trained_at and trained_at / 1e6,
-            ),
-        ]
-        for name, meaning, value in gauges:
+        for families in (self._quality, self._drift, self._versions, self._records):
             # Absent where undefined: a 0 would read as a measurement.
-            if value is not None:
-                gauge = GaugeMetricFamily(f"streamtrain_{name}", meaning, labels=["model"])
-                gauge.add_metric([self._model], value)
-                yield gauge
+            yield from (family for family in families(state) if family.samples)
 
-    def _counter(self, name: str, meaning: str, label: str, counts: Mapping[str, int]) -> Metric:
-        counter = CounterMetricFamily(f"streamtrain_{name}", meaning, labels=["model", label])
-        for value, count in counts.items():
-            counter.add_metric([self._model, value], count)
-        return counter
+    def _quality(self, state: RegistryState) -> Iterator[Metric]:
+        quality = state.last_commit.quality if state.last_commit else Quality()
+        for name, meaning in _QUALITY.items():
+            yield self._gauge(
+                name, f"{meaning}, in the latest matured window", getattr(quality, name)
+            )
+        yield self._gauge("window_positives", "Scored frauds in that window", quality.positives)
+
+    def _drift(self, state: RegistryState) -> Iterator[Metric]:
+        drift = state.last_closed.drift if state.last_closed else Drift(0, {})
+        yield self._gauge("score_psi", "Of the latest closed window", drift.score_psi)
+        yield self._gauges("feature_psi", "Of that window", "feature", drift.feature_psi)
+        yield self._gauges("missing_rate", "In that window", "feature", drift.missing)
+        yield self._gauges("unseen_category_rate", "In that window", "feature", drift.unseen)
+
+    def _versions(self, state: RegistryState) -> Iterator[Metric]:
+        live, trained_at, lineup = state.live, state.last_trained_at, state.lineup
+        yield self._gauge("model_version", "The live version", live.number if live else None)
+        yield self._gauge("model_trees", "Trees in it", live.fit.trees if live else None)
+        yield self._gauge(
+            "last_train_success_timestamp_seconds",
+            "When the latest version was committed",
+            trained_at and trained_at / 1e6,
+        )
+        yield self._gauge("promotion_paused", "1 if paused or pinned", lineup.promotion != "on")
+        yield self._gauge("consecutive_rejections", "By the gate", state.trend.rejections)
+        held: Counter[str] = Counter(window.check.verdict for window in state.held)
+        by_side = {side: held[side] for side in ("high", "low")}
+        yield self._gauges("held_windows", "By their count of positives", "positives", by_side)
+        decisions = dict.fromkeys(DECISIONS, 0) | state.decisions
+        yield self._counters("decisions", "Matured windows, by their fate", "decision", decisions)
+
+    def _records(self, state: RegistryState) -> Iterator[Metric]:
+        counts, ledger = state.counts, self._ledger
+        yield self._counters("records", "Records, by their end", "outcome", ledger.ingest.counts)
+        kinds = {k: getattr(counts, k) for k in ("duplicate", "late", "unlabelled", "excluded")}
+        yield self._counters("landed_records", "Landed records of a kind", "kind", kinds)
+        late = {"learned": counts.late_labels, "expired": counts.expired_labels}
+        yield self._counters("late_labels", "Labels after their window matured", "outcome", late)
+        if (watch := self._watch) and watch.reachable:
+            lags = {n: sum(ledger.lags(n, t).values()) for n, t in watch.latest.topics.items()}
+            yield self._gauges("kafka_lag_records", "Offsets not yet landed", "topic", lags)
+
+    def _gauge(self, name: str, meaning: str, value: float | None) -> Metric:
+        family = GaugeMetricFamily(f"streamtrain_{name}", meaning, labels=["model"])
+        if value is not None:
+            family.add_metric([self._model], float(value))
+        return family
+
+    def _gauges(self, name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+        family = GaugeMetricFamily(f"streamtrain_{name}", meaning, labels=["model", label])
+        return self._filled(family, values)
+
+    def _counters(self, name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
+        family = CounterMetricFamily(f"streamtrain_{name}", meaning, labels=["model", label])
+        return self._filled(family, values)
+
+    def _filled(
+        self, family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str, float]
+    ) -> Metric:
+        for key, value in values.items():
+            family.add_metric([self._model, key], value)
+        return family

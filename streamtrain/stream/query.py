@@ -16,7 +16,7 @@ from streamtrain.config.settings import KafkaSettings
 from streamtrain.errors import Fenced
 from streamtrain.registry.log import Log
 from streamtrain.stream.ingest_log import IngestEntry
-from streamtrain.stream.landing import Lander, Receipt, ingest_entry
+from streamtrain.stream.landing import KAFKA_COLUMNS, Lander, Ranges, Receipt, ingest_entry
 
 log = structlog.get_logger()
 
@@ -31,13 +31,13 @@ class IngestQuery:
     def __init__(
         self,
         kafka: KafkaSettings,
-        topic_id: str,
-        offsets: Offsets,
+        topic_ids: dict[str, str],
+        offsets: dict[str, Offsets],
         lander: Lander,
         ingest: Log[IngestEntry],
         checkpoint: Path,
     ) -> None:
-        self._kafka, self._topic_id, self._offsets = kafka, topic_id, dict(offsets)
+        self._kafka, self._topic_ids, self._offsets = kafka, topic_ids, offsets
         self._lander, self._ingest, self._checkpoint = lander, ingest, checkpoint
         self._in_batch = threading.Lock()
         self._stopping = False
@@ -50,13 +50,13 @@ class IngestQuery:
             "kafka.isolation.level": "read_committed",
             # A batch's first fetch queues behind the idle one that the last batch left open.
             "kafka.fetch.max.wait.ms": "20",
-            "subscribe": self._kafka.topic,
-            "startingOffsets": json.dumps({self._kafka.topic: self._offsets}),
+            "subscribe": ",".join(self._kafka.topics),
+            "startingOffsets": json.dumps(self._offsets),
             "maxOffsetsPerTrigger": str(self._kafka.max_batch_records),
             "failOnDataLoss": "true",
         }
         records = spark.readStream.format("kafka").options(**options).load()
-        writer = records.select("partition", "offset", "value").writeStream
+        writer = records.select(*KAFKA_COLUMNS).writeStream
         writer = writer.foreachBatch(self._on_batch)
         writer = writer.option("checkpointLocation", str(self._checkpoint))
         if once:
@@ -88,31 +88,34 @@ class IngestQuery:
             if self._stopping:
                 return
             try:
-                self._land(batch, self._end_offsets(batch_id))
+                self._land(batch, self._ranges(batch_id))
             except StreamtrainError as error:
                 self._failure = error
                 raise
 
-    def _land(self, batch: DataFrame, ends: Offsets) -> None:
-        starts = {partition: self._offsets.get(partition, 0) for partition in ends}
-        ranges = {p: (starts[p], end) for p, end in ends.items() if end > starts[p]}
+    def _land(self, batch: DataFrame, ranges: dict[str, Ranges]) -> None:
         if not ranges:
             return
         # 1. Write the files. Until an entry lists them, they do not count.
         rows = batch.mapInArrow(self._lander, "receipt binary").collect()
         receipts = [msgspec.msgpack.decode(row.receipt, type=Receipt) for row in rows]
         # 2. Commit. Only a later trainer can have taken the entry's number.
-        entry = ingest_entry(self._kafka.topic, self._topic_id, ranges, receipts)
+        entry = ingest_entry(self._kafka.topic, self._topic_ids, ranges, receipts)
         if self._ingest.append(entry) is None:
             raise Fenced
-        self._offsets |= {partition: end for partition, (_, end) in ranges.items()}
+        for name, read in ranges.items():
+            self._offsets[name] |= {partition: end for partition, (_, end) in read.items()}
         if entry.dead_letter_files:
             example = entry.dead_letter_files[0].path
             log.warning("records rejected", count=entry.counts["dead_letter"], see=example)
         self._on_commit()
 
-    def _end_offsets(self, batch_id: int) -> Offsets:
+    def _ranges(self, batch_id: int) -> dict[str, Ranges]:
         """From Spark's plan of the batch, since its rows omit transaction markers."""
         plan = (self._checkpoint / "offsets" / str(batch_id)).read_text("utf-8")
-        ends = json.loads(plan.splitlines()[-1])[self._kafka.topic]
-        return {int(partition): offset for partition, offset in ends.items()}
+        ranges: dict[str, Ranges] = {}
+        for name, ends in json.loads(plan.splitlines()[-1]).items():
+            for partition, end in ends.items():
+                if end > (start := self._offsets[name].get(int(partition), 0)):
+                    ranges.setdefault(name, {})[int(partition)] = (start, end)
+        return ranges

@@ -10,6 +10,7 @@ from connectors.topics import Cluster
 from streamtrain.config.settings import Config
 from streamtrain.records.times import iso
 from streamtrain.stream.ledger import Ledger
+from streamtrain.stream.watch import describe_topics
 
 _BROKER_TIMEOUT_SECONDS = 2
 
@@ -20,6 +21,9 @@ class Status(msgspec.Struct, frozen=True):
     lag: int | None
     """None if the broker or the topic cannot be reached."""
     records: dict[str, int]
+    late_labels: dict[str, int]
+    promotion: str
+    held_windows: list[str]
     windows: int
     last_window_start: str | None
     last_decision: str | None
@@ -40,7 +44,11 @@ def read_status(config: Config) -> Status:
             "duplicate": counts.duplicate,
             "late": counts.late,
             "unlabelled": counts.unlabelled,
+            "excluded": counts.excluded,
         },
+        late_labels={"learned": counts.late_labels, "expired": counts.expired_labels},
+        promotion=state.lineup.promotion,
+        held_windows=[iso(window.start) for window in state.held],
         windows=state.windows,
         last_window_start=iso(commit.plan.window.start) if commit else None,
         last_decision=commit.reason if commit else None,
@@ -54,7 +62,8 @@ def _lag(config: Config, ledger: Ledger) -> int | None:
         return None
     servers = config.kafka.bootstrap_servers
     with suppress(BrokerError), Cluster(servers, _BROKER_TIMEOUT_SECONDS) as cluster:
-        topic = cluster.describe(config.kafka.topic)
-        if topic and ledger.ingest.topic_id in (None, topic.id):
-            return sum(ledger.lags(topic).values())
+        topics = describe_topics(cluster, config.kafka)
+        ledger.check_topics(topics)
+        if topics:
+            return sum(sum(ledger.lags(name, topic).values()) for name, topic in topics.items())
     return None

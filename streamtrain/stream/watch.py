@@ -1,7 +1,8 @@
-"""Polls a topic's offsets on a thread of its own, since Spark's figures freeze with a batch."""
+"""Polls the topics' offsets on a thread of its own, since Spark's figures freeze with a batch."""
 
 import threading
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,22 +15,31 @@ from streamtrain.config.settings import KafkaSettings
 _POLL_SECONDS = 1.0
 _TIMEOUT_SECONDS = 5.0
 
+Topics = Mapping[str, Topic]
+
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Sighting:
-    topic: Topic
+    topics: Topics
     at: float
-    """On the monotonic clock."""
+    """When they were asked for, on the monotonic clock."""
+
+
+def describe_topics(cluster: Cluster, kafka: KafkaSettings) -> Topics:
+    """Those that exist."""
+    return {name: topic for name in kafka.topics if (topic := cluster.describe(name))}
 
 
 class TopicWatch:
-    def __init__(self, kafka: KafkaSettings, topic: Topic) -> None:
-        self.latest = Sighting(topic, time.monotonic())
+    def __init__(
+        self, kafka: KafkaSettings, topics: Topics, on_sighting: Callable[[], None]
+    ) -> None:
+        self.latest = Sighting(topics, time.monotonic())
         self.reachable = True
-        self._kafka = kafka
-        self._stop = threading.Event()
+        self._kafka, self._on_sighting = kafka, on_sighting
+        self._stop, self._hurry = threading.Event(), threading.Event()
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._run, name="topic-watch", daemon=True).start()
@@ -38,8 +48,11 @@ class TopicWatch:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
 
+    def look_now(self) -> None:
+        self._hurry.set()
+
     def _run(self) -> None:
-        while not self._stop.wait(_POLL_SECONDS):
+        while not self._stop.is_set():
             try:
                 with Cluster(self._kafka.bootstrap_servers, _TIMEOUT_SECONDS) as cluster:
                     self._poll(cluster)
@@ -47,12 +60,15 @@ class TopicWatch:
                 if self.reachable:
                     log.warning("cannot read the topic's offsets", reason=str(error))
                 self.reachable = False
+                self._stop.wait(_POLL_SECONDS)
 
     def _poll(self, cluster: Cluster) -> None:
         while not self._stop.is_set():
+            self._hurry.clear()
             asked_at = time.monotonic()
-            topic = cluster.describe(self._kafka.topic)
-            if topic is None:
-                raise BrokerError(f"the topic {self._kafka.topic} has been deleted")
-            self.latest, self.reachable = Sighting(topic, asked_at), True
-            self._stop.wait(_POLL_SECONDS)
+            topics = describe_topics(cluster, self._kafka)
+            if gone := set(self._kafka.topics) - topics.keys():
+                raise BrokerError(f"the topic {gone.pop()} has been deleted")
+            self.latest, self.reachable = Sighting(topics, asked_at), True
+            self._on_sighting()
+            self._hurry.wait(_POLL_SECONDS)

@@ -18,7 +18,10 @@ def read(path, content=None, encoding="utf-8", **options):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     # As text, since NaN equals nothing.
-    return [repr(row.record) for row in RecordFile(DataFile(path, encoding), SCHEMA, **options)]
+    return [
+        repr(row.record and row.record[:4])
+        for row in RecordFile(DataFile(path, encoding), SCHEMA, **options)
+    ]
 
 
 @pytest.fixture
@@ -28,8 +31,8 @@ def clean(tmp_path):
 
 def test_clean_file_keeps_ids_and_text(clean):
     assert clean == [
-        "Record(time=1772359200000000, id='007', label=0.0, features=[1.5, 'café'])",
-        "Record(time=1772362800000000, id='8', label=1.0, features=[nan, 'NA'])",
+        "(1772359200000000, '007', 0.0, [1.5, 'café'])",
+        "(1772362800000000, '8', 1.0, [nan, 'NA'])",
     ]
 
 

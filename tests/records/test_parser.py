@@ -130,7 +130,7 @@ def test_any_value_is_rejected_or_gives_one_vector_in_the_stream_and_a_request(f
         reason = str(rejection)
     else:
         table = to_table([record], SCHEMA)
-        encoding = Encoding.blank(SCHEMA).learn(table, cold=True)
+        encoding = Encoding.following(None, SCHEMA).learn(table, cold=True)
         np.testing.assert_array_equal(
             encoding.encode_table(table), encoding.encode_values([record.features])
         )

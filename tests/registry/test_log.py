@@ -6,6 +6,7 @@ from connectors.storage import Store
 from streamtrain.errors import Fenced, NewerFormat
 from streamtrain.records.schema import Schema
 from streamtrain.registry import tables
+from streamtrain.registry.actions import Paused, Resumed
 from streamtrain.registry.commits import Registry
 from streamtrain.registry.entries import TrainerStarted
 
@@ -20,6 +21,15 @@ def test_only_one_writer_gets_an_entrys_number(tmp_path):
     assert second.try_append(STARTED)
     with pytest.raises(Fenced):
         first.append_as(1, STARTED)
+
+
+def test_trainer_learns_that_an_operator_got_in_first(tmp_path):
+    trainer, operator = Registry(Store(tmp_path)), Registry(Store(tmp_path))
+    trainer.try_append(STARTED)
+    operator.refresh()
+    operator.try_append(Paused())
+    assert not trainer.append_as(1, Resumed())
+    assert trainer.state.lineup.promotion == "paused"
 
 
 def test_reading_creates_no_store(tmp_path):

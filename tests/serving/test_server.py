@@ -73,7 +73,7 @@ def test_damaged_version_leaves_the_old_one_serving(tmp_path, kafka, spark):
     assert server.follower.poll()
     send(config, payments([2]))
     train(config, spark)
-    (config.store / commits(config)[-1].version.booster.path).write_bytes(b"cut short")
+    (config.store / commits(config)[-1].version.model.booster.path).write_bytes(b"cut short")
 
     assert not server.follower.poll()
     with background_server(server, "127.0.0.1", 0, "serving.port") as url:

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamtrain.stream.clock import Activity, PartitionClock, stream_clock
+from streamtrain.records.clock import PartitionClock, stream_clock
+from streamtrain.stream.progress import Activity
 
 WALL_CLOCK = 1000
 

@@ -9,7 +9,7 @@ from connectors.storage import Store
 from streamtrain.boosting.local import LocalEngine
 from streamtrain.errors import ConfigError, Fenced
 from streamtrain.registry.history import read_history
-from streamtrain.stream import steps
+from streamtrain.stream import spark_workers
 from streamtrain.stream.status import read_status
 from tests.payments import FIRST_HOUR, HOUR, PER_HOUR, make_config, payments
 from tests.streaming import booster_checksums, commits, send, train, training, wait_until
@@ -81,7 +81,8 @@ def test_models_do_not_depend_on_partitions_batches_or_shards(tmp_path, kafka, s
         kafka=kafka | {"topic": kafka["topic"] + "-wide", "max_batch_records": 900},
     )
     send(scattered, payments(range(4)), partitions=3)
-    monkeypatch.setattr(steps, "_SHARD_VALUES", 1500)
+    monkeypatch.setattr(spark_workers, "SHARD_VALUES", 1500)
+    monkeypatch.setattr(spark_workers, "DRIVER_VALUES", 0)
     train(scattered, spark)
 
     assert len(booster_checksums(plain)) == 3
@@ -103,6 +104,8 @@ def test_every_record_ends_in_one_counted_place(tmp_path, kafka, spark):
         "duplicate": 1,
         "late": 0,
         "unlabelled": 1,
+        "label": 0,
+        "excluded": 0,
     }
     [dead_letters] = (config.store / "dead-letters").rglob("*.parquet")
     first, second = pq.ParquetFile(dead_letters).read().to_pylist()

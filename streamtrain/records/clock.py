@@ -1,7 +1,7 @@
 """The stream clock: how far event time has come, whatever a stray record claims."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 RECORDS_CONSULTED = 5
 _MAJORITY = RECORDS_CONSULTED // 2 + 1
@@ -29,27 +29,3 @@ def stream_clock(clocks: Mapping[int, PartitionClock], active: Collection[int]) 
     if any(partition not in times for partition in active):
         return None
     return min(times[partition] for partition in active)
-
-
-@dataclass
-class Activity:
-    """Tells active partitions from idle ones: a backlog holds the clock, and silence does not."""
-
-    idle_after_seconds: float
-    _quiet_since: dict[int, tuple[int, float]] = field(default_factory=dict)
-
-    def active(
-        self, end_offsets: Mapping[int, int], lags: Mapping[int, int], seen_at: float
-    ) -> set[int]:
-        """`seen_at` is when the broker gave the offsets, so an outage makes nothing idle."""
-        idle = set()
-        for partition, end in end_offsets.items():
-            if lags[partition]:
-                self._quiet_since.pop(partition, None)
-                continue
-            quiet_at, since = self._quiet_since.get(partition, (None, seen_at))
-            since = since if quiet_at == end else seen_at
-            self._quiet_since[partition] = (end, since)
-            if seen_at - since >= self.idle_after_seconds:
-                idle.add(partition)
-        return end_offsets.keys() - idle

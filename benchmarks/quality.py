@@ -1,0 +1,131 @@
+"""Backtests the default policy on public data sets, and on spoilt copies of handbook.
+
+    python -m benchmarks.quality DATA_FOLDER [STUDY]...
+
+The folder holds NAME.parquet and NAME.yaml for each data set.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from connectors.datafiles import DataFile
+from streamtrain.backtest.results import PolicyResult
+from streamtrain.backtest.run import run_backtest
+from streamtrain.config.loading import load_config
+from streamtrain.config.settings import PolicyName
+from streamtrain.records.files import RecordFile
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import with_column
+
+DATA_SETS = ("handbook", "ulb_creditcard", "elec2", "bike_hourly")
+SEEDS = range(5)
+DAY = np.timedelta64(1, "D")
+
+
+def backtest(
+    folder: Path,
+    name: str,
+    overrides: dict[str, object],
+    change: Callable[[pa.Table], pa.Table] | None = None,
+    policies: tuple[PolicyName, ...] = ("incremental",),
+) -> list[PolicyResult]:
+    environ = {f"STREAMTRAIN_{key}": str(value) for key, value in overrides.items()}
+    config, path = load_config(folder / f"{name}.yaml", environ), folder / f"{name}.parquet"
+    with tempfile.NamedTemporaryFile(suffix=".parquet") as changed:
+        if change:
+            pq.write_table(change(pq.read_table(path)), path := Path(changed.name))
+        records = RecordFile(DataFile(path), Schema.of(config))
+        return run_backtest(records, config, policies).result.policies
+
+
+def show(title: str, *runs: PolicyResult) -> None:
+    figures = [run.quality.average_precision or run.quality.rmse or 0 for run in runs]
+    print(
+        f"{title}: {fmean(figures):.4f} ({min(figures):.4f} to {max(figures):.4f}), "
+        f"predicted/actual {fmean(run.quality.calibration or 0 for run in runs):.3f}, "
+        f"trees {max(run.max_trees for run in runs)}, "
+        f"held {sum(run.decisions.get('held', 0) for run in runs)}, "
+        f"late labels {runs[0].late_labels} learned and {runs[0].expired_labels} expired, "
+        f"CPU {runs[0].training_cpu_seconds:.1f} s, wall {runs[0].wall_seconds:.1f} s",
+        flush=True,
+    )
+
+
+def seeds(folder: Path) -> None:
+    with ProcessPoolExecutor() as pool:
+        for name in DATA_SETS:
+            runs = pool.map(partial(backtest, folder, name), ({"TRAINING__SEED": s} for s in SEEDS))
+            show(f"{name}, {len(SEEDS)} seeds", *(run for [run] in runs))
+
+
+def cost(folder: Path) -> None:
+    ours, full = backtest(folder, "handbook", {}, policies=("incremental", "full"))
+    show("handbook, incremental", ours)
+    show("handbook, full", full)
+    print(f"full takes {full.training_cpu_seconds / ours.training_cpu_seconds:.1f} times the CPU")
+    print(f"and {full.wall_seconds / ours.wall_seconds:.1f} times the wall time")
+
+
+def _days(rows: pa.Table) -> np.ndarray:
+    times = rows["event_time"].to_numpy()
+    return (times - times.min().astype("datetime64[D]")) // DAY
+
+
+def corrupt(folder: Path) -> None:
+    """Scores are judged by the true labels, which the policy never sees."""
+    from sklearn.metrics import average_precision_score
+
+    rows = pq.read_table(folder / "handbook.parquet")
+    truth = rows["TX_FRAUD"].to_numpy()
+    is_spoilt = (_days(rows) % 15 == 14) & (_days(rows) > 21)
+    noise = is_spoilt & (np.random.default_rng(0).random(len(truth)) < 0.2)
+    with tempfile.NamedTemporaryFile(suffix=".parquet") as file:
+        pq.write_table(with_column(rows, "TX_FRAUD", truth | noise), file.name)
+        for check in ("true", "false"):
+            config = load_config(folder / "handbook.yaml", {"STREAMTRAIN_GATE__LABEL_CHECK": check})
+            done = run_backtest(RecordFile(DataFile(Path(file.name)), Schema.of(config)), config)
+            scores = done.scores["score"].to_numpy()
+            scored = ~np.isnan(scores)
+            print(
+                f"handbook, 1 day in 15 spoilt, label check {check}: "
+                f"{average_precision_score(truth[scored], scores[scored]):.4f}, "
+                f"predicted/actual {scores[scored].sum() / truth[scored].sum():.3f}, "
+                f"{done.result.policies[0].decisions}"
+            )
+
+
+def late(folder: Path) -> None:
+    def delayed(rows: pa.Table) -> pa.Table:
+        is_late = rows["TX_FRAUD"].to_numpy() * (np.arange(rows.num_rows) % 3 == 0)
+        reported = rows["event_time"].to_numpy() + 30 * DAY * is_late
+        last_matured = _days(rows).max() * DAY + rows["event_time"].to_numpy().min().astype("M8[D]")
+        print(
+            f"{(is_late * (reported <= last_matured)).sum()} late frauds are due in the file's time"
+        )
+        return with_column(rows, "reported_at", reported)
+
+    labels = {"SCHEMA__LABEL_TIME": "reported_at", "WINDOW__UNLABELLED": "negative"}
+    for horizon in ("7d", "45d"):
+        runs = backtest(folder, "handbook", labels | {"WINDOW__LABEL_HORIZON": horizon}, delayed)
+        show(f"handbook, a third of frauds 30 days late, horizon {horizon}", *runs)
+
+
+def category(folder: Path) -> None:
+    features = [*load_config(folder / "handbook.yaml", {}).schema.features, "TERMINAL_ID"]
+    overrides = {"SCHEMA__FEATURES": features, "SCHEMA__CATEGORICAL": ["TERMINAL_ID"]}
+    show("handbook with TERMINAL_ID as a category", *backtest(folder, "handbook", {**overrides}))
+
+
+if __name__ == "__main__":
+    studies = {study.__name__: study for study in (seeds, cost, corrupt, late, category)}
+    for chosen in sys.argv[2:] or studies:
+        studies[chosen](Path(sys.argv[1]))

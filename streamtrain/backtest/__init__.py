@@ -1,0 +1,1 @@
+"""Replays a file through the window step, and reports on it."""

@@ -1,0 +1,65 @@
+"""The policies side by side, for the terminal and the report alike."""
+
+from streamtrain.backtest.results import BacktestResult
+
+_FIGURES = {
+    "average_precision": "average precision",
+    "auc": "AUC",
+    "rmse": "RMSE",
+    "log_loss": "log loss",
+    "calibration": "predicted / actual",
+    "review_precision": "precision at {budget}",
+    "review_recall": "recall at {budget}",
+}
+
+
+def figure_names(result: BacktestResult) -> dict[str, str]:
+    """The figures that this task has, the headline one first."""
+    return {
+        name: title.format(budget=f"{100 * result.review_share:g}%")
+        for name, title in _FIGURES.items()
+        if any(getattr(policy.quality, name) is not None for policy in result.policies)
+    }
+
+
+def overview(result: BacktestResult) -> list[list[str]]:
+    """A column for each policy, under a row of their names."""
+    policies = result.policies
+    rows = [["policy", *(policy.policy for policy in policies)]]
+    for name, title in figure_names(result).items():
+        values = (getattr(policy.quality, name) for policy in policies)
+        rows.append([title, *("-" if value is None else f"{value:.4f}" for value in values)])
+    amounts = [(p.quality.fraud_amount_caught, p.quality.fraud_amount) for p in policies]
+    if all(total for _, total in amounts):
+        rows.append(["fraud amount caught", *(f"{c:,.0f} of {t:,.0f}" for c, t in amounts)])
+    return [
+        *rows,
+        ["training CPU s", *(f"{policy.training_cpu_seconds:.1f}" for policy in policies)],
+        ["most trees", *(f"{policy.max_trees:,}" for policy in policies)],
+        ["versions", *(f"{policy.versions:,}" for policy in policies)],
+        ["rejected", *(f"{policy.decisions.get('rejected', 0):,}" for policy in policies)],
+        ["windows held", *(f"{policy.decisions.get('held', 0):,}" for policy in policies)],
+    ]
+
+
+def notes(result: BacktestResult) -> list[str]:
+    first = result.policies[0]
+    found = [
+        f"{first.quality.rows:,} of {result.rows:,} rows were scored against their label, "
+        f"in {len(first.windows):,} windows, on the {result.engine} engine."
+    ]
+    if not first.quality.rows:
+        found.append(
+            "No version went live in time: give a longer file with both classes, "
+            "or lower window.size, window.warmup or window.label_delay."
+        )
+    if first.late_labels or first.expired_labels:
+        found.append(
+            f"{first.late_labels:,} late labels were learned, "
+            f"and {first.expired_labels:,} came after window.label_horizon."
+        )
+    if result.engine != "local":
+        found.append("Training CPU leaves out the work of Spark's processes.")
+    if result.rejected:
+        found += [f"{result.rejected:,} rows were rejected:", *result.rejections]
+    return found

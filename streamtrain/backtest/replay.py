@@ -1,0 +1,113 @@
+"""Test-then-train replay: the second driver of the window step, with no store and no broker."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamtrain.boosting.engine import Engine
+from streamtrain.boosting.model import Model, Scores
+from streamtrain.learning.drift import close_window
+from streamtrain.learning.inventory import Inventory, LabelFile, RowFile
+from streamtrain.learning.labels import split_labels
+from streamtrain.learning.learner import Learner
+from streamtrain.learning.policy import Policy
+from streamtrain.learning.schedule import Schedule
+from streamtrain.learning.scoring import LiveModels
+from streamtrain.learning.step import WindowStep
+from streamtrain.learning.workers import LocalWorkers
+from streamtrain.records.clock import PartitionClock
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import event_times, window_starts
+from streamtrain.registry.entries import StepPlanned, WindowClosed, WindowCommitted
+from streamtrain.registry.formats import StoredFile
+from streamtrain.registry.shelf import Shelf
+from streamtrain.registry.state import RegistryState
+
+
+@dataclass(frozen=True)
+class Landed:
+    """A file's records, laid out as the stream would have landed them."""
+
+    windows: dict[int, pa.Table]
+    """By start, with every label that the file has, however late it came."""
+    tables: dict[StoredFile, pa.Table]
+    inventory: Inventory
+    clock: int | None
+
+    @classmethod
+    def of(cls, rows: pa.Table, window_size: int) -> Self:
+        rows = rows.sort_by("time").combine_chunks()
+        windows, tables, inventory = _by_window(rows, window_size), {}, Inventory()
+        timed = []
+        for start, table in windows.items():
+            file = StoredFile(f"rows/{start}", "")
+            tables[file], labels = split_labels(table)
+            inventory.rows.append(RowFile(file, {start: table.num_rows}))
+            timed.append(labels)
+        for start, table in _by_window(
+            pa.concat_tables(timed).sort_by("time"), window_size
+        ).items():
+            file = StoredFile(f"labels/{start}", "")
+            tables[file] = table
+            inventory.labels.append(LabelFile.of(file, table))
+        times = event_times(rows)[-100:].tolist()
+        return cls(windows, tables, inventory, PartitionClock().after(times, times[-1]).time)
+
+
+@dataclass
+class Replay:
+    """One policy's run."""
+
+    policy: Policy
+    commits: list[WindowCommitted] = field(default_factory=list)
+    closings: list[WindowClosed] = field(default_factory=list)
+    scores: dict[int, Scores] = field(default_factory=dict)
+    """For each window's rows, by the version live at their time. NaN where there was none."""
+    last_model: Model | None = None
+    training_cpu_seconds: float = 0
+    wall_seconds: float = 0
+
+
+def replay(
+    landed: Landed, policy: Policy, engine: Engine, on_window: Callable[[], None] = lambda: None
+) -> Replay:
+    began, run, state = time.perf_counter(), Replay(policy), RegistryState()
+    schedule, schema = Schedule.of(policy.config.window), Schema.of(policy.config)
+    workers, shelf = LocalWorkers(landed.tables.__getitem__, schedule.size), Shelf(store=None)
+    learner = Learner(policy, engine, workers, shelf)
+
+    def score(start: int) -> None:
+        live = LiveModels.during(schedule.window(start), state.lineup, shelf)
+        run.scores[start] = live.score(landed.windows[start], schema)
+        on_window()
+
+    clock = landed.clock
+    while clock is not None and (due := schedule.due(landed.inventory, state, clock, clock)):
+        event, window = due
+        if event == "closed":
+            score(window.start)
+            run.closings.append(
+                close_window(window, landed.inventory, workers, state.lineup, shelf)
+            )
+            state = state.after(run.closings[-1], wall_time=0)
+        else:
+            run.commits.append(
+                WindowStep(learner, StepPlanned(window), landed.inventory, state).run()
+            )
+            state = state.after(run.commits[-1], wall_time=0)
+            shelf.keep_in_use(state)
+    for start in sorted(landed.windows.keys() - run.scores.keys()):
+        score(start)
+    run.last_model = shelf.model(state.live) if state.live else None
+    run.training_cpu_seconds = learner.training_cpu.seconds
+    run.wall_seconds = time.perf_counter() - began
+    return run
+
+
+def _by_window(in_order: pa.Table, window_size: int) -> dict[int, pa.Table]:
+    found = np.unique(window_starts(in_order, window_size), return_index=True, return_counts=True)
+    return {int(start): in_order.slice(at, count) for start, at, count in zip(*found, strict=True)}

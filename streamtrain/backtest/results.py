@@ -1,0 +1,128 @@
+"""What a backtest found: each policy's scores against every label in the file."""
+
+from collections import Counter
+from functools import reduce
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamtrain.backtest.replay import Landed, Replay
+from streamtrain.boosting.model import Model, Scores
+from streamtrain.boosting.profile import single_scores
+from streamtrain.config.settings import Config
+from streamtrain.learning.evaluation import Tally, measure
+from streamtrain.records.tables import labels
+from streamtrain.records.times import iso
+from streamtrain.registry.figures import Drift, Quality
+from streamtrain.registry.state import decisions_of
+
+
+class WindowResult(msgspec.Struct, frozen=True):
+    window_start: str
+    quality: Quality
+    drift: Drift | None
+    decision: str | None
+    """This and the rest are None for a window that never matured."""
+    reason: str | None
+    version: int | None
+    mode: str | None
+
+
+class PolicyResult(msgspec.Struct, frozen=True):
+    policy: str
+    quality: Quality
+    """Over all scored rows."""
+    training_cpu_seconds: float
+    """This process's, for sampling, fitting and gating. A Spark engine's own is not in it."""
+    wall_seconds: float
+    versions: int
+    max_trees: int
+    decisions: dict[str, int]
+    late_labels: int
+    expired_labels: int
+    importance: dict[str, float]
+    """Each feature's share of the last live version's gain."""
+    windows: list[WindowResult]
+
+
+class BacktestResult(msgspec.Struct, frozen=True):
+    name: str
+    task: str
+    engine: str
+    review_share: float
+    rows: int
+    rejected: int
+    rejections: list[str]
+    policies: list[PolicyResult]
+
+
+def summarise(run: Replay, landed: Landed) -> PolicyResult:
+    config = run.policy.config
+    share = config.monitoring.review_share
+    tallies = {s: _tally(rows, run.scores[s], config) for s, rows in landed.windows.items()}
+    commits = {commit.plan.window.start: commit for commit in run.commits}
+    drifts = {closed.window.start: closed.drift for closed in run.closings}
+    versions = [commit.version for commit in run.commits if commit.version]
+
+    def window_result(start: int) -> WindowResult:
+        commit = commits.get(start)
+        version = commit.version if commit else None
+        return WindowResult(
+            window_start=iso(start),
+            quality=measure(tallies[start], share),
+            drift=drifts.get(start),
+            decision=decisions_of(commit)[0] if commit else None,
+            reason=commit.reason if commit else None,
+            version=version.number if version else None,
+            mode=version.fit.mode if version else None,
+        )
+
+    return PolicyResult(
+        policy=config.training.policy,
+        quality=measure(_total(list(tallies.values())), share),
+        training_cpu_seconds=round(run.training_cpu_seconds, 3),
+        wall_seconds=round(run.wall_seconds, 3),
+        versions=len(versions),
+        max_trees=max((version.fit.trees for version in versions), default=0),
+        decisions=dict(Counter(found for commit in run.commits for found in decisions_of(commit))),
+        late_labels=sum(commit.counts.late_labels for commit in run.commits),
+        expired_labels=sum(commit.counts.expired_labels for commit in run.commits),
+        importance=_importance(run.last_model) if run.last_model else {},
+        windows=list(map(window_result, landed.windows)),
+    )
+
+
+def scores_in_file_order(run: Replay, landed: Landed, rows: int) -> pa.Array:
+    """Null where a row was rejected or no version was live."""
+    in_time_order = np.concatenate([run.scores[start] for start in landed.windows])
+    scores = np.full((rows, *in_time_order.shape[1:]), np.nan)
+    scores[np.concatenate([table["row"] for table in landed.windows.values()])] = in_time_order
+    if scores.ndim == 1:
+        return pa.array(scores, from_pandas=True)
+    is_null = np.isnan(scores[:, 0])
+    ends = np.cumsum([0, *(~is_null * scores.shape[1])])
+    return pa.ListArray.from_arrays(ends, scores[~is_null].ravel(), mask=pa.array(is_null))
+
+
+def _tally(rows: pa.Table, scores: Scores, config: Config) -> Tally:
+    known = labels(rows)
+    if config.window.unlabelled == "negative":
+        known = np.where(np.isnan(known) & np.asarray(rows["observed"]), np.float32(0), known)
+    counts = ~np.isnan(known) & ~np.isnan(single_scores(scores))
+    return Tally.of(config.task, scores[counts], known[counts], np.asarray(rows["amount"])[counts])
+
+
+def _total(tallies: list[Tally]) -> Tally:
+    """By halves, since each sum sorts its histograms."""
+    if len(tallies) <= 2:
+        return reduce(Tally.__add__, tallies)
+    return _total(tallies[: len(tallies) // 2]) + _total(tallies[len(tallies) // 2 :])
+
+
+def _importance(model: Model) -> dict[str, float]:
+    gains = model.booster.get_score(importance_type="total_gain")
+    names = model.encoding.schema.features
+    by_name = {name: float(np.sum(gains.get(f"f{at}", 0))) for at, name in enumerate(names)}
+    total = sum(by_name.values()) or 1
+    return {name: by_name[name] / total for name in sorted(names, key=lambda n: -by_name[n])}

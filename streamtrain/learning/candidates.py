@@ -1,0 +1,71 @@
+"""Turns a decision to fit into a version: fitted, gated, profiled and put on the shelf."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamtrain.boosting.profile import Profile
+from streamtrain.learning import gate
+from streamtrain.learning.fitting import Fitter
+from streamtrain.learning.learner import Learner
+from streamtrain.learning.policy import Decision
+from streamtrain.learning.reservoir import Sampler
+from streamtrain.learning.sampling import SampledRows
+from streamtrain.records.schema import Schema
+from streamtrain.registry.entries import Samples, Version
+from streamtrain.registry.state import RegistryState
+
+_REFERENCE_ROWS = 8
+_WITHHELD = {
+    "paused": "not promoted, since promotion is paused",
+    "pinned": "not promoted, since a rollback pins the live version",
+    "manual": "it waits for `streamtrain promote`",
+}
+
+
+def train_version(
+    learner: Learner,
+    decision: Decision,
+    sampler: Sampler,
+    rows: SampledRows,
+    samples: Samples,
+    state: RegistryState,
+) -> tuple[Version | None, str]:
+    """The version, if the decision is to fit, and what became of it."""
+    if decision.recipe is None:
+        return None, ""
+    config, shelf, lineup = learner.policy.config, learner.shelf, state.lineup
+    parent, rival = lineup.parent, lineup.live or lineup.parent
+    with learner.training_cpu.counting():
+        model, fit = Fitter(Schema.of(config), learner.engine).fit(
+            decision,
+            sampler,
+            rows.reservoir,
+            shelf.model(parent) if parent else None,
+            parent.fit.cold_rounds if parent else 0,
+        )
+        verdict = gate.Verdict("")
+        if learner.policy.is_guarded and rival:
+            verdict = gate.judge(model, shelf.model(rival), rival.number, rows.holdout, config.gate)
+
+    traffic = model.encoding.encode_table(rows.traffic if rows.traffic else rows.reservoir)
+    scores = model.score(traffic)
+    if np.isfinite(scores).all():
+        model = replace(model, profile=Profile.of(model.encoding, traffic, scores))
+    else:
+        verdict = gate.Verdict(gate.NOT_FINITE, "not_finite")
+
+    mode = lineup.promotion if config.gate.promotion == "automatic" else "manual"
+    withheld = "" if verdict.objection else _WITHHELD.get(mode, "")
+    number = lineup.count + 1
+    version = Version(
+        number=number,
+        parent=parent.number if parent and fit.kept_rounds else None,
+        promoted=not (verdict.objection or withheld),
+        fit=fit,
+        model=shelf.put_model(number, model, traffic[:_REFERENCE_ROWS]),
+        samples=samples,
+        comparison=verdict.comparison,
+        objection=verdict.objection,
+    )
+    return version, "; ".join(filter(None, (verdict.reason, withheld)))

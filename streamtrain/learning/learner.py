@@ -1,0 +1,32 @@
+"""What stays the same from one window step to the next."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from streamtrain.boosting.engine import Engine
+from streamtrain.learning.policy import Policy
+from streamtrain.learning.workers import Workers
+from streamtrain.registry.shelf import Shelf
+
+
+@dataclass
+class CpuMeter:
+    seconds: float = 0
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        began = time.process_time()
+        yield
+        self.seconds += time.process_time() - began
+
+
+@dataclass(frozen=True)
+class Learner:
+    policy: Policy
+    engine: Engine
+    workers: Workers
+    shelf: Shelf
+    training_cpu: CpuMeter = field(default_factory=CpuMeter)
+    """Counts this process's sampling, fitting and gating."""

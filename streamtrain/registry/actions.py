@@ -1,0 +1,44 @@
+"""Operators' entries in the commit log."""
+
+import msgspec
+
+
+class Action(msgspec.Struct, frozen=True, kw_only=True):
+    at: int = 0
+    """The stream clock when it was taken."""
+    note: str = ""
+
+
+class RolledBack(Action, frozen=True, tag="rollback"):
+    version: int
+    discard_since: bool = False
+
+
+class Promoted(Action, frozen=True, tag="promote"):
+    version: int
+    forced: bool = False
+
+
+class Paused(Action, frozen=True, tag="pause"):
+    pass
+
+
+class Resumed(Action, frozen=True, tag="resume"):
+    pass
+
+
+class Excluded(Action, frozen=True, tag="exclude"):
+    start: int
+    end: int
+
+
+class Released(Action, frozen=True, tag="release"):
+    windows: tuple[int, ...]
+    """By their starts."""
+
+
+class Discarded(Action, frozen=True, tag="discard"):
+    windows: tuple[int, ...]
+
+
+AnyAction = RolledBack | Promoted | Paused | Resumed | Excluded | Released | Discarded

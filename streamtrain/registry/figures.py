@@ -1,0 +1,72 @@
+"""The measurements that the commit log records. None means undefined."""
+
+from typing import Literal
+
+import msgspec
+
+
+class RowCounts(msgspec.Struct, frozen=True):
+    rows: int = 0
+    """Landed rows that a step took. The next four are parts of these."""
+    duplicate: int = 0
+    late: int = 0
+    unlabelled: int = 0
+    excluded: int = 0
+    late_labels: int = 0
+    """Labels that changed a row after its window had matured."""
+    expired_labels: int = 0
+    """Frauds reported past the horizon, or for no record that we have."""
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return RowCounts(*(ours + theirs for ours, theirs in pairs))
+
+
+class Quality(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a window's scores did against its labels."""
+
+    rows: int = 0
+    positives: int | None = None
+    auc: float | None = None
+    auc_low: float | None = None
+    auc_high: float | None = None
+    auc_drift: float | None = None
+    average_precision: float | None = None
+    log_loss: float | None = None
+    calibration: float | None = None
+    """Predicted over actual."""
+    review_precision: float | None = None
+    review_recall: float | None = None
+    fraud_amount: float | None = None
+    fraud_amount_caught: float | None = None
+    rmse: float | None = None
+    unscored_share: float | None = None
+    """Of the rows, those without their `schema.served_score`."""
+
+
+class Drift(msgspec.Struct, frozen=True):
+    """What can be said of a window without its labels."""
+
+    rows: int
+    missing: dict[str, float]
+    unseen: dict[str, float] = {}
+    feature_psi: dict[str, float] = {}
+    score_psi: float | None = None
+
+
+class LabelCheck(msgspec.Struct, frozen=True):
+    rows: int
+    positives: int
+    expected_by_scores: float | None
+    expected_by_rate: float | None
+    verdict: Literal["plausible", "high", "low"]
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    """A candidate beside the live version, on the held-out rows."""
+
+    against: int
+    rows: int
+    live_loss: float
+    candidate_loss: float
+    standard_error: float

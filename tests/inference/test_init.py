@@ -1,0 +1,62 @@
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+from connectors.datafiles import DataFile
+from connectors.errors import UsageError
+from streamtrain.config.loading import load_config
+from streamtrain.demo.simulator import SCHEMA
+from streamtrain.inference.guess import guess_config
+from streamtrain.inference.sample import read_sample
+from streamtrain.inference.template import render_config
+from tests.commands import streamtrain, streamtrain_json
+from tests.payments import payments
+
+
+def infer(tmp_path, rows, label=None, time_format=None):
+    path = tmp_path / "rows.parquet"
+    pq.write_table(pa.Table.from_pylist(rows), path)
+    guess = guess_config(read_sample(DataFile(path), False, time_format), label, None)
+    (tmp_path / "config.yaml").write_text(render_config(guess))
+    return load_config(tmp_path / "config.yaml", {})
+
+
+def test_inferred_config_backtests_and_leaves_out_ids_and_leaks(tmp_path):
+    rows = [
+        record | {"card_id": at % 50, "case": "open" if record["fraud"] else None, "a: #b": at % 3}
+        for at, record in enumerate(payments(range(24), 200))
+    ]
+    path = tmp_path / "My payments.csv"
+    pyarrow.csv.write_csv(pa.Table.from_pylist(rows), path)
+    path.write_text("Payments, March\n\n" + path.read_text())
+    done = streamtrain("init", path)
+    assert "card_id is left out, as it looks like an id" in done.stderr
+    assert "case is left out, as it may leak the label" in done.stderr
+    (tmp_path / "config.yaml").write_text(done.stdout)
+
+    config = load_config(tmp_path / "config.yaml", {})
+    assert config.schema.features == (*SCHEMA["features"], "a: #b")
+    assert (config.schema.id, config.schema.categorical) == ("payment_id", ("merchant",))
+    result = streamtrain_json("backtest", path, "-c", tmp_path / "config.yaml")
+    assert result["policies"][0]["quality"]["auc"] > 0.85
+
+
+@pytest.mark.parametrize(("label", "task"), [("amount", "regression"), ("merchant", "multiclass")])
+def test_task_follows_the_label(tmp_path, label, task):
+    assert infer(tmp_path, payments([0]), label).task == task
+
+
+def test_times_as_numbers_get_a_unit_and_ambiguous_ones_a_question(tmp_path):
+    def with_times(spell):
+        return [r | {"time": spell(datetime.fromisoformat(r["time"]))} for r in payments([0])]
+
+    assert (
+        infer(tmp_path, with_times(lambda at: int(at.timestamp() * 1000))).schema.time_unit == "ms"
+    )
+    day_first = with_times(lambda at: f"{at:%d/%m/%Y %H:%M}")
+    with pytest.raises(UsageError, match="--time-format"):
+        infer(tmp_path, day_first)
+    assert infer(tmp_path, day_first, time_format="%d/%m/%Y %H:%M").schema.time == "time"

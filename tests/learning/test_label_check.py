@@ -1,0 +1,43 @@
+import pytest
+
+from tests.payments import make_config, payments
+from tests.replays import decisions, replayed, with_frauds
+
+BUSY = 3000
+
+
+def run_with(tmp_path, odd_windows, share, **gate):
+    """Three clean hours, the odd ones, and two more clean ones."""
+    odd = with_frauds(payments(range(3, 3 + odd_windows), BUSY), share)
+    after = payments([3 + odd_windows, 4 + odd_windows], BUSY)
+    config = make_config(
+        tmp_path,
+        gate=gate | {"tolerance": 9},
+        training={"cold": {"num_round": 30}, "warm_rows": "all"},
+    )
+    return replayed([*payments(range(3), BUSY), *odd, *after], config)
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(0.2, "high"), (0, "low")])
+def test_corrupt_window_is_measured_and_not_learned(tmp_path, share, verdict):
+    run = run_with(tmp_path, 1, share)
+    assert decisions(run) == ["promoted"] * 3 + ["held", "promoted"]
+    held = run.commits[3]
+    assert (held.label_check.verdict, held.quality.rows) == (verdict, BUSY)
+    assert held.reason.startswith(f"held: {round(share * BUSY)} positives in 3,000 rows")
+    last = run.commits[-1].version
+    assert last.fit.rows + last.comparison.rows == 4 * BUSY
+
+
+def test_lasting_rise_is_released_and_learned(tmp_path):
+    run = run_with(tmp_path, 5, 0.2)
+    assert decisions(run)[3:8] == ["held", "held", "promoted+self_released", "promoted", "promoted"]
+    released = run.commits[5]
+    assert "2 held before it are released" in released.reason
+    assert run.commits[3].quality.calibration < 0.1
+    assert run.commits[7].quality.calibration > 3 * run.commits[3].quality.calibration
+
+
+@pytest.mark.parametrize(("share", "gate"), [(0, {}), (0.2, {"release_after": 0})])
+def test_silence_and_an_unwanted_rise_stay_held(tmp_path, share, gate):
+    assert decisions(run_with(tmp_path, 5, share, **gate))[3:8] == ["held"] * 5

@@ -1,0 +1,30 @@
+"""Runs records through the window step, as a backtest does."""
+
+import pyarrow as pa
+
+from streamtrain.backtest.replay import Landed, replay
+from streamtrain.boosting.local import LocalEngine
+from streamtrain.learning.policy import Policy
+from streamtrain.registry.state import decisions_of
+from tests.payments import HOUR, as_table
+
+
+def replayed(records, config, engine=None):
+    rows = as_table(records, config).append_column("row", pa.array(range(len(records))))
+    return replay(Landed.of(rows, HOUR), Policy.of(config), engine or LocalEngine())
+
+
+def decisions(run):
+    return ["+".join(decisions_of(commit)) for commit in run.commits]
+
+
+def versions(run):
+    return [commit.version for commit in run.commits if commit.version]
+
+
+def with_frauds(records, share):
+    """Labels every so many records a fraud, whatever their features. 0 labels none."""
+    return [
+        record | {"fraud": int(share > 0 and position % round(1 / share) == 0)}
+        for position, record in enumerate(records)
+    ]
