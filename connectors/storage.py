@@ -18,6 +18,10 @@ class Store:
 
     root: Path
 
+    def ensure(self) -> None:
+        with self._explained("create", ""):
+            self.root.mkdir(parents=True, exist_ok=True)
+
     def find(self, path: str) -> bytes | None:
         with self._explained("read", path):
             try:
@@ -36,7 +40,7 @@ class Store:
         """Writes an object whole and durably. False if it exists, in which case it is kept."""
         with self._explained("write", path):
             try:
-                LocalStore(self.root, mkdir=True).put(path, content, mode="create")
+                LocalStore(self.root).put(path, content, mode="create")
             except AlreadyExistsError:
                 return False
             # obstore leaves this to the OS, which may write a log entry before the files it lists.

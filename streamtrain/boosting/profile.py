@@ -61,7 +61,9 @@ class Profile(msgspec.Struct, frozen=True):
         )
 
     def threshold_for(self, share: float) -> float:
-        return float(np.interp(np.log(share), np.log(_TOP_SHARES), self.top_scores))
+        """Just above the score at that share, so that a tie there cannot flood the reviewers."""
+        score = np.interp(np.log(share), np.log(_TOP_SHARES), self.top_scores)
+        return float(np.nextafter(np.float32(score), np.float32("inf")))
 
 
 def single_scores(scores: Column) -> Column:

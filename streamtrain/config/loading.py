@@ -15,7 +15,6 @@ from streamtrain.errors import ConfigError, suggestion
 
 _PREFIX = "STREAMTRAIN_"
 _UNSET = ("", "~", "null")
-_PATH_KEYS = ("store", "checkpoint_dir")
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -42,16 +41,10 @@ def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
         if is_override(variable) and text:
             _override(document, variable, text)
     try:
-        config = TypeAdapter(Config).validate_python(document)
+        return TypeAdapter(Config).validate_python(document, context=path.parent)
     except ValidationError as error:
         problems = "\n".join(_explain(problem) for problem in error.errors())
         raise ConfigError(problems) from None
-    folders = {
-        key: (path.parent / folder.expanduser()).resolve()
-        for key in _PATH_KEYS
-        if (folder := getattr(config, key))
-    }
-    return dataclasses.replace(config, **folders)
 
 
 def is_override(variable: str) -> bool:

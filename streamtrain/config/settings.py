@@ -1,85 +1,40 @@
 """Every config key, with its default and its rules."""
 
-import re
-from collections import Counter
 from dataclasses import field
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
-from streamtrain.config.durations import parse_duration
+from streamtrain.config.kinds import (
+    STRICT,
+    Duration,
+    LocalPath,
+    Names,
+    Port,
+    PositiveDuration,
+    RowCount,
+    Servers,
+    Share,
+    TopicName,
+)
+from streamtrain.config.secrets import Secret
 from streamtrain.errors import ConfigError
-
-
-def _above_zero(duration: timedelta) -> timedelta:
-    if duration < timedelta(milliseconds=1):
-        raise ValueError("must be 1ms or more")
-    return duration
-
-
-def _folder(value: object) -> object:
-    if "://" in str(value):
-        raise ValueError("must be a folder on this machine or a mounted volume, not a URL")
-    return value
-
-
-def _servers(value: object) -> str:
-    entries = [str(entry) for entry in value] if isinstance(value, list) else str(value).split(",")
-    for entry in entries:
-        address = re.fullmatch(r"\s*(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})\s*", entry)
-        if address is None or int(address[1]) > 65535:
-            raise ValueError("write host:port, or several with commas between")
-    return ",".join(entry.strip() for entry in entries)
-
-
-def _topic(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
-        raise ValueError("a topic's name has only letters, digits, dots, hyphens and underscores")
-    return name
-
-
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"{repeated[0]} is listed twice; list it once")
-    return names
-
-
-def _row_count(value: object) -> object:
-    if str(value).lower() == "all":
-        return ALL_ROWS
-    if not str(value).replace("_", "").isdecimal():
-        raise ValueError("write a number of rows, or all")
-    return value
-
-
-ALL_ROWS = 2**62
 
 PolicyName = Literal["incremental", "frozen", "append", "full", "resample", "sliding"]
 EngineName = Literal["xgboost4j", "local"]
 Task = Literal["binary", "multiclass", "regression"]
 TimeUnit = Literal["s", "ms", "us"]
-Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
-PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
-Folder = Annotated[Path, BeforeValidator(_folder)]
-Names = Annotated[tuple[str, ...], AfterValidator(_distinct)]
-TopicName = Annotated[str, AfterValidator(_topic)]
-RowCount = Annotated[PositiveInt, BeforeValidator(_row_count)]
-Share = Annotated[float, Field(gt=0, lt=1)]
-Port = Annotated[int, Field(ge=0, le=65535)]
-
 MAX_REJECTED_SHARE = 0.2
 """Of a file's rows, unless --max-rejected says otherwise."""
 
-_STRICT = ConfigDict(extra="forbid")
 
-
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class KafkaSettings:
-    bootstrap_servers: Annotated[str, BeforeValidator(_servers)]
+    bootstrap_servers: Servers
     topic: TopicName
     label_topic: TopicName | None = None
     """Its records hold an id, a label and perhaps the label's time."""
@@ -97,7 +52,7 @@ class KafkaSettings:
         return (self.topic, self.label_topic) if self.label_topic else (self.topic,)
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class SchemaSettings:
     time: str
     label: str
@@ -127,7 +82,7 @@ class SchemaSettings:
             raise ValueError(f"{strays[0]} is categorical but no feature; add it to features")
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class WindowSettings:
     size: PositiveDuration
     label_delay: Duration = timedelta()
@@ -150,7 +105,7 @@ class WindowSettings:
         return self.label_delay if self.label_horizon is None else self.label_horizon
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class TrainingSettings:
     engine: EngineName | None = None
     """Unset, it is xgboost4j, and for a backtest local."""
@@ -176,7 +131,7 @@ class TrainingSettings:
     """How many windows the sliding policy trains on."""
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class GateSettings:
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.05
     """A candidate is rejected if its loss is higher by this share of the live version's..."""
@@ -188,36 +143,63 @@ class GateSettings:
     """So many windows in a row with too many frauds are a real attack. 0 never releases them."""
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class MonitoringSettings:
     review_share: Share = 0.01
     """The review budget: the share of records, highest scores first, that people look at."""
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class ServingSettings:
     host: str = LOOPBACK
     port: Port = 8080
+    token: Secret | None = None
+    """If set, every route but the probes and /metrics asks for it as a bearer token."""
+    max_body_bytes: PositiveInt = 8_000_000
+    max_rows: PositiveInt = 10_000
+    max_queue: PositiveInt = 1024
+    """Requests that may wait to be scored."""
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
+class DecisionSettings:
+    threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    """A score at or above this is flagged."""
+    flag_share: Annotated[Share, Field(ge=0.0001)] | None = None
+    """Or this share of traffic is, by a threshold that is set for each version."""
+    max_flag_rate_change: Share | None = None
+    """As a share of all traffic: 0.005 lets a flag rate of 1% go to 0.5% or 1.5%."""
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and self.flag_share:
+            raise ValueError("set threshold or flag_share, not both")
+        if self.max_flag_rate_change and self.threshold is None:
+            raise ValueError("max_flag_rate_change guards a fixed threshold; set threshold too")
+
+    @property
+    def is_set(self) -> bool:
+        return self.threshold is not None or self.flag_share is not None
+
+
+@dataclass(frozen=True, config=STRICT)
 class MetricsSettings:
     host: str = LOOPBACK
     port: Port = 9108
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class Config:
     name: str
-    store: Folder
+    store: LocalPath
     schema: SchemaSettings
     window: WindowSettings
     task: Task = "binary"
-    checkpoint_dir: Folder | None = None
+    checkpoint_dir: LocalPath | None = None
     kafka: KafkaSettings | None = None
     training: TrainingSettings = field(default_factory=TrainingSettings)
     gate: GateSettings = field(default_factory=GateSettings)
     monitoring: MonitoringSettings = field(default_factory=MonitoringSettings)
+    decision: DecisionSettings = field(default_factory=DecisionSettings)
     serving: ServingSettings = field(default_factory=ServingSettings)
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
 
@@ -227,6 +209,7 @@ class Config:
         if self.task != "multiclass" and self.schema.classes:
             raise ValueError("schema.classes: remove it, or set task to multiclass")
         self._check_labels()
+        self._check_decision()
         binary_only = {
             "window.unlabelled: negative": self.window.unlabelled == "negative",
             "window.label_horizon": self.window.horizon > self.window.label_delay,
@@ -237,6 +220,12 @@ class Config:
                 raise ValueError(f"{key}: only a binary task has this; remove it")
         if self.schema.served_score and self.task == "multiclass":
             raise ValueError("schema.served_score: a multiclass task has no one score; remove it")
+
+    def _check_decision(self) -> None:
+        if self.decision.is_set and self.task == "multiclass":
+            raise ValueError("decision: a multiclass task has no one score to flag by; remove it")
+        if self.task == "binary" and not 0 <= (self.decision.threshold or 0) <= 1:
+            raise ValueError("decision.threshold: a score is a probability; write 0 to 1")
 
     def _check_labels(self) -> None:
         if self.has_label_topic and self.window.unlabelled is None:

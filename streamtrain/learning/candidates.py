@@ -48,6 +48,11 @@ def train_version(
         if learner.policy.is_guarded and rival:
             verdict = gate.judge(model, shelf.model(rival), rival.number, rows.holdout, config.gate)
 
+        if lineup.live:
+            live = shelf.model(lineup.live)
+            verdict = verdict.followed_by(
+                gate.judge_flag_rate(model, live, rows.traffic, config.decision)
+            )
     traffic = model.encoding.encode_table(rows.traffic if rows.traffic else rows.reservoir)
     scores = model.score(traffic)
     if np.isfinite(scores).all():

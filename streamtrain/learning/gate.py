@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.boosting.model import Model, Scores
-from streamtrain.config.settings import GateSettings
+from streamtrain.config.settings import DecisionSettings, GateSettings
 from streamtrain.learning.evaluation import losses
 from streamtrain.records.tables import labels
 from streamtrain.registry.entries import Objection
@@ -20,6 +20,10 @@ class Verdict:
     reason: str
     objection: Objection | None = None
     comparison: Comparison | None = None
+
+    def followed_by(self, other: "Verdict") -> "Verdict":
+        reason = "; ".join(filter(None, (self.reason, other.reason)))
+        return Verdict(reason, self.objection or other.objection, self.comparison)
 
 
 def judge(
@@ -41,6 +45,22 @@ def judge(
         f"{found.standard_error:.2g}) on {found.rows:,} held-out rows"
     )
     return Verdict(reason, "loss" if is_worse else None, found)
+
+
+def judge_flag_rate(
+    candidate: Model, live: Model, traffic: pa.Table, decision: DecisionSettings
+) -> Verdict:
+    """Under a fixed threshold, even a better model can flood the reviewers or starve them."""
+    if decision.threshold is None or decision.max_flag_rate_change is None or not traffic:
+        return Verdict("")
+    before, after = (
+        float((model.score_rows(traffic) >= decision.threshold).mean())
+        for model in (live, candidate)
+    )
+    moved = f"the flag rate on recent traffic goes from {before:.2%} to {after:.2%}"
+    if abs(after - before) <= decision.max_flag_rate_change:
+        return Verdict(moved)
+    return Verdict(f"rejected: {moved}, past decision.max_flag_rate_change", "flag_rate")
 
 
 def _compare(scores: Scores, live: Model, live_number: int, holdout: pa.Table) -> Comparison:

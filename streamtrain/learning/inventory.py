@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamtrain.records.tables import event_times, window_starts
 from streamtrain.registry.entries import StepPlanned
 from streamtrain.registry.formats import StoredFile
+from streamtrain.registry.state import RegistryState
 
 
 class RowFile(msgspec.Struct, frozen=True):
@@ -56,6 +57,12 @@ def is_taken(plan: StepPlanned | None, window_start: int, entry: int) -> bool:
     return plan is not None and window_start <= plan.window.start and entry <= plan.ingest_entry
 
 
+def is_done(state: RegistryState, window_start: int, entry: int) -> bool:
+    """Whether an earlier step, or a registered model's file, has had these rows."""
+    is_covered = state.covered is not None and window_start <= state.covered.start
+    return is_covered or is_taken(state.last_plan, window_start, entry)
+
+
 class Inventory(msgspec.Struct):
     rows: list[RowFile] = []
     labels: list[LabelFile] = []
@@ -71,5 +78,5 @@ class Inventory(msgspec.Struct):
             if starts := tuple(s for s in landed.windows if is_wanted(s, landed.entry)):
                 yield Selection(landed.file, starts, sum(map(landed.windows.__getitem__, starts)))
 
-    def new_rows(self, plan: StepPlanned, previous: StepPlanned | None) -> list[Selection]:
-        return list(self.select(lambda *at: is_taken(plan, *at) and not is_taken(previous, *at)))
+    def new_rows(self, plan: StepPlanned, state: RegistryState) -> list[Selection]:
+        return list(self.select(lambda *at: is_taken(plan, *at) and not is_done(state, *at)))

@@ -10,7 +10,8 @@ from streamtrain.boosting.parameters import (
     Parameters,
     check_parameters,
 )
-from streamtrain.config.settings import ALL_ROWS, Config
+from streamtrain.config.kinds import ALL_ROWS
+from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.registry.entries import Mode
 

@@ -27,14 +27,14 @@ class Schedule:
     ) -> tuple[Literal["closed", "matured"], Window] | None:
         """Of two that are due at one instant the matured goes first: a fresh model waits on it."""
         last_plan, last_closed = state.last_plan, state.last_closed
-        maturing = self._next(inventory, last_plan.window if last_plan else None)
-        closing = self._next(inventory, last_closed.window if last_closed else None)
+        maturing = self._next(inventory, state.covered, last_plan.window if last_plan else None)
+        closing = self._next(inventory, state.covered, last_closed.window if last_closed else None)
         if maturing and maturing.matures > min(clock, labels_read_to):
             maturing = None
         if closing and closing.end <= clock and (not maturing or closing.end < maturing.matures):
             return "closed", closing
         return ("matured", maturing) if maturing else None
 
-    def _next(self, inventory: Inventory, last: Window | None) -> Window | None:
-        start = inventory.next_window(last.start if last else None)
+    def _next(self, inventory: Inventory, *done: Window | None) -> Window | None:
+        start = inventory.next_window(max((last.start for last in done if last), default=None))
         return None if start is None else self.window(start)

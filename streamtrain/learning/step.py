@@ -47,7 +47,7 @@ class WindowStep:
 
     def run(self) -> WindowCommitted:
         state, scan = self._state, self._scan()
-        selections = self._inventory.new_rows(self._plan, state.last_plan)
+        selections = self._inventory.new_rows(self._plan, state)
         with self._learner.workers.shards(selections, scan.prepare) as shards:
             # 1. Score the window with the versions that were live during it, and measure them.
             summary = shards.reduce(scan.summarise, Summary.__add__)

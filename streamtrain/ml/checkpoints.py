@@ -30,6 +30,7 @@ class Checkpoints:
         return load_booster(saved[-1].read_bytes()) if saved else None
 
     def save(self, booster: xgboost.Booster) -> None:
+        self.store.ensure()
         self.store.create(f"{booster.num_boosted_rounds()}.ubj", booster_bytes(booster))
         for superseded in self._saved()[:-1]:
             superseded.unlink(missing_ok=True)

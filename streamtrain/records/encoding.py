@@ -86,6 +86,8 @@ class Encoding(msgspec.Struct, frozen=True):
 
     def encode_values(self, rows: Sequence[FeatureValues]) -> Matrix:
         """As `encode_table`, without the cost of building a table for a few rows."""
+        if not self.categories:
+            return np.array(rows, np.float32).reshape(len(rows), len(self.schema.features))
         cells = np.array(rows, object).reshape(len(rows), len(self.schema.features))
         for name, field in self.categories.items():
             position = self.schema.features.index(name)

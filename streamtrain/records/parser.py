@@ -63,10 +63,7 @@ class RecordParser:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._feature_names = frozenset(schema.features)
-        self._feature_readers = [
-            (name, values.parse_text if name in schema.categorical else values.parse_number)
-            for name in schema.features
-        ]
+        self._feature_kinds = [(name, name not in schema.categorical) for name in schema.features]
         positions = {name: position for position, name in enumerate(schema.classes)}
         label_readers: dict[str, Callable[[object], float]] = {
             "binary": values.parse_binary_label,
@@ -118,7 +115,14 @@ class RecordParser:
         fields = _as_object(decoded)
         if self._feature_names.isdisjoint(fields):
             raise RecordRejected(self._no_features_reason(fields))
-        return [_read(fields, name, read) for name, read in self._feature_readers]
+        most = values.FLOAT32_MAX
+        return [
+            # Most values are plain floats, which are not worth a call each.
+            value
+            if is_number and type(value := fields.get(name)) is float and -most <= value <= most
+            else _read(fields, name, values.parse_number if is_number else values.parse_text)
+            for name, is_number in self._feature_kinds
+        ]
 
     def _no_features_reason(self, fields: Mapping[str, object]) -> str:
         hints = (

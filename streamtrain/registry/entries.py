@@ -10,7 +10,7 @@ from streamtrain.registry.figures import Comparison, Drift, LabelCheck, Quality,
 from streamtrain.registry.formats import StoredFile
 
 Mode = Literal["warm", "cold"]
-Cause = Literal["first", "routine", "change", "exclusion", "rejections", "auc_fall"]
+Cause = Literal["first", "routine", "change", "exclusion", "rejections", "auc_fall", "registered"]
 Objection = Literal["loss", "not_finite", "flag_rate"]
 
 
@@ -107,4 +107,15 @@ class WindowCommitted(msgspec.Struct, frozen=True, tag="window"):
     reason: str
 
 
-Entry = TrainerStarted | StepPlanned | WindowClosed | WindowCommitted | AnyAction
+class Registered(msgspec.Struct, frozen=True, tag="register"):
+    """A batch fit, handed to the stream."""
+
+    version: Version
+    window: Window
+    """The last that its file covers. The stream takes no row from it or from any before it."""
+    at: int
+    """The stream time from which it is live."""
+    reason: str
+
+
+Entry = TrainerStarted | StepPlanned | WindowClosed | WindowCommitted | Registered | AnyAction

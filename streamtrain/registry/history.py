@@ -7,7 +7,7 @@ from connectors.storage import Store
 from streamtrain.records.times import iso
 from streamtrain.registry import actions
 from streamtrain.registry.commits import commit_log
-from streamtrain.registry.entries import Mode, Version, WindowCommitted
+from streamtrain.registry.entries import Mode, Registered, Version, Window, WindowCommitted
 from streamtrain.registry.figures import Comparison, LabelCheck, Quality
 
 
@@ -57,7 +57,12 @@ def read_events(store: Store) -> list[VersionSummary | Event]:
                 events.append(Event(kind, time, entry.reason, iso(start), entry.label_check))
             if entry.version:
                 places[entry.version.number] = len(events)
-                events.append(_summary(entry.version, entry, time))
+                events.append(
+                    _summary(entry.version, entry.plan.window, entry.reason, entry.quality, time)
+                )
+        elif isinstance(entry, Registered):
+            places[entry.version.number] = len(events)
+            events.append(_summary(entry.version, entry.window, entry.reason, Quality(), time))
         elif isinstance(entry, actions.AnyAction):
             reason = "; ".join(filter(None, (describe_action(entry), entry.note)))
             events.append(Event(str(entry.__struct_config__.tag), time, reason, action=entry))
@@ -88,23 +93,25 @@ def describe_action(action: actions.AnyAction) -> str:
             return f"discarded, never to be learned: {', '.join(map(iso, starts))}"
 
 
-def _summary(version: Version, commit: WindowCommitted, time: str) -> VersionSummary:
+def _summary(
+    version: Version, window: Window, reason: str, quality: Quality, time: str
+) -> VersionSummary:
     return VersionSummary(
         version=version.number,
         parent=version.parent,
-        window_start=iso(commit.plan.window.start),
+        window_start=iso(window.start),
         mode=version.fit.mode,
         engine=version.fit.engine,
         rounds=version.fit.rounds,
         kept_rounds=version.fit.kept_rounds,
         promoted=version.promoted,
-        reason=commit.reason,
+        reason=reason,
         time=time,
         train_seconds=version.fit.seconds,
         train_rows=version.fit.rows,
-        auc=commit.quality.auc,
-        auc_drift=commit.quality.auc_drift,
-        rmse=commit.quality.rmse,
-        quality=commit.quality,
+        auc=quality.auc,
+        auc_drift=quality.auc_drift,
+        rmse=quality.rmse,
+        quality=quality,
         gate=version.comparison,
     )

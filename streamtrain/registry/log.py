@@ -29,18 +29,28 @@ class Log(Generic[E]):
     position: int = 0
 
     def unread(self) -> Iterator[Logged[E]]:
-        while (content := self.store.find(path := self._next_path())) is not None:
+        while (content := self.store.find(path := self._path(self.position + 1))) is not None:
             logged = from_json(content, self.kind, path)
             self.position += 1
             yield logged
+        self._check_in_place()
 
     def append(self, entry: E) -> Logged[E] | None:
         """None if another writer got there first."""
+        if self.position:
+            self._check_in_place()
+        else:
+            self.store.ensure()
         logged = Logged(self.position + 1, times.now(), entry)
-        if not self.store.create(self._next_path(), to_json(logged)):
+        if not self.store.create(self._path(logged.number), to_json(logged)):
             return None
         self.position += 1
         return logged
 
-    def _next_path(self) -> str:
-        return f"{self.folder}/{self.position + 1:012}.json"
+    def _check_in_place(self) -> None:
+        """A volume that has gone away looks just like a log with nothing new."""
+        if self.position:
+            self.store.get(self._path(self.position))
+
+    def _path(self, number: int) -> str:
+        return f"{self.folder}/{number:012}.json"

@@ -9,10 +9,12 @@ from streamtrain.registry import actions
 from streamtrain.registry.entries import (
     Entry,
     HeldWindow,
+    Registered,
     Samples,
     StepPlanned,
     TrainerStarted,
     Version,
+    Window,
     WindowClosed,
     WindowCommitted,
 )
@@ -32,6 +34,8 @@ class RegistryState(msgspec.Struct, frozen=True):
     last_commit: WindowCommitted | None = None
     last_closed: WindowClosed | None = None
     windows: int = 0
+    covered: Window | None = None
+    """The last window that a registered model's file covers."""
     lineup: Lineup = Lineup()
     trend: Trend = Trend()
     samples: Samples | None = None
@@ -64,8 +68,23 @@ class RegistryState(msgspec.Struct, frozen=True):
                 return replace(state, last_closed=entry)
             case WindowCommitted():
                 return state._after_commit(entry, wall_time)
+            case Registered():
+                return state._after_registration(entry, wall_time)
             case _:
                 return state._after_action(entry)
+
+    def _after_registration(self, entry: Registered, wall_time: int) -> "RegistryState":
+        covered = max(entry.window, self.covered or entry.window, key=lambda window: window.start)
+        plan = self.open_plan
+        return replace(
+            self,
+            open_plan=plan if plan and plan.window.start > covered.start else None,
+            covered=covered,
+            lineup=self.lineup.with_version(entry.version, entry.at),
+            trend=self.trend.with_version(entry.version),
+            samples=entry.version.samples,
+            last_trained_at=wall_time,
+        )
 
     def _after_commit(self, commit: WindowCommitted, wall_time: int) -> "RegistryState":
         window, version = commit.plan.window, commit.version

@@ -6,6 +6,7 @@ import structlog
 
 from connectors.errors import StoreError
 from connectors.storage import Store
+from streamtrain.config.settings import DecisionSettings
 from streamtrain.registry.commits import Registry
 from streamtrain.registry.models import read_model
 from streamtrain.serving.metrics import ServerMetrics
@@ -18,10 +19,11 @@ log = structlog.get_logger()
 
 
 class Follower:
-    def __init__(self, store: Store, metrics: ServerMetrics) -> None:
+    def __init__(self, store: Store, decision: DecisionSettings, metrics: ServerMetrics) -> None:
         self.scorer: Scorer | None = None
         """Replaced whole, so a request that has read it finishes on one version."""
         self._store, self._registry, self._metrics = store, Registry(store), metrics
+        self._decision = decision
         self._last_fault: str | None = None
 
     def follow(self, stop: threading.Event) -> None:
@@ -38,8 +40,7 @@ class Follower:
             except StoreError as error:
                 faults.append(str(error))
         fault = "; ".join(faults)
-        if fault:
-            self._metrics.load_failures.inc()
+        self._metrics.observe_poll(failed=bool(fault))
         if fault and fault != self._last_fault:
             log.error("cannot follow the registry", reason=fault)
         self._last_fault = fault
@@ -47,9 +48,9 @@ class Follower:
 
     def _swap_to_live(self) -> None:
         live = self._registry.state.live
-        if live is None or (self.scorer and self.scorer.version == live):
+        if live is None or (self.scorer and self.scorer.version.model == live.model):
             return
         # Checking the reference scores also warms the booster.
-        self.scorer = Scorer(live, read_model(self._store, live))
-        self._metrics.observe_swap(live)
+        self.scorer = Scorer(live, read_model(self._store, live), self._decision)
+        self._metrics.observe_swap(self.scorer)
         log.info("serving", version=live.number, rounds=live.fit.rounds)

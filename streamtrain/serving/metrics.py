@@ -1,43 +1,63 @@
 """The server's Prometheus metrics."""
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from streamtrain.registry.entries import Version
+from streamtrain.serving.scorer import Result, Scorer
 
 _LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_STATUSES = (200, 400, 401, 404, 405, 413, 415, 500, 503)
 
 
 class ServerMetrics:
     def __init__(self, model: str) -> None:
         self._model = model
-        self.registry = registry = CollectorRegistry()
-        self._version = Gauge(
-            "streamtrain_model_version", "The version being served", ["model"], registry=registry
+        self.registry = CollectorRegistry()
+        self._version = self._gauge("model_version", "The version being served")
+        self._trees = self._gauge("model_trees", "Trees in that version")
+        self._threshold = self._gauge("flag_threshold", "The score from which a row is flagged")
+        self._fallback = self._gauge(
+            "scorer_fallback", "1 if XGBoost scores in the fast one's place"
         )
-        self._trees = Gauge(
-            "streamtrain_model_trees", "Trees in that version", ["model"], registry=registry
-        )
-        self._requests = Counter(
-            "streamtrain_requests", "Requests to /predict", ["model", "code"], registry=registry
-        )
+        self._stale = self._gauge("model_stale", "1 while the store or live version cannot be read")
+        requests = self._counter("requests", "Scoring requests", "code")
+        # Each starts at 0, since a rate cannot see the first count of a new series.
+        self._requests = {status: requests.labels(model, status) for status in _STATUSES}
+        self._scored = self._counter("scored_rows", "Rows scored").labels(model)
+        self._flagged = self._counter("flagged_rows", "Rows flagged").labels(model)
+        self._load_failures = self._counter(
+            "model_load_failures", "Failed attempts to read the registry or load a version"
+        ).labels(model)
         self._latency = Histogram(
             "streamtrain_request_duration_seconds",
             "Time from a request's headers to its reply",
             ["model"],
             buckets=_LATENCY_BUCKETS,
-            registry=registry,
-        ).labels(model)
-        self.load_failures = Counter(
-            "streamtrain_model_load_failures",
-            "Failed attempts to read the registry or load a version",
-            ["model"],
-            registry=registry,
+            registry=self.registry,
         ).labels(model)
 
-    def observe_swap(self, version: Version) -> None:
-        self._version.labels(self._model).set(version.number)
-        self._trees.labels(self._model).set(version.fit.trees)
+    def observe_poll(self, failed: bool) -> None:
+        self._load_failures.inc(failed)
+        self._stale.labels(self._model).set(failed)
+
+    def observe_swap(self, scorer: Scorer) -> None:
+        self._version.labels(self._model).set(scorer.version.number)
+        self._trees.labels(self._model).set(scorer.version.fit.trees)
+        self._fallback.labels(self._model).set(not scorer.is_fast)
+        if scorer.threshold is not None:
+            self._threshold.labels(self._model).set(scorer.threshold)
 
     def observe_request(self, status: int, seconds: float) -> None:
-        self._requests.labels(self._model, status).inc()
+        self._requests[status].inc()
         self._latency.observe(seconds)
+
+    def observe_result(self, result: Result) -> None:
+        self._scored.inc(len(result.scores))
+        if result.flagged is not None:
+            self._flagged.inc(int(np.count_nonzero(result.flagged)))
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"streamtrain_{name}", meaning, ["model"], registry=self.registry)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"streamtrain_{name}", meaning, ["model", *labels], registry=self.registry)

@@ -1,31 +1,106 @@
-"""Answers a request's records with one version."""
+"""One loaded version: its parser, its scores, its decision and its reasons."""
 
-from streamtrain.boosting.model import Model
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import structlog
+import xgboost
+from numpy.typing import NDArray
+
+from streamtrain.boosting.model import Model, Scores
+from streamtrain.config.settings import DecisionSettings
 from streamtrain.errors import RecordRejected
-from streamtrain.records.parser import FeatureValues, RecordParser
+from streamtrain.records.encoding import Matrix
+from streamtrain.records.parser import RecordParser
 from streamtrain.registry.entries import Version
+from streamtrain.serving.fast import FastScorer
+from streamtrain.serving.forest import Uncompilable
+from streamtrain.serving.http import Reply
+
+FEW_ROWS = 64
+"""Past this many, XGBoost's lower cost for each row makes up for its cost for each call."""
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class Result:
+    scores: Scores
+    flagged: NDArray[np.bool_] | None
+    contributions: Scores | None
+    """To the margin, by row and feature (and class), with the bias as a last feature."""
+
+
+@dataclass(slots=True)
+class Query:
+    """A request in either protocol, once it has been read."""
+
+    features: Matrix
+    explain: bool
+    render: Callable[[Result], Reply]
 
 
 class Scorer:
     """Reads records by the version's own schema, never by the server's config."""
 
-    def __init__(self, version: Version, model: Model) -> None:
-        self.version = version
-        self._model = model
+    def __init__(self, version: Version, model: Model, decision: DecisionSettings) -> None:
+        self.version, self.encoding, self._model = version, model.encoding, model
+        self.threshold = decision.threshold
+        if decision.flag_share and model.profile:
+            self.threshold = model.profile.threshold_for(decision.flag_share)
         self._parser = RecordParser(model.encoding.schema)
+        self._codes = {
+            self.encoding.schema.features.index(name): np.array([*sorted(field.codes.values()), -1])
+            for name, field in self.encoding.categories.items()
+        }
+        self._fast: FastScorer | None = None
+        try:
+            self._fast = FastScorer(model)
+        except Uncompilable as error:
+            reason = str(error)
+            log.warning("scoring with XGBoost, more slowly", version=version.number, reason=reason)
 
-    def answer(self, request: object) -> object:
-        """One answer for a record, and a list of them for a list."""
-        if not isinstance(request, list):
-            return self._answers([self._parser.features(request)])[0]
+    @property
+    def is_fast(self) -> bool:
+        return self._fast is not None
+
+    def encode_one(self, record: object) -> Matrix:
+        return self.encoding.encode_values([self._parser.features(record)])
+
+    def encode(self, records: Iterable[object]) -> Matrix:
         rows = []
-        for position, record in enumerate(request):
+        for position, record in enumerate(records):
             try:
                 rows.append(self._parser.features(record))
             except RecordRejected as rejection:
                 raise RecordRejected(f"record {position}: {rejection}") from None
-        return self._answers(rows) if rows else []
+        return self.encoding.encode_values(rows)
 
-    def _answers(self, rows: list[FeatureValues]) -> list[dict[str, object]]:
-        scores = self._model.score(self._model.encoding.encode_values(rows))
-        return [{"score": score, "version": self.version.number} for score in scores.tolist()]
+    def forget_unknown_codes(self, features: Matrix) -> None:
+        """A code that this version has not given out is missing to it, as a new category is."""
+        for column, known in self._codes.items():
+            codes = features[:, column]
+            nearest = known[np.searchsorted(known[:-1], codes)]
+            codes[(nearest != codes) | (codes < 0)] = np.nan
+
+    def score(self, features: Matrix) -> Scores:
+        if self._fast and len(features) <= FEW_ROWS:
+            return self._fast.score(features)
+        return self._model.score(features)
+
+    def result(self, query: Query, scores: Scores | None = None) -> Result:
+        rows = len(query.features)
+        # XGBoost loses the shape of its output when it is given no row.
+        features = query.features if rows else np.zeros((1, query.features.shape[1]), np.float32)
+        scores = self.score(features)[:rows] if scores is None else scores
+        flagged = None if self.threshold is None else scores >= self.threshold
+        return Result(scores, flagged, self._explain(features)[:rows] if query.explain else None)
+
+    def _explain(self, features: Matrix) -> Scores:
+        booster = self._model.booster
+        matrix = xgboost.DMatrix(
+            features, feature_types=booster.feature_types, enable_categorical=True, nthread=1
+        )
+        found = booster.predict(matrix, pred_contribs=True, strict_shape=True).swapaxes(1, 2)
+        return np.asarray(found if self.encoding.schema.classes else found[:, :, 0])

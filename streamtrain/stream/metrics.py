@@ -95,6 +95,12 @@ class TrainerMetrics:
         )
         yield self._gauge("promotion_paused", "1 if paused or pinned", lineup.promotion != "on")
         yield self._gauge("consecutive_rejections", "By the gate", state.trend.rejections)
+        newest = lineup.kept.get(lineup.count)
+        yield self._gauge(
+            "flag_rate_rejected",
+            "1 while the newest version is kept out for moving the flag rate",
+            bool(newest and newest.objection == "flag_rate" and not newest.promoted),
+        )
         held: Counter[str] = Counter(window.check.verdict for window in state.held)
         by_side = {side: held[side] for side in ("high", "low")}
         yield self._gauges("held_windows", "By their count of positives", "positives", by_side)

@@ -1,26 +1,33 @@
+import asyncio
 import json
 import math
-from contextlib import closing
-from http.client import HTTPConnection
+import os
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 import xgboost
 
+from connectors.ports import free_port
 from connectors.storage import Store
+from streamtrain.registry.commits import Registry
 from streamtrain.registry.export import export_version
-from streamtrain.serving.http import background_server
-from streamtrain.serving.server import MAX_BODY_BYTES, ModelServer
-from tests.payments import make_config, payments
-from tests.streaming import commits, send, train
+from streamtrain.serving import graph
+from streamtrain.serving.http import Refused
+from streamtrain.serving.lanes import QuickLane
+from streamtrain.serving.scorer import Scorer
+from tests.commands import COMMAND
+from tests.payments import as_table, make_config, payments, write_config
+from tests.servers import Client, published, serving
+from tests.streaming import send, train, wait_until
 
-
-def call(url, method, path, body=None):
-    with closing(HTTPConnection(url.removeprefix("http://"))) as connection:
-        connection.request(method, path, body)
-        reply = connection.getresponse()
-        content = reply.read()
-        return reply.status, content.decode() if path == "/metrics" else json.loads(content)
+ONE = {"amount": 5}
 
 
 def stock_scores(booster_path, schema_path, records):
@@ -42,56 +49,198 @@ def stock_scores(booster_path, schema_path, records):
 
 def test_scores_after_a_swap_equal_the_exported_booster(tmp_path, kafka, spark):
     config = make_config(tmp_path, kafka=kafka, training={"engine": "xgboost4j"})
-    asked = [*payments([9], 300), payments([9], 1)[0] | {"merchant": "never seen"}]
-    server, answers = ModelServer(config), []
-    with background_server(server, "127.0.0.1", 0, "serving.port") as url:
-        assert call(url, "GET", "/v2/health/ready") == (503, {"ready": False})
-        assert call(url, "POST", "/predict", json.dumps(asked[0]))[0] == 503
-        for hours in ([0, 1], [2]):
+    asked = [payments([9], 1)[0] | {"merchant": "never seen"}, *payments([9], 300)]
+    with serving(config) as client:
+        assert client.call("GET", "/v2/health/ready") == (503, {"ready": False})
+        assert client.post("/predict", ONE)[0] == 503
+        for number, hours in {1: [0, 1], 2: [2]}.items():
             send(config, payments(hours, 2000))
             train(config, spark)
-            server.follower.poll()
-            answers.append(call(url, "POST", "/predict", json.dumps(asked))[1])
-        assert call(url, "GET", "/v2/health/ready") == (200, {"ready": True})
-        assert call(url, "POST", "/predict", json.dumps(asked[0])) == (200, answers[1][0])
-        assert 'streamtrain_model_version{model="payments"} 2' in call(url, "GET", "/metrics")[1]
-
-    scores = [[answer["score"] for answer in batch] for batch in answers]
-    assert scores[0] != scores[1]
-    for number in (1, 2):
-        out = tmp_path / f"{number}.ubj"
-        _, schema_path = export_version(Store(config.store), number, out)
-        assert {answer["version"] for answer in answers[number - 1]} == {number}
-        assert scores[number - 1] == stock_scores(out, schema_path, asked).tolist()
+            client.follower.poll()
+            out = tmp_path / f"{number}.ubj"
+            expected = stock_scores(out, export_version(Store(config.store), None, out)[1], asked)
+            for count in (50, len(asked)):
+                answers = client.post("/predict", asked[:count])[1]
+                assert {answer["version"] for answer in answers} == {number}
+                assert [a["score"] for a in answers] == pytest.approx(expected[:count], rel=1e-6)
+        assert client.call("GET", "/v2/health/ready") == (200, {"ready": True})
+        assert (client.metric("model_version"), client.metric("scorer_fallback")) == (2, 0)
 
 
-def test_damaged_version_leaves_the_old_one_serving(tmp_path, kafka, spark):
-    config = make_config(tmp_path, kafka=kafka)
-    server = ModelServer(config)
-    send(config, payments(range(2)))
-    train(config, spark)
-    assert server.follower.poll()
-    send(config, payments([2]))
-    train(config, spark)
-    (config.store / commits(config)[-1].version.model.booster.path).write_bytes(b"cut short")
+@pytest.mark.parametrize("fault", ["truncated", "altered", "unreachable"])
+def test_fault_in_the_store_leaves_the_old_version_serving(tmp_path, fault):
+    config = make_config(tmp_path)
+    published(config)
+    with serving(config) as client:
+        published(config, eta=0.5)
+        file = config.store / Registry(Store(config.store)).refresh().live.model.booster.path
+        whole = file.read_bytes()
+        if fault == "unreachable":
+            config.store.rename(tmp_path / "away")
+        else:
+            file.write_bytes(whole[:-99] if fault == "truncated" else whole.replace(b"E-", b"E+"))
+        client.follower.poll()
+        assert client.post("/predict", ONE)[1]["version"] == 1
+        assert (client.metric("model_load_failures_total"), client.metric("model_stale")) == (1, 1)
 
-    assert not server.follower.poll()
-    with background_server(server, "127.0.0.1", 0, "serving.port") as url:
-        assert call(url, "POST", "/predict", '{"amount": 5}')[1]["version"] == 1
-        assert 'load_failures_total{model="payments"} 1' in call(url, "GET", "/metrics")[1]
-        status, answer = call(url, "POST", "/predict", '[{"amount": 5}, {"amount": "abc"}]')
-        assert (status, answer) == (400, {"error": 'record 1: amount: "abc" is not a number'})
+        with suppress(FileNotFoundError):
+            (tmp_path / "away").rename(config.store)
+        file.write_bytes(whole)
+        client.follower.poll()
+        assert (client.post("/predict", ONE)[1]["version"], client.metric("model_stale")) == (2, 0)
+
+
+def test_fast_scorer_that_differs_gives_way_to_xgboost(tmp_path, monkeypatch, capsys):
+    config, asked = make_config(tmp_path), payments([0], 60)
+    model = published(config)
+    monkeypatch.setattr(graph, "_LESS_THAN", 0)  # wrong only for values exactly at a split
+    with serving(config) as client:
+        scores = [answer["score"] for answer in client.post("/predict", asked)[1]]
+        assert client.metric("scorer_fallback") == 1
+    assert scores == model.score_rows(as_table(asked, config)).tolist()
+    assert "scoring with XGBoost" in "".join(capsys.readouterr())
+
+
+def test_every_score_belongs_to_the_version_that_it_names(tmp_path):
+    config, record = make_config(tmp_path), payments([1], 1)
+    expected = [published(config).score_rows(as_table(record, config))[0]]
+    answers, done = [], threading.Event()
+
+    def ask():
+        while not done.is_set():
+            answers.append(client.post("/predict", record[0])[1])
+
+    with serving(config) as client, ThreadPoolExecutor(4) as pool:
+        asking = [pool.submit(ask) for _ in range(4)]
+        for rounds in range(1, 6):
+            expected += [*published(config, num_round=rounds).score_rows(as_table(record, config))]
+            client.follower.poll()
+        wait_until(lambda: answers[-1]["version"] == 6)
+        done.set()
+    assert [each.result() for each in asking] == [None] * 4
+    assert [a["score"] for a in answers] == pytest.approx(
+        [expected[a["version"] - 1] for a in answers]
+    )
+
+
+def test_contributions_add_up_and_hold_up_no_other_request(tmp_path, monkeypatch):
+    config, explain = make_config(tmp_path, serving={"max_queue": 1}), Scorer._explain
+    published(config)
+    began, go_on = threading.Event(), threading.Event()
+
+    def slowly(*arguments):
+        began.set()
+        go_on.wait(60)
+        return explain(*arguments)
+
+    monkeypatch.setattr(Scorer, "_explain", slowly)
+    with serving(config) as client, ThreadPoolExecutor(1) as pool:
+        explained = pool.submit(client.post, "/predict?explain=true", ONE)
+        began.wait(60)
+        plain, one_too_many = client.post("/predict", ONE), client.post("/predict?explain", ONE)
+        go_on.set()
+        answer = explained.result()[1]
+    assert (plain[0], one_too_many[0]) == (200, 503)
+    assert tuple(answer["contributions"]) == config.schema.features
+    margin = answer["bias"] + sum(answer["contributions"].values())
+    assert 1 / (1 + math.exp(-margin)) == pytest.approx(plain[1]["score"], rel=1e-4)
+
+
+def test_waiting_requests_are_scored_together_up_to_the_queues_length():
+    class Doubler:
+        calls = 0
+
+        def score(self, features):
+            self.calls += 1
+            return 2 * features[:, 0]
+
+    async def ask(lane, scorer):
+        waiting = [lane.score(scorer, np.full((n, 1), n)) for n in (1, 2, 3)]
+        with pytest.raises(Refused, match="too many"):
+            lane.score(scorer, np.zeros((1, 1)))
+        return [scores.tolist() for scores in await asyncio.gather(*waiting)], scorer.calls
+
+    assert asyncio.run(ask(QuickLane(3), Doubler())) == ([[2], [4, 4], [6, 6, 6]], 1)
+
+
+@pytest.mark.parametrize("decision", [{"threshold": 0.05}, {"flag_share": 0.03}])
+def test_answers_carry_the_decision(tmp_path, decision):
+    config = make_config(tmp_path, decision=decision)
+    with serving(config) as client:
+        for rounds in (10, 40):
+            published(config, num_round=rounds)
+            client.follower.poll()
+            answers = client.post("/predict", payments([1], 5000))[1]
+            threshold = decision.get("threshold", client.metric("flag_threshold"))
+            flags = [answer["flagged"] for answer in answers]
+            assert flags == [answer["score"] >= threshold for answer in answers]
+            assert 0 < np.mean(flags) == pytest.approx(decision.get("flag_share", 0.02), abs=0.015)
+
+
+def test_token_guards_all_but_the_probes(tmp_path):
+    (tmp_path / "token").write_text("sesame\n")
+    config = make_config(tmp_path, serving={"token": {"file": "token"}})
+    published(config)
+    with serving(config) as client:
+        for given, status in {"": 401, "Bearer sesam": 401, "bearer sesame": 200}.items():
+            assert client.post("/predict", ONE, {"Authorization": given})[0] == status
+        document = client.call("GET", "/openapi.json", None, {"Authorization": given})[1]
+        for path, operations in document["paths"].items():
+            [(method, operation)] = ((m, o) for m, o in operations.items() if m != "parameters")
+            status, _ = client.call(method.upper(), path.format(model="payments", version=1))
+            assert status == (200 if operation.get("security") == [] else 401)
+    assert "sesame" not in repr(make_config(tmp_path, serving={"token": "sesame"}))
 
 
 @pytest.mark.parametrize(
-    ("method", "path", "size", "status"),
+    ("method", "path", "body", "status"),
     [
-        ("GET", "/predict", 0, 405),
-        ("GET", "/nowhere", 0, 404),
-        ("POST", "/predict", MAX_BODY_BYTES + 1, 413),
+        ("GET", "/predict", "", 405),
+        ("DELETE", "/v2/models/payments", "", 405),
+        ("GET", "/nowhere", "", 404),
+        ("GET", "/v2/models/other", "", 404),
+        ("GET", "/v2/models/payments/versions/9", "", 404),
+        ("POST", "/predict?explain=maybe", json.dumps(ONE), 400),
+        ("POST", "/predict", " " * 101, 413),
+        ("POST", "/predict", json.dumps([ONE] * 3), 413),
     ],
 )
-def test_wrong_request_gets_a_json_error(tmp_path, method, path, size, status):
-    with background_server(ModelServer(make_config(tmp_path)), "127.0.0.1", 0, "port") as url:
-        code, answer = call(url, method, path, b" " * size)
+def test_wrong_request_gets_a_json_error(tmp_path, method, path, body, status):
+    config = make_config(tmp_path, serving={"max_body_bytes": 100, "max_rows": 2})
+    published(config, num_round=1)
+    with serving(config) as client:
+        code, answer = client.call(method, path, body)
     assert (code, list(answer)) == (status, ["error"])
+
+
+def test_process_needs_no_java_stays_small_and_drains_on_sigterm(tmp_path):
+    port, body = free_port(), json.dumps(ONE).encode()
+    path = write_config(tmp_path, serving={"port": port})
+    published(make_config(tmp_path / "other", store="../state"), num_round=300)
+    client, address = Client(f"127.0.0.1:{port}"), ("127.0.0.1", port)
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(address) == 0
+
+    environment = {"PATH": os.devnull, "HOME": str(tmp_path / "home")}
+    with subprocess.Popen([*COMMAND, "serve", "-c", path], env=environment) as server:
+        try:
+            wait_until(is_listening)
+            with (
+                socket.create_connection(address) as slow,
+                socket.create_connection(address) as big,
+            ):
+                slow.sendall(b"POST /predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body))
+                big.sendall(b"POST /predict HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n")
+                assert b" 413 " in big.recv(100)
+                assert client.post("/predict?explain", ONE)[0] == 200
+                assert psutil.Process(server.pid).memory_info().rss < 250e6
+                server.send_signal(signal.SIGTERM)
+                wait_until(lambda: not is_listening())
+                slow.sendall(body)
+                assert b" 200 " in slow.recv(100)
+            assert server.wait(60) == 0
+        finally:
+            server.kill()
+    assert not (tmp_path / "home").exists()  # where ONNX Runtime would keep its telemetry

@@ -112,3 +112,17 @@ def test_held_window_is_released_or_discarded(tmp_path, kafka, spark):
     train(config, spark)
     assert rows_learned(config) == 4 * PER_HOUR
     assert Registry(Store(config.store)).refresh().held == ()
+
+
+def test_candidate_that_moves_the_flag_rate_is_rejected_until_forced(tmp_path, kafka, spark):
+    gate = LENIENT | {"label_check": False}
+    decision = {"threshold": 0.03, "max_flag_rate_change": 0.05}
+    config = make_config(tmp_path, kafka=kafka, gate=gate, decision=decision)
+    send(config, [*payments([0, 1], 2000), *with_frauds(payments([2, 3]), 0.5)])
+    metrics = train(config, spark).metrics.registry
+
+    assert [commit.version.objection for commit in commits(config)] == [None, None, "flag_rate"]
+    assert "past decision.max_flag_rate_change" in commits(config)[-1].reason
+    assert metrics.get_sample_value("streamtrain_flag_rate_rejected", {"model": "payments"}) == 1
+    act(config, partial(operations.promote, 3, True))
+    assert live(config) == 3

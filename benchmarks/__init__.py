@@ -1,0 +1,1 @@
+"""Benchmarks and long checks. Each has a make target, and none runs in CI."""

@@ -1,0 +1,52 @@
+"""Prints what a benchmark measured, and keeps it as JSON."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Self
+
+import yaml
+
+REPEATS = int(os.environ.get("REPEATS") or 3)
+_FOLDER = Path("bench-results")
+
+
+class Figures:
+    def __init__(self, name: str) -> None:
+        self._path, self._comparisons = _FOLDER / f"{name}.json", {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _FOLDER.mkdir(exist_ok=True)
+        self._path.write_text(json.dumps(self._comparisons, indent=2) + "\n")
+
+    def compare(self, title: str, runs: Mapping[str, Sequence[float]]) -> None:
+        """Each ratio is to the first side's median."""
+        first = median(next(iter(runs.values())))
+        sides = self._comparisons[title] = {
+            name: {"median": median(found), "ratio": median(found) / first, "runs": list(found)}
+            for name, found in runs.items()
+        }
+        print(title)
+        for name, side in sides.items():
+            spread = f"({min(side['runs']):.5g} to {max(side['runs']):.5g})"
+            print(
+                f"  {name:<28}{side['median']:>10.5g}  {spread:<24}x {side['ratio']:.2f}",
+                flush=True,
+            )
+
+
+def write_config(folder: Path, **sections: object) -> Path:
+    defaults = {
+        "name": "bench",
+        "store": "./state",
+        "window": {"size": "1h"},
+        "metrics": {"port": 0},
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.yaml").write_text(yaml.safe_dump(defaults | sections))
+    return folder / "config.yaml"

@@ -1,0 +1,168 @@
+"""Our server beside MLServer, and across swaps.
+
+python -m benchmarks.serving MLSERVER_PROGRAM [versus|swaps]...
+"""
+
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.request import urlopen
+
+import numpy as np
+import psutil
+import xgboost
+
+from benchmarks.figures import REPEATS, Figures, write_config
+from benchmarks.load import send_load
+from benchmarks.stores import publish
+from benchmarks.synthetic import feature_names, matrix_and_labels
+from connectors.ports import LOOPBACK, free_port
+from connectors.processes import child_process
+from connectors.storage import Store
+from streamtrain.boosting.model import Model
+from streamtrain.config.loading import load_config
+from streamtrain.records.encoding import Encoding
+from streamtrain.records.schema import Schema
+from streamtrain.registry.actions import Promoted
+from streamtrain.registry.commits import Registry, commit_log
+
+INFER = "/v2/models/bench/infer"
+FEATURES, TREES = 30, 300
+SECONDS = 5
+SWAPS, SWAP_SECONDS = 100, 0.5
+
+
+class Bench:
+    def __init__(self, folder: Path, mlserver: str) -> None:
+        self.folder, self.mlserver, self.port = folder, mlserver, free_port()
+        schema = {"time": "time", "label": "label", "features": feature_names(FEATURES)}
+        self.path = write_config(folder, schema=schema, serving={"port": self.port})
+        self.config = load_config(self.path, {})
+        rows, self.scores = matrix_and_labels(500, FEATURES)[0], {}
+        for seed in (1, 2, 3):
+            features, labels = matrix_and_labels(20_000, FEATURES, seed)
+            matrix = xgboost.DMatrix(features, labels)
+            booster = xgboost.train({"objective": "binary:logistic", "max_depth": 6}, matrix, TREES)
+            model = Model(booster, Encoding.following(None, Schema.of(self.config)))
+            self.scores[publish(self.config, model, features).number] = model.score(rows)
+        booster.save_model(folder / "model.ubj")
+        tensor = {"name": "x", "shape": [1, FEATURES], "datatype": "FP32"}
+        self.bodies = [
+            json.dumps({"inputs": [tensor | {"data": r}]}).encode() for r in rows.tolist()
+        ]
+
+    @contextmanager
+    def _running(self, *command: str | Path) -> Iterator[psutil.Process]:
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        with child_process(command, self.folder / "server.log", 10, environment) as server:
+            for _ in range(600):
+                with suppress(OSError):
+                    urlopen(f"http://{LOOPBACK}:{self.port}/v2/models/bench/ready").close()
+                    break
+                time.sleep(0.1)
+            assert not send_load(self.port, INFER, self.bodies, 4, 1).failed
+            yield psutil.Process(server.pid)
+
+    def ours(self):
+        return self._running(sys.executable, "-m", "streamtrain", "serve", "-c", self.path)
+
+    def theirs(self, batching: bool):
+        ports = {"http_port": self.port, "grpc_port": free_port(), "metrics_port": free_port()}
+        tuned = {"parallel_workers": 0, "debug": False, "gzip_enabled": False, "host": LOOPBACK}
+        folders = dict.fromkeys(("metrics_dir", "environments_dir"), str(self.folder / "mlserver"))
+        model = {
+            "name": "bench",
+            "implementation": "mlserver_xgboost.XGBoostModel",
+            "parameters": {"uri": "./model.ubj"},
+        } | ({"max_batch_size": 32, "max_batch_time": 0.002} if batching else {})
+        (self.folder / "settings.json").write_text(json.dumps(ports | tuned | folders))
+        (self.folder / "model-settings.json").write_text(json.dumps(model))
+        return self._running(self.mlserver, "start", self.folder)
+
+    def rate(self) -> float:
+        load = send_load(self.port, INFER, self.bodies, 32, SECONDS)
+        assert not load.failed
+        return len(load.latencies) / SECONDS
+
+    def median_ms(self) -> float:
+        load = send_load(self.port, INFER, self.bodies, 1, SECONDS)
+        assert not load.failed
+        return 1000 * float(np.median(load.latencies))
+
+
+def versus(bench: Bench, figures: Figures) -> None:
+    found = defaultdict(list)
+    for _ in range(REPEATS):
+        with bench.ours():
+            found["our rate"].append(bench.rate())
+            found["our latency"].append(bench.median_ms())
+        with bench.theirs(batching=True):
+            found["their rate"].append(bench.rate())
+        with bench.theirs(batching=False):
+            found["their latency"].append(bench.median_ms())
+    rates = {"MLServer": found["their rate"], "streamtrain": found["our rate"]}
+    figures.compare("Requests a second at 32 connections", rates)
+    latencies = {"streamtrain": found["our latency"], "MLServer": found["their latency"]}
+    figures.compare("Median ms at one connection", latencies)
+
+
+def _swap(store: Path) -> None:
+    registry, began = Registry(Store(store)), time.monotonic()
+    registry.refresh()
+    for swap in range(SWAPS):
+        time.sleep(max(began + swap * SWAP_SECONDS - time.monotonic(), 0))
+        assert registry.try_append(Promoted(registry.state.live.number % 3 + 1))
+
+
+def _check_answers(bench: Bench, answers: list[tuple[float, int, bytes]], since: int) -> float:
+    """Gives the longest time from a promotion to the first answer by its version."""
+    seen = []
+    for wall_time, position, body in answers:
+        answer = json.loads(body)
+        version, [score] = int(answer["model_version"]), answer["outputs"][0]["data"]
+        assert abs(score - bench.scores[version][position]) < 1e-5
+        seen.append((wall_time, version))
+    times, versions = np.array(seen).T
+    log = commit_log(Store(bench.config.store))
+    promotions = [(logged.wall_time / 1e6, logged.entry) for logged in log.unread()][since:]
+    assert len(promotions) == SWAPS
+    return max(times[(times > at) & (versions == to.version)][0] - at for at, to in promotions)
+
+
+def swaps(bench: Bench, figures: Figures) -> None:
+    p99s, memory, delays = defaultdict(list), defaultdict(list), []
+    seconds = SWAPS * SWAP_SECONDS + 1
+    for _ in range(REPEATS):
+        since = Registry(Store(bench.config.store)).refresh().entries
+        with bench.ours() as server:
+            rate = bench.rate() / 2
+            calm = send_load(bench.port, INFER, bench.bodies, 256, seconds / 2, rate)
+            operator = multiprocessing.Process(target=_swap, args=(bench.config.store,))
+            operator.start()
+            halves = []
+            for name in ("after 50 swaps", "after 100"):
+                halves.append(send_load(bench.port, INFER, bench.bodies, 256, seconds / 2, rate))
+                memory[name].append(server.memory_info().rss / 1e6)
+            operator.join()
+        assert not any(load.failed for load in (calm, *halves))
+        delays.append(_check_answers(bench, halves[0].answers + halves[1].answers, since))
+        p99s["without swaps"].append(1000 * np.quantile(calm.latencies, 0.99))
+        latencies = halves[0].latencies + halves[1].latencies
+        p99s["across 100 swaps"].append(1000 * np.quantile(latencies, 0.99))
+    figures.compare("p99 ms at half of capacity, with no failed or wrong answer", p99s)
+    figures.compare("The server's MB", memory)
+    figures.compare("Seconds from a promotion to its first answer", {"the slowest": delays})
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, Figures("serving") as results:
+        prepared = Bench(Path(scratch), sys.argv[1])
+        for chosen in sys.argv[2:] or ("versus", "swaps"):
+            {"versus": versus, "swaps": swaps}[chosen](prepared, results)

@@ -1,0 +1,30 @@
+"""Puts ready-made models into a store, for benchmarks and tests of the server."""
+
+from dataclasses import replace
+
+from connectors.storage import Store
+from streamtrain.boosting.model import Model
+from streamtrain.boosting.profile import Profile
+from streamtrain.config.settings import Config
+from streamtrain.learning.sampling import SampledRows
+from streamtrain.records.encoding import Matrix
+from streamtrain.registry.commits import Registry
+from streamtrain.registry.entries import Fit, Registered, Version, Window
+from streamtrain.registry.shelf import Shelf
+
+
+def publish(config: Config, model: Model, traffic: Matrix) -> Version:
+    registry, shelf = Registry(Store(config.store)), Shelf(Store(config.store))
+    shelf.store.ensure()
+    number, rounds = registry.refresh().lineup.count + 1, model.rounds
+    model = replace(model, profile=Profile.of(model.encoding, traffic, model.score(traffic)))
+    version = Version(
+        number=number,
+        parent=None,
+        promoted=True,
+        fit=Fit("cold", "registered", "local", rounds, 0, rounds, rounds, len(traffic), 0, {}),
+        model=shelf.put_model(number, model, traffic[:8]),
+        samples=SampledRows.load(None, shelf, model.encoding.schema).save(shelf, "samples/none"),
+    )
+    assert registry.try_append(Registered(version, Window(0, 1, 1), number, "published"))
+    return version

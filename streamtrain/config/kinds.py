@@ -1,0 +1,67 @@
+"""The kinds of value that a config holds, each with its rule."""
+
+import re
+from collections import Counter
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationInfo
+
+from streamtrain.config.durations import parse_duration
+
+ALL_ROWS = 2**62
+STRICT = ConfigDict(extra="forbid")
+
+
+def _above_zero(duration: timedelta) -> timedelta:
+    if duration < timedelta(milliseconds=1):
+        raise ValueError("must be 1ms or more")
+    return duration
+
+
+def _local_path(value: object, info: ValidationInfo) -> Path:
+    """Relative to the config file, whose folder is the validation's context."""
+    if not isinstance(value, str | Path) or "://" in str(value):
+        raise ValueError("must be a path on this machine or a mounted volume")
+    return Path(info.context or ".", Path(value).expanduser()).resolve()
+
+
+def _servers(value: object) -> str:
+    entries = [str(entry) for entry in value] if isinstance(value, list) else str(value).split(",")
+    for entry in entries:
+        address = re.fullmatch(r"\s*(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})\s*", entry)
+        if address is None or int(address[1]) > 65535:
+            raise ValueError("write host:port, or several with commas between")
+    return ",".join(entry.strip() for entry in entries)
+
+
+def _topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
+        raise ValueError("a topic's name has only letters, digits, dots, hyphens and underscores")
+    return name
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{repeated[0]} is listed twice; list it once")
+    return names
+
+
+def _row_count(value: object) -> object:
+    if str(value).lower() == "all":
+        return ALL_ROWS
+    if not str(value).replace("_", "").isdecimal():
+        raise ValueError("write a number of rows, or all")
+    return value
+
+
+Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
+LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+Servers = Annotated[str, BeforeValidator(_servers)]
+Names = Annotated[tuple[str, ...], AfterValidator(_distinct)]
+TopicName = Annotated[str, AfterValidator(_topic)]
+RowCount = Annotated[PositiveInt, BeforeValidator(_row_count)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Port = Annotated[int, Field(ge=0, le=65535)]

@@ -1,0 +1,63 @@
+"""The fast scorer: a booster compiled for ONNX Runtime, and trusted only once it agrees with it."""
+
+import os
+
+import numpy as np
+
+from streamtrain.boosting.model import Model, Scores
+from streamtrain.records.encoding import Matrix
+from streamtrain.serving.forest import Forest, Uncompilable, give_way
+from streamtrain.serving.graph import INPUT, graph_of
+
+# Otherwise it reports its use to its maker. It reads this once, as it loads.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+_PROBE_ROWS = 256
+_MISSING_SHARE = 0.1
+
+
+class FastScorer:
+    """Building one raises Uncompilable, with the reason, unless it gives the booster's scores."""
+
+    def __init__(self, model: Model) -> None:
+        forest = Forest.of(model.booster)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+        self._is_multiclass = len(forest.intercepts) > 1
+        probes = _probes(forest)
+        try:
+            providers = ["CPUExecutionProvider"]
+            self._session = onnxruntime.InferenceSession(graph_of(forest), options, providers)
+            self._outputs = [self._session.get_outputs()[0].name]
+            ours = self.score(probes)
+        except Exception as error:  # its errors share no root
+            raise Uncompilable(f"ONNX Runtime refused it: {error}") from error
+        theirs = model.score(probes)
+        if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-5, atol=1e-7):
+            raise Uncompilable("its scores differ from the booster's")
+
+    def score(self, features: Matrix) -> Scores:
+        scores: Scores = self._session.run(self._outputs, {INPUT: features})[0]
+        return scores if self._is_multiclass else scores[:, 0]
+
+
+def _probes(forest: Forest) -> Matrix:
+    """Rows of the values that scorers differ on: at a split, just under it, missing, any code."""
+    random, splits = np.random.default_rng(0), np.flatnonzero(forest.left >= 0)
+    highest_code = max(map(max, filter(None, forest.category_sets.values())), default=0)
+    categorical = set(forest.columns[list(forest.category_sets)].tolist())
+    probes = np.zeros((_PROBE_ROWS, forest.features), np.float32)
+    columns, thresholds = forest.columns[splits], forest.values[splits]
+    for column in np.flatnonzero(np.bincount(columns)):
+        give_way()
+        if column in categorical:
+            probes[:, column] = random.integers(highest_code + 3, size=_PROBE_ROWS)
+        else:
+            at = random.choice(thresholds[columns == column], _PROBE_ROWS)
+            under = np.nextafter(at, np.float32("-inf"))
+            probes[:, column] = np.where(random.random(_PROBE_ROWS) < 0.5, at, under)
+    probes[random.random(probes.shape) < _MISSING_SHARE] = probes[0] = np.nan
+    return probes

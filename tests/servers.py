@@ -1,0 +1,62 @@
+"""Real servers on loopback, with models of the simulated payments."""
+
+import json
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+
+import numpy as np
+
+from benchmarks.stores import publish
+from streamtrain.boosting.engine import TrainingRows
+from streamtrain.boosting.local import LocalEngine
+from streamtrain.boosting.model import Model
+from streamtrain.learning.recipes import Recipes
+from streamtrain.records.encoding import Encoding
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import labels
+from streamtrain.serving.http import background_server
+from streamtrain.serving.server import ModelServer
+from tests.payments import as_table, payments
+
+
+def published(config, records=None, **parameters):
+    """Fits a model and makes it the live version."""
+    rows = as_table(records or payments([0], 3000), config)
+    encoding = Encoding.following(None, Schema.of(config)).learn(rows, cold=True)
+    features = encoding.encode_table(rows)
+    weights = np.ones(len(features), np.float32)
+    training = TrainingRows(features, labels(rows), weights, encoding.feature_types)
+    parameters = Recipes.of(config).cold.parameters | {"num_round": 20} | parameters
+    model = Model(LocalEngine().fit(training, parameters, None), encoding)
+    publish(config, model, features)
+    return model
+
+
+class Client:
+    def __init__(self, url, follower=None):
+        self.address, self.follower = url.removeprefix("http://"), follower
+
+    def call(self, method, path, body=None, headers=None):
+        with closing(HTTPConnection(self.address, timeout=60)) as connection:
+            connection.request(method, path, body, headers or {})
+            reply = connection.getresponse()
+            content = reply.read()
+        is_json = reply.getheader("content-type") == "application/json"
+        return reply.status, json.loads(content) if is_json else content
+
+    def post(self, path, document, headers=None):
+        return self.call("POST", path, json.dumps(document), headers)
+
+    def metric(self, name):
+        lines = self.call("GET", "/metrics")[1].decode().splitlines()
+        [line] = (line for line in lines if line.startswith(f"streamtrain_{name}{{"))
+        return float(line.split()[-1])
+
+
+@contextmanager
+def serving(config):
+    """The test polls the registry itself, through the client's `follower`."""
+    server = ModelServer(config)
+    server.follower.poll()
+    with background_server(server.app, "127.0.0.1", 0, "serving.port") as url:
+        yield Client(url, server.follower)
