@@ -7,11 +7,12 @@ import socket
 import subprocess
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from connectors.access import KafkaAccess
 from connectors.errors import BrokerError
 from connectors.jars import ensure_jars
 from connectors.java import find_java
@@ -21,6 +22,7 @@ from connectors.topics import Cluster
 
 _START_TIMEOUT_SECONDS = 120  # about 10 s when idle, but many times that on busy cores
 _STOP_GRACE_SECONDS = 20
+_LISTS = ("listeners", "advertised.listeners")
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,13 @@ class Broker:
 
 
 @contextmanager
-def embedded_broker(folder: Path, port: int) -> Iterator[Broker]:
-    """Yields once the broker answers. Topics in `folder` survive from one run to the next."""
+def embedded_broker(
+    folder: Path, port: int, settings: Mapping[str, str] | None = None
+) -> Iterator[Broker]:
+    """Yields once the broker answers. Topics in `folder` survive from one run to the next.
+
+    `settings` are the broker's own. Listeners among them are added to ours.
+    """
     java: list[str | Path] = [find_java(), "-Xmx512m", "-XX:TieredStopAtLevel=1"]
     java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
     java += ["-cp", os.pathsep.join(map(str, ensure_jars("broker")))]
@@ -44,7 +51,7 @@ def embedded_broker(folder: Path, port: int) -> Iterator[Broker]:
     folder.mkdir(parents=True, exist_ok=True)
     properties, log_file = folder / "server.properties", folder / "broker.log"
     with _sole_use_of(folder):
-        properties.write_text(_properties(folder / "data", port), "ascii")
+        properties.write_text(_properties(folder / "data", port, settings or {}), "ascii")
         if not (folder / "data" / "meta.properties").exists():
             _format_storage(java, properties, log_file)
         command = [*java, "kafka.Kafka", properties]
@@ -64,7 +71,7 @@ def _sole_use_of(folder: Path) -> Iterator[None]:
         yield
 
 
-def _properties(data_dir: Path, port: int) -> str:
+def _properties(data_dir: Path, port: int, given: Mapping[str, str]) -> str:
     controller = f"{LOOPBACK}:{free_port()}"
     # Java reads this file as Latin-1 with escapes, so the path is escaped whole.
     utf16 = str(data_dir.absolute()).encode("utf-16-be")
@@ -84,6 +91,8 @@ def _properties(data_dir: Path, port: int) -> str:
         "transaction.state.log.num.partitions": 1,
         "group.initial.rebalance.delay.ms": 0,
     }
+    for key, value in given.items():
+        settings[key] = f"{settings[key]},{value}" if key in _LISTS else value
     return "".join(f"{key}={value}\n" for key, value in settings.items())
 
 
@@ -101,7 +110,7 @@ def _await_ready(broker: Broker, port: int) -> None:
         broker.raise_if_dead()
         with suppress(OSError, BrokerError):
             socket.create_connection((LOOPBACK, port), timeout=1).close()
-            with Cluster(broker.address, timeout_seconds=2):
+            with Cluster(KafkaAccess(broker.address), timeout_seconds=2):
                 return
         time.sleep(0.2)
     raise BrokerError(

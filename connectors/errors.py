@@ -23,3 +23,7 @@ class StoreError(StreamtrainError):
 
 class DataFileError(StreamtrainError):
     """A data file cannot be read."""
+
+
+class SchemaRegistryError(StreamtrainError):
+    """The schema registry cannot be reached, or refuses a request."""

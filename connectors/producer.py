@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from kafka import KafkaProducer
 
+from connectors.access import KafkaAccess
 from connectors.topics import explained_kafka_errors
 
 # kafka-python buffers without limit, so the sender waits once this many are unconfirmed.
@@ -17,12 +18,12 @@ class Producer:
     Records are stamped with the present: retention would delete old stamps at once.
     """
 
-    def __init__(self, servers: str, topic: str) -> None:
-        self._servers, self._topic = servers, topic
+    def __init__(self, access: KafkaAccess, topic: str) -> None:
+        self._access, self._topic = access, topic
         self._unconfirmed: deque[Any] = deque()
-        with explained_kafka_errors(servers):
+        with explained_kafka_errors(access):
             self._client = KafkaProducer(
-                bootstrap_servers=servers, batch_size=256 * 1024, linger_ms=20
+                **access.python_options(), batch_size=256 * 1024, linger_ms=20
             )
 
     def __enter__(self) -> Self:
@@ -36,13 +37,13 @@ class Producer:
             self._client.close(timeout=1)
 
     def send(self, value: bytes | None, key: bytes | None = None) -> None:
-        with explained_kafka_errors(self._servers):
+        with explained_kafka_errors(self._access):
             self._unconfirmed.append(self._client.send(self._topic, value, key))
             if len(self._unconfirmed) > _MAX_UNCONFIRMED:
                 self._unconfirmed.popleft().get()
 
     def flush(self) -> None:
-        with explained_kafka_errors(self._servers):
+        with explained_kafka_errors(self._access):
             self._client.flush()
             while self._unconfirmed:
                 self._unconfirmed.popleft().get()

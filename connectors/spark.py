@@ -8,10 +8,11 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
@@ -39,6 +40,10 @@ _SETTINGS = {
     "spark.ui.retainedJobs": "20",
     "spark.ui.retainedStages": "20",
     "spark.sql.ui.retainedExecutions": "20",
+    "spark.sql.streaming.minBatchesToRetain": "2",
+    "spark.sql.streaming.ui.enabled": "false",
+    "spark.sql.streaming.stopTimeout": "20s",
+    "spark.redaction.regex": "(?i)secret|password|token|access[.]?key|keystore[.]key|jaas",
     "spark.sql.session.timeZone": "UTC",
     # Adaptive plans run a shuffle just to count its partitions, which xgboost4j asks before a fit.
     "spark.sql.adaptive.enabled": "false",
@@ -105,13 +110,23 @@ def borrowed_session(
             shut_down(spark)
 
 
+def check_running(spark: SparkSession) -> None:
+    try:
+        is_stopped = spark.sparkContext._jsc.sc().isStopped()
+    except (Py4JError, OSError, AttributeError):
+        is_stopped = True
+    if is_stopped:
+        raise JavaError("Spark has stopped: look in spark.log for why, and start again")
+
+
 def shut_down(spark: SparkSession) -> None:
     """Stops the session and waits for its JVM, which `spark.stop()` leaves running."""
     gateway = spark.sparkContext._gateway
     assert gateway is not None
     try:
         if gateway.proc.poll() is None:
-            spark.stop()
+            with suppress(Py4JError, OSError):
+                spark.stop()
     finally:
         gateway.proc.stdin.close()  # the JVM exits when this pipe ends
         try:

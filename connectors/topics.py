@@ -16,6 +16,7 @@ from kafka.errors import (
     for_code,
 )
 
+from connectors.access import KafkaAccess
 from connectors.errors import BrokerError
 
 Offsets = dict[int, int]
@@ -34,13 +35,14 @@ class Topic:
 
 
 @contextmanager
-def explained_kafka_errors(servers: str) -> Iterator[None]:
+def explained_kafka_errors(access: KafkaAccess) -> Iterator[None]:
+    servers = access.servers
     try:
         yield
     except (KafkaTimeoutError, KafkaConnectionError) as error:
         raise BrokerError(
             f"Kafka at {servers} does not answer: start it (`streamtrain broker` runs one), "
-            "or change kafka.bootstrap_servers"
+            "or check kafka.bootstrap_servers, kafka.sasl and kafka.tls"
         ) from error
     except KafkaError as error:
         raise BrokerError(f"Kafka at {servers} refused a request: {error}") from error
@@ -49,12 +51,12 @@ def explained_kafka_errors(servers: str) -> Iterator[None]:
 class Cluster:
     """One admin connection. Every call gives up after about `timeout_seconds`."""
 
-    def __init__(self, servers: str, timeout_seconds: float = 30) -> None:
-        self._servers = servers
+    def __init__(self, access: KafkaAccess, timeout_seconds: float = 30) -> None:
+        self._access = access
         timeout_ms = int(timeout_seconds * 1000)
-        with explained_kafka_errors(servers):
+        with explained_kafka_errors(access):
             self._admin = KafkaAdminClient(
-                bootstrap_servers=servers,
+                **access.python_options(),
                 bootstrap_timeout_ms=timeout_ms,
                 request_timeout_ms=timeout_ms,
                 reconnect_backoff_max_ms=1000,
@@ -68,7 +70,7 @@ class Cluster:
 
     def describe(self, name: str) -> Topic | None:
         """None if there is no such topic."""
-        with explained_kafka_errors(self._servers):
+        with explained_kafka_errors(self._access):
             [topic] = self._admin.describe_topics([name])
             if topic["error_code"] == UnknownTopicOrPartitionError.errno:
                 return None
@@ -85,7 +87,7 @@ class Cluster:
         """Creates the topic unless it exists, by default as the broker would."""
         if self.describe(name) is None:
             options = {"num_partitions": partitions} if partitions else {}
-            with explained_kafka_errors(self._servers), suppress(TopicAlreadyExistsError):
+            with explained_kafka_errors(self._access), suppress(TopicAlreadyExistsError):
                 self._admin.create_topics({name: options}, wait_for_metadata=True)
 
     def _offsets(self, partitions: list[TopicPartition], which: OffsetSpec) -> Offsets:

@@ -13,6 +13,15 @@ class ConfigError(UsageError):
 class RecordRejected(StreamtrainError):
     """A record is not valid. The message is the reason."""
 
+    def __init__(self, reason: str, rule: str | None = None) -> None:
+        super().__init__(reason)
+        self.rule = rule or reason
+        """The reason without this record's values, by which dead letters are grouped."""
+
+
+class RecordsLost(StreamtrainError):
+    """Kafka no longer holds the records that come next."""
+
 
 class FitError(StreamtrainError):
     """A fit failed or gave a booster that cannot be trusted."""

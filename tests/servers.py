@@ -1,8 +1,9 @@
 """Real servers on loopback, with models of the simulated payments."""
 
 import json
+import socket
 from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from http.client import HTTPConnection, parse_headers
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from streamtrain.learning.recipes import Recipes
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels
-from streamtrain.serving.http import background_server
 from streamtrain.serving.server import ModelServer
 from tests.payments import as_table, payments
 
@@ -47,6 +47,19 @@ class Client:
     def post(self, path, document, headers=None):
         return self.call("POST", path, json.dumps(document), headers)
 
+    def exchange(self, sent, replies):
+        """Sends raw bytes at once, and reads so many replies."""
+        host, port = self.address.split(":")
+        with socket.create_connection((host, port), 60) as peer, peer.makefile("rb") as stream:
+            peer.sendall(sent)
+            found = []
+            for _ in range(replies):
+                status, headers = int(stream.readline().split()[1]), parse_headers(stream)
+                found.append(
+                    (status, json.loads(stream.read(int(headers["content-length"] or 0)) or "0"))
+                )
+            return found
+
     def metric(self, name):
         lines = self.call("GET", "/metrics")[1].decode().splitlines()
         [line] = (line for line in lines if line.startswith(f"streamtrain_{name}{{"))
@@ -58,5 +71,5 @@ def serving(config):
     """The test polls the registry itself, through the client's `follower`."""
     server = ModelServer(config)
     server.follower.poll()
-    with background_server(server.app, "127.0.0.1", 0, "serving.port") as url:
+    with server.listening() as url:
         yield Client(url, server.follower)

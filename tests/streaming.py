@@ -12,7 +12,6 @@ from connectors.topics import Cluster
 from streamtrain.registry.commits import window_commits
 from streamtrain.stream.ledger import Ledger
 from streamtrain.stream.trainer import Trainer
-from streamtrain.stream.watch import describe_topics
 
 PATIENCE_SECONDS = 180
 
@@ -20,10 +19,10 @@ PATIENCE_SECONDS = 180
 def send(config, records, partitions=None, topic=None):
     """Dicts go as JSON; bytes and None go as they are."""
     kafka = config.kafka
-    with Cluster(kafka.bootstrap_servers) as cluster:
+    with Cluster(kafka.access()) as cluster:
         for name in kafka.topics:
             cluster.ensure_topic(name, partitions)
-    with Producer(kafka.bootstrap_servers, topic or kafka.topic) as producer:
+    with Producer(kafka.access(), topic or kafka.topic) as producer:
         for record in records:
             payload = json.dumps(record).encode() if isinstance(record, dict) else record
             producer.send(payload, key=None if payload else b"deleted")
@@ -31,9 +30,7 @@ def send(config, records, partitions=None, topic=None):
 
 def train(config, spark, stop=None, once=True):
     trainer = Trainer(config, Ledger(Store(config.store)))
-    with Cluster(config.kafka.bootstrap_servers) as cluster:
-        topics = describe_topics(cluster, config.kafka)
-    trainer.run(spark, topics, stop or threading.Event(), once)
+    trainer.run(spark, stop or threading.Event(), once)
     return trainer
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamtrain.boosting.engine import Engine
 from streamtrain.boosting.model import Model, Scores
+from streamtrain.errors import FitError
 from streamtrain.learning.drift import close_window
 from streamtrain.learning.inventory import Inventory, LabelFile, RowFile
 from streamtrain.learning.labels import split_labels
@@ -77,8 +78,11 @@ def replay(
 ) -> Replay:
     began, run, state = time.perf_counter(), Replay(policy), RegistryState()
     schedule, schema = Schedule.of(policy.config.window), Schema.of(policy.config)
-    workers, shelf = LocalWorkers(landed.tables.__getitem__, schedule.size), Shelf(store=None)
-    learner = Learner(policy, engine, workers, shelf)
+    workers, shelf = (
+        LocalWorkers(landed.tables.__getitem__, schedule.size, schema),
+        Shelf(store=None),
+    )
+    learner = Learner(policy, engine, workers, shelf, schema)
 
     def score(start: int) -> None:
         live = LiveModels.during(schedule.window(start), state.lineup, shelf)
@@ -98,6 +102,8 @@ def replay(
             run.commits.append(
                 WindowStep(learner, StepPlanned(window), landed.inventory, state).run()
             )
+            if run.commits[-1].fit_failed:
+                raise FitError(run.commits[-1].reason)
             state = state.after(run.commits[-1], wall_time=0)
             shelf.keep_in_use(state)
     for start in sorted(landed.windows.keys() - run.scores.keys()):

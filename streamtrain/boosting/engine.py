@@ -1,7 +1,7 @@
 """The contract that every engine meets."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 import numpy as np
 import xgboost
@@ -22,7 +22,11 @@ class TrainingRows:
 
 
 class Engine(Protocol):
-    name: ClassVar[str]
+    @property
+    def name(self) -> str: ...
+
+    def cancel(self) -> None:
+        """From another thread: asks the fit in hand to end with a FitError."""
 
     def fit(
         self, rows: TrainingRows, parameters: Parameters, start: xgboost.Booster | None

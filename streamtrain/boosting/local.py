@@ -10,8 +10,21 @@ from streamtrain.boosting.trees import booster_bytes, load_booster
 from streamtrain.errors import ConfigError, FitError
 
 
+class _Cancellation(xgboost.callback.TrainingCallback):
+    is_wanted = False
+
+    def after_iteration(self, *_: object) -> bool:
+        if self.is_wanted:
+            raise FitError("the fit was cancelled")
+        return False
+
+
 class LocalEngine:
     name: ClassVar[str] = "local"
+    _cancellation = _Cancellation()
+
+    def cancel(self) -> None:
+        self._cancellation.is_wanted = True
 
     @staticmethod
     def check(parameters: Parameters) -> None:
@@ -26,6 +39,7 @@ class LocalEngine:
         self, rows: TrainingRows, parameters: Parameters, start: xgboost.Booster | None
     ) -> xgboost.Booster:
         settings = {"nthread": 1} | booster_parameters(parameters, warm=start is not None)
+        self._cancellation = cancellation = _Cancellation()
         try:
             # A QuantileDMatrix would take the parent's margins from binned values, wrongly.
             matrix = xgboost.DMatrix(
@@ -38,7 +52,13 @@ class LocalEngine:
             )
             # Through bytes, so that the settings of the parent's own fit do not carry over.
             parent = None if start is None else bytearray(booster_bytes(start))
-            fitted = xgboost.train(settings, matrix, parameters["num_round"], xgb_model=parent)
+            fitted = xgboost.train(
+                settings,
+                matrix,
+                parameters["num_round"],
+                xgb_model=parent,
+                callbacks=[cancellation],
+            )
         except xgboost.core.XGBoostError as error:
             raise FitError(f"XGBoost refused the fit: {str(error).splitlines()[0]}") from error
         return load_booster(booster_bytes(fitted))

@@ -1,10 +1,10 @@
-"""Loads boosters, and joins and compares their trees through XGBoost's JSON model."""
+"""Loads boosters, and joins and compares their trees."""
 
 import json
-from typing import Any
 
 import xgboost
 
+from streamtrain.boosting.ubj import Trees
 from streamtrain.errors import FitError
 
 
@@ -26,16 +26,17 @@ def kind_of(booster: xgboost.Booster) -> str:
     return str(json.loads(booster.save_config())["learner"]["gradient_booster"]["name"])
 
 
+def intercepts_of(booster: xgboost.Booster) -> list[float]:
+    """One for each output, before the objective's link."""
+    stored = json.loads(booster.save_config())["learner"]["learner_model_param"]
+    found = [float(text) for text in stored["base_score"].strip("[]").split(",")]
+    return found * (int(stored["num_class"]) // len(found) or 1)
+
+
 def append_trees(start: xgboost.Booster, tail: xgboost.Booster) -> xgboost.Booster:
     """`start`, followed by trees that were fitted on its margins. All else is `start`'s."""
-    joined = _document(start)
-    ours, theirs = _forest(joined), _forest(_document(tail))
-    kept = len(ours["trees"])
-    ours["trees"] += [tree | {"id": kept + tree["id"]} for tree in theirs["trees"]]
-    ours["tree_info"] += theirs["tree_info"]
-    ours["iteration_indptr"] += [kept + end for end in theirs["iteration_indptr"][1:]]
-    ours["gbtree_model_param"]["num_trees"] = str(len(ours["trees"]))
-    return forget_best_iteration(load_booster(json.dumps(joined).encode()))
+    joined = Trees.of(booster_bytes(start)).followed_by(Trees.of(booster_bytes(tail)))
+    return forget_best_iteration(load_booster(joined))
 
 
 def forget_best_iteration(booster: xgboost.Booster) -> xgboost.Booster:
@@ -49,26 +50,7 @@ def check_continuation(start: xgboost.Booster, child: xgboost.Booster, new_round
     expected = start.num_boosted_rounds() + new_rounds
     if child.num_boosted_rounds() != expected:
         raise FitError(f"a warm fit gave {child.num_boosted_rounds()} rounds, not {expected}")
-    if _intercept(start) != _intercept(child):
+    if intercepts_of(start) != intercepts_of(child):
         raise FitError("a warm fit changed its parent's intercept")
-    kept = start.num_boosted_rounds()
-    if _tree_bytes(child[:kept]) != _tree_bytes(start):
+    if not Trees.of(booster_bytes(child)).trees.startswith(Trees.of(booster_bytes(start)).trees):
         raise FitError("a warm fit changed its parent's trees")
-
-
-def _tree_bytes(booster: xgboost.Booster) -> bytes:
-    """The trees' stretch of the UBJ form, whose keys are sorted. Parsing it takes far longer."""
-    raw = booster_bytes(booster)
-    return raw[raw.index(b"gbtree_model_param") : raw.rindex(b"learner_model_param")]
-
-
-def _document(booster: xgboost.Booster) -> Any:
-    return json.loads(booster.save_raw("json"))
-
-
-def _forest(document: Any) -> Any:
-    return document["learner"]["gradient_booster"]["model"]
-
-
-def _intercept(booster: xgboost.Booster) -> Any:
-    return json.loads(booster.save_config())["learner"]["learner_model_param"]["base_score"]

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.cli import inspecting, offline, operating, running
+from streamtrain.cli import inspecting, mending, offline, operating, running
 from streamtrain.cli.output import configure_logs
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.add_typer(running.commands)
 app.add_typer(offline.commands)
 app.add_typer(inspecting.commands)
 app.add_typer(operating.commands)
+app.add_typer(mending.commands)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Results go to standard output, and logs to standard error."""
 
+import logging
 import sys
 from collections.abc import Iterable
 
@@ -12,14 +13,28 @@ def configure_logs() -> None:
     on_terminal = sys.stderr.isatty()
     structlog.configure(
         processors=[
+            structlog.contextvars.merge_contextvars,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("%H:%M:%S" if on_terminal else "iso", not on_terminal),
+            structlog.processors.format_exc_info,
             structlog.dev.ConsoleRenderer(sort_keys=False)
             if on_terminal
             else structlog.processors.JSONRenderer(),
         ],
         logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )
+    # These repeat, at length and with tracebacks, faults that we report in one line.
+    for library in ("py4j", "kafka"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    logging.getLogger().addHandler(_Forwarder())
+
+
+class _Forwarder(logging.Handler):
+    """Gives libraries' warnings the same form as our own."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if "py4j" not in record.pathname:  # it also writes to the root logger
+            structlog.get_logger().log(record.levelno, self.format(record), source=record.name)
 
 
 def print_json(document: object) -> None:

@@ -6,7 +6,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    PositiveInt,
+    ValidationInfo,
+)
 
 from streamtrain.config.durations import parse_duration
 
@@ -25,6 +33,14 @@ def _local_path(value: object, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or "://" in str(value):
         raise ValueError("must be a path on this machine or a mounted volume")
     return Path(info.context or ".", Path(value).expanduser()).resolve()
+
+
+def _store(value: object, info: ValidationInfo) -> Path | str:
+    if "://" not in str(value):
+        return _local_path(value, info)
+    if not re.fullmatch(r"s3://[\w.-]+(/[^?#]*)?", str(value)):
+        raise ValueError("write a folder, or s3://bucket/prefix")
+    return str(value).rstrip("/")
 
 
 def _servers(value: object) -> str:
@@ -59,6 +75,7 @@ def _row_count(value: object) -> object:
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
 LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+StorePlace = Annotated[Path | str, PlainValidator(_store)]
 Servers = Annotated[str, BeforeValidator(_servers)]
 Names = Annotated[tuple[str, ...], AfterValidator(_distinct)]
 TopicName = Annotated[str, AfterValidator(_topic)]

@@ -1,5 +1,7 @@
 """Every config key, with its default and its rules."""
 
+import os
+import tempfile
 from dataclasses import field
 from datetime import timedelta
 from pathlib import Path
@@ -9,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
+from streamtrain.config.kafka import KafkaSettings
 from streamtrain.config.kinds import (
     STRICT,
     Duration,
@@ -17,9 +20,8 @@ from streamtrain.config.kinds import (
     Port,
     PositiveDuration,
     RowCount,
-    Servers,
     Share,
-    TopicName,
+    StorePlace,
 )
 from streamtrain.config.secrets import Secret
 from streamtrain.errors import ConfigError
@@ -28,28 +30,9 @@ PolicyName = Literal["incremental", "frozen", "append", "full", "resample", "sli
 EngineName = Literal["xgboost4j", "local"]
 Task = Literal["binary", "multiclass", "regression"]
 TimeUnit = Literal["s", "ms", "us"]
+MAX_FEATURES, MAX_CLASSES = 10_000, 1000
 MAX_REJECTED_SHARE = 0.2
 """Of a file's rows, unless --max-rejected says otherwise."""
-
-
-@dataclass(frozen=True, config=STRICT)
-class KafkaSettings:
-    bootstrap_servers: Servers
-    topic: TopicName
-    label_topic: TopicName | None = None
-    """Its records hold an id, a label and perhaps the label's time."""
-    batch_interval: PositiveDuration = timedelta(seconds=1)
-    """How often a micro-batch starts."""
-    max_batch_records: PositiveInt = 100_000
-    """Bounds a micro-batch, so that a backlog lands in steps."""
-
-    def __post_init__(self) -> None:
-        if self.label_topic == self.topic:
-            raise ValueError("label_topic is the same as topic; remove it, or name another")
-
-    @property
-    def topics(self) -> tuple[str, ...]:
-        return (self.topic, self.label_topic) if self.label_topic else (self.topic,)
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -78,7 +61,10 @@ class SchemaSettings:
         for key in ("label", "label_time", "served_score"):
             if (name := getattr(self, key)) in self.features:
                 raise ValueError(f"the {key} {name} is among the features; take it out of them")
-        if strays := [name for name in self.categorical if name not in self.features]:
+        for key, most in {"features": MAX_FEATURES, "classes": MAX_CLASSES}.items():
+            if len(getattr(self, key)) > most:
+                raise ValueError(f"there are over {most:,} {key}; list fewer")
+        if strays := sorted(set(self.categorical) - set(self.features)):
             raise ValueError(f"{strays[0]} is categorical but no feature; add it to features")
 
 
@@ -129,6 +115,16 @@ class TrainingSettings:
     """Rows that a warm fit draws for each class."""
     sliding_windows: PositiveInt = 30
     """How many windows the sliding policy trains on."""
+    fit_deadline: PositiveDuration = timedelta(minutes=15)
+    fit_retries: NonNegativeInt = 2
+    """After these the window is committed without a version. Its rows stay for the next fit."""
+
+
+@dataclass(frozen=True, config=STRICT)
+class RetentionSettings:
+    dead_letters: PositiveDuration = timedelta(days=30)
+    dead_letter_records: PositiveInt = 1_000_000
+    """Past about this many, the oldest go sooner."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -185,12 +181,14 @@ class DecisionSettings:
 class MetricsSettings:
     host: str = LOOPBACK
     port: Port = 9108
+    stall_after: PositiveDuration = timedelta(minutes=10)
+    """The liveness probe fails once the loop, or one micro-batch, has stood still for this long."""
 
 
 @dataclass(frozen=True, config=STRICT)
 class Config:
     name: str
-    store: LocalPath
+    store: StorePlace
     schema: SchemaSettings
     window: WindowSettings
     task: Task = "binary"
@@ -199,6 +197,7 @@ class Config:
     training: TrainingSettings = field(default_factory=TrainingSettings)
     gate: GateSettings = field(default_factory=GateSettings)
     monitoring: MonitoringSettings = field(default_factory=MonitoringSettings)
+    retention: RetentionSettings = field(default_factory=RetentionSettings)
     decision: DecisionSettings = field(default_factory=DecisionSettings)
     serving: ServingSettings = field(default_factory=ServingSettings)
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
@@ -243,7 +242,9 @@ class Config:
     @property
     def scratch_dir(self) -> Path:
         """Where Spark's checkpoints and logs go. Nothing here is needed after a restart."""
-        return self.checkpoint_dir or self.store / "checkpoints"
+        if isinstance(self.store, Path):
+            return self.checkpoint_dir or self.store / "checkpoints"
+        return self.checkpoint_dir or Path(tempfile.gettempdir(), f"streamtrain-{os.getuid()}")
 
     def require_kafka(self) -> KafkaSettings:
         if self.kafka is None:

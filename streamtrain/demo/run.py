@@ -94,8 +94,8 @@ def _stream(
 def _send_by_the_hour(hours: list[list[Payment]], config: Config) -> Iterator[int]:
     """Payments go without their labels, which follow on their own topic when they are reported."""
     kafka, reports = config.require_kafka(), defaultdict(list)
-    servers = kafka.bootstrap_servers
-    with Producer(servers, kafka.topic) as payments, Producer(servers, kafka.topics[1]) as labels:
+    access = kafka.access()
+    with Producer(access, kafka.topic) as payments, Producer(access, kafka.topics[1]) as labels:
         for hour, batch in enumerate(hours):
             for payment in batch:
                 if reported_at := payment["reported_at"]:

@@ -52,7 +52,7 @@ def running_services(folder: Path) -> Iterator[Services]:
     with ExitStack() as stack:
         broker = stack.enter_context(embedded_broker(folder / "kafka", free_port()))
         config = _write_config(folder / CONFIG, broker.address)
-        with Cluster(broker.address) as cluster:
+        with Cluster(config.require_kafka().access()) as cluster:
             for topic in config.require_kafka().topics:
                 cluster.ensure_topic(topic)
         # Overrides meant for the user's own config would send the demo's models to their store.

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamtrain.boosting.profile import Profile
+from streamtrain.errors import FitError
 from streamtrain.learning import gate
 from streamtrain.learning.fitting import Fitter
 from streamtrain.learning.learner import Learner
@@ -37,13 +38,16 @@ def train_version(
     config, shelf, lineup = learner.policy.config, learner.shelf, state.lineup
     parent, rival = lineup.parent, lineup.live or lineup.parent
     with learner.training_cpu.counting():
-        model, fit = Fitter(Schema.of(config), learner.engine).fit(
-            decision,
-            sampler,
-            rows.reservoir,
-            shelf.model(parent) if parent else None,
-            parent.fit.cold_rounds if parent else 0,
-        )
+        try:
+            model, fit = Fitter(Schema.of(config), learner.engine).fit(
+                decision,
+                sampler,
+                rows.reservoir,
+                shelf.model(parent) if parent else None,
+                parent.fit.cold_rounds if parent else 0,
+            )
+        except FitError as error:
+            return None, f"the fit failed, and the rows are kept for the next: {error}"
         verdict = gate.Verdict("")
         if learner.policy.is_guarded and rival:
             verdict = gate.judge(model, shelf.model(rival), rival.number, rows.holdout, config.gate)

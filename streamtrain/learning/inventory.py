@@ -63,7 +63,7 @@ def is_done(state: RegistryState, window_start: int, entry: int) -> bool:
     return is_covered or is_taken(state.last_plan, window_start, entry)
 
 
-class Inventory(msgspec.Struct):
+class Inventory(msgspec.Struct, frozen=True):
     rows: list[RowFile] = []
     labels: list[LabelFile] = []
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from streamtrain.boosting.engine import Engine
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.workers import Workers
+from streamtrain.records.schema import Schema
 from streamtrain.registry.shelf import Shelf
 
 
@@ -28,5 +29,7 @@ class Learner:
     engine: Engine
     workers: Workers
     shelf: Shelf
+    row_schema: Schema
+    """That of the rows: the config's, with the features that only older versions use."""
     training_cpu: CpuMeter = field(default_factory=CpuMeter)
     """Counts this process's sampling, fitting and gating."""

@@ -9,6 +9,7 @@ from streamtrain.boosting.trees import objective_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.learning.recipes import Recipe, Recipes
+from streamtrain.records.schema import Schema
 from streamtrain.registry.entries import Cause, Version
 from streamtrain.registry.figures import Quality
 from streamtrain.registry.state import RegistryState
@@ -67,11 +68,12 @@ class Policy:
         if name == "frozen":
             return Decision("no fit: the frozen policy keeps its first model")
         can_start_cold = found.classes >= self._classes_needed
-        if can_start_cold and (forced := self._forced_refit(state, version, parent)):
+        forced = self._forced_refit(state, version, parent)
+        if forced and can_start_cold:
             return Decision(f"cold refit: {forced[1]}", cold, forced[0])
         if not found.new_rows:
             return Decision("nothing to learn: the window has no new labelled row")
-        if name == "append":
+        if name == "append" and not forced:
             return self._warm(version.fit.rounds, found)
         if not can_start_cold:
             return Decision("no fit: the rows that are kept are all of one class")
@@ -107,6 +109,8 @@ class Policy:
         """Where the parent's trees cannot be built on."""
         if objective_of(parent.booster) != self.recipes.cold.parameters["objective"]:
             return "change", "the objective has changed"
+        if not parent.encoding.schema.has_features_of(Schema.of(self.config)):
+            return "change", "the features have changed"
         if version.number <= state.tainted_through:
             return "exclusion", f"version {version.number} may have learned rows now excluded"
         return None

@@ -13,7 +13,7 @@ from streamtrain.learning.scoring import scores_of
 from streamtrain.learning.workers import Shards
 from streamtrain.records.keys import Keys
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import labels
+from streamtrain.records.tables import conformed, labels
 from streamtrain.registry.entries import Samples
 from streamtrain.registry.shelf import Shelf
 
@@ -35,7 +35,7 @@ class SampledRows:
     def load(cls, samples: Samples | None, shelf: Shelf, schema: Schema) -> Self:
         if samples is None:
             return cls(*[empty_sample(schema)] * 3)
-        return cls(*map(shelf.table, samples.files))
+        return cls(*(conformed(shelf.table(file), schema) for file in samples.files))
 
     def save(self, shelf: Shelf, folder: str) -> Samples:
         return Samples(*(shelf.put_table(f"{folder}/{name}", t) for name, t in vars(self).items()))

@@ -19,8 +19,7 @@ from streamtrain.learning.sampling import SampledRows, WindowSampler, without_ke
 from streamtrain.learning.scan import Scan, Summary
 from streamtrain.learning.scoring import LiveModels
 from streamtrain.learning.workers import Shards
-from streamtrain.records.schema import Schema
-from streamtrain.records.tables import labels
+from streamtrain.records.tables import conformed, labels
 from streamtrain.records.times import micros
 from streamtrain.registry.entries import HeldWindow, StepPlanned, WindowCommitted
 from streamtrain.registry.figures import Quality
@@ -36,7 +35,7 @@ class WindowStep:
         self._learner, self._plan, self._inventory, self._state = learner, plan, inventory, state
         self._policy, self._shelf = learner.policy, learner.shelf
         self._config = config = learner.policy.config
-        self._schema = Schema.of(config)
+        self._schema = learner.row_schema
         self._horizon = micros(config.window.horizon)
         self._book = LabelBook(learner.workers.read, tuple(inventory.labels), plan)
         self._past = SampledRows.load(state.samples, self._shelf, self._schema)
@@ -85,6 +84,7 @@ class WindowStep:
             samples=samples,
             version=version,
             reason="; ".join(filter(None, (admission.reason, decision.reason, verdict))),
+            fit_failed=decision.recipe is not None and version is None,
         )
 
     def _scan(self) -> Scan:
@@ -132,7 +132,9 @@ class WindowStep:
 
         corrected = nothing if corrections.rows is None else as_sample(corrections.rows)
         freed = [*state.released, *(w for w in state.held if w.start in admission.self_released)]
-        released = pa.concat_tables([nothing, *(self._shelf.table(w.rows) for w in freed)])
+        released = pa.concat_tables(
+            [nothing, *(conformed(self._shelf.table(w.rows), self._schema) for w in freed)]
+        )
         if freed:
             # A fraud reported while its window was held is in the reservoir already.
             known = keys_of(pa.concat_tables([self._past.labelled, corrected]))

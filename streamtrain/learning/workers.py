@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.learning.inventory import Selection
-from streamtrain.records.tables import window_starts
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import conformed, window_starts
 from streamtrain.registry.formats import StoredFile
 
 T = TypeVar("T")
@@ -49,9 +50,10 @@ class LocalWorkers:
 
     read: ReadFile
     window_size: int
+    schema: Schema
 
     def rows_of(self, selection: Selection) -> pa.Table:
-        rows = self.read(selection.file)
+        rows = conformed(self.read(selection.file), self.schema)
         if selection.rows == rows.num_rows:
             return rows
         return rows.filter(np.isin(window_starts(rows, self.window_size), selection.windows))

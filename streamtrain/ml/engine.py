@@ -17,6 +17,8 @@ from streamtrain.errors import ConfigError
 from streamtrain.ml.engines import DEFAULT_WORKERS
 from streamtrain.ml.estimators import XGBoostClassifier, XGBoostRegressor
 
+_JOB_GROUP = "streamtrain-fit"
+
 
 @dataclass(frozen=True)
 class XGBoost4JEngine:
@@ -38,9 +40,13 @@ class XGBoost4JEngine:
                 "raise num_workers instead of nthread, or choose local"
             )
 
+    def cancel(self) -> None:
+        self.spark.sparkContext.cancelJobGroup(_JOB_GROUP)
+
     def fit(
         self, rows: TrainingRows, parameters: Parameters, start: xgboost.Booster | None
     ) -> xgboost.Booster:
+        self.spark.sparkContext.setJobGroup(_JOB_GROUP, "a fit", interruptOnCancel=True)
         folder = self._folder_for(parameters.get("seed", 0))
         is_regression = parameters["objective"] in REGRESSION_OBJECTIVES
         estimator = (

@@ -1,10 +1,13 @@
 """The parser's short cut for typed columns. It takes only what the parser would take as it is."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from streamtrain.records import times
 from streamtrain.records.schema import Schema
@@ -19,12 +22,14 @@ class _NotPlain(Exception):
 def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Table | None:
     """None if any value needs the parser, to be read or to be rejected."""
 
+    present = set(batch.schema.names)
+
     def read(name: str | None, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-        is_there = name is not None and name in batch.schema.names
+        is_there = name is not None and name in present
         return convert(batch[name] if is_there else pa.nulls(len(batch)))
 
     def read_times(column: pa.Array) -> pa.Array:
-        return _times(column, wall_clock)
+        return _times(column, schema, wall_clock)
 
     labels = {
         "binary": _zeros_and_ones,
@@ -50,6 +55,15 @@ def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Ta
     except _NotPlain:
         return None
     return pa.table(columns, table_schema(schema))
+
+
+def has_a_feature(batch: pa.RecordBatch, schema: Schema) -> NDArray[np.bool_]:
+    """Columns cannot tell a null feature from an absent one, and a record needs one present."""
+    found = np.zeros(len(batch), bool)
+    for name in schema.features:
+        if name not in schema.retired and not found.all():
+            found |= np.asarray(batch[name].is_valid())
+    return found
 
 
 def _require(condition: object) -> None:
@@ -96,9 +110,25 @@ def _classes(column: pa.Array, classes: tuple[str, ...]) -> pa.Array:
     return _numbers(positions)
 
 
-def _times(column: pa.Array, wall_clock: int) -> pa.Array:
+def _times(column: pa.Array, schema: Schema, wall_clock: int) -> pa.Array:
     is_micros = pa.types.is_timestamp(column.type) and column.type.unit == "us"
-    _require(is_micros or pa.types.is_null(column.type))
+    if not (is_micros or pa.types.is_null(column.type)):
+        column = _parsed_times(column, schema, wall_clock)
     micros = np.asarray(column.cast(pa.int64()).drop_null())
     _require(((micros >= times.EARLIEST) & (micros <= wall_clock + times.CLOCK_SKEW)).all())
     return column.cast(TIME)
+
+
+def _parsed_times(column: pa.Array, schema: Schema, wall_clock: int) -> pa.Array:
+    if pa.types.is_string(column.type) and not schema.time_format:
+        for kind in (TIME, pa.timestamp("us")):
+            with suppress(pa.ArrowInvalid):
+                return column.cast(kind)
+    _require(pa.types.is_string(column.type) or pa.types.is_integer(column.type))
+    read = partial(
+        times.parse_time, unit=schema.time_unit, pattern=schema.time_format, wall_clock=wall_clock
+    )
+    try:
+        return pa.array([None if cell is None else read(cell) for cell in column.to_pylist()], TIME)
+    except ValueError:
+        raise _NotPlain from None

@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamtrain.errors import FitError
 from streamtrain.records.parser import FeatureValues
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import feature_columns
+from streamtrain.records.tables import feature_columns, features_as
 
 Matrix = NDArray[np.float32]
 
 # XGBoost's splits on sets of categories overfit on ids, so larger fields go in as plain codes.
 MAX_SET_SPLIT_CATEGORIES = 100
+MAX_CATEGORIES = 1_000_000
 
 
 class CategoryCodes(msgspec.Struct, frozen=True):
@@ -72,15 +74,19 @@ class Encoding(msgspec.Struct, frozen=True):
         learned = {}
         for name, field in self.categories.items():
             present = set(columns[name].drop_null().unique().to_pylist())
+            if len(present) > MAX_CATEGORIES:
+                raise FitError(
+                    f"{name} has over {MAX_CATEGORIES:,} categories, so it is an id: "
+                    "take it out of schema.features"
+                )
             extended = field.extended(present)
             learned[name] = extended.narrowed(present) if cold else extended
         return Encoding(self.schema, learned)
 
     def encode_table(self, rows: pa.Table) -> Matrix:
-        columns = feature_columns(rows)
         matrix = np.empty((rows.num_rows, len(self.schema.features)), np.float32)
-        for position, name in enumerate(self.schema.features):
-            field, column = self.categories.get(name), columns[name]
+        for position, column in enumerate(features_as(rows, self.schema)):
+            field = self.categories.get(self.schema.features[position])
             matrix[:, position] = field.encode_column(column) if field else column
         return matrix
 

@@ -47,7 +47,7 @@ def decode_json(payload: bytes) -> object:
     try:
         return pydantic_core.from_json(payload, allow_inf_nan=True, cache_strings="keys")
     except ValueError as error:
-        raise RecordRejected(f"not valid JSON: {error}") from None
+        raise RecordRejected(f"not valid JSON: {error}", "not valid JSON") from None
 
 
 def encode_json(document: object) -> bytes:
@@ -62,8 +62,9 @@ class RecordParser:
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._feature_names = frozenset(schema.features)
-        self._feature_kinds = [(name, name not in schema.categorical) for name in schema.features]
+        self._feature_names = frozenset(schema.features) - set(schema.retired)
+        categorical = set(schema.categorical)
+        self._feature_kinds = [(name, name not in categorical) for name in schema.features]
         positions = {name: position for position, name in enumerate(schema.classes)}
         label_readers: dict[str, Callable[[object], float]] = {
             "binary": values.parse_binary_label,
@@ -114,7 +115,11 @@ class RecordParser:
         """The features alone, which is all that a request needs."""
         fields = _as_object(decoded)
         if self._feature_names.isdisjoint(fields):
-            raise RecordRejected(self._no_features_reason(fields))
+            raise RecordRejected(
+                self._no_features_reason(fields), "none of the features is present"
+            )
+        if self._schema.retired:
+            fields = self._without_bad_retired(fields)
         most = values.FLOAT32_MAX
         return [
             # Most values are plain floats, which are not worth a call each.
@@ -123,6 +128,12 @@ class RecordParser:
             else _read(fields, name, values.parse_number if is_number else values.parse_text)
             for name, is_number in self._feature_kinds
         ]
+
+    def _without_bad_retired(self, fields: Mapping[str, object]) -> Mapping[str, object]:
+        """A feature is often removed because its values have gone bad."""
+        schema = self._schema
+        usable = {n: values.as_kind(fields.get(n), n in schema.categorical) for n in schema.retired}
+        return {**fields, **usable}
 
     def _no_features_reason(self, fields: Mapping[str, object]) -> str:
         hints = (
@@ -135,15 +146,21 @@ class RecordParser:
         return f"none of the features is present, such as {', '.join(self._schema.features[:3])}"
 
 
-def _fields_of(payload: bytes) -> Mapping[str, object]:
+def check_size(payload: bytes) -> None:
     if len(payload) > MAX_RECORD_BYTES:
         raise RecordRejected(f"the record is over the limit of {MAX_RECORD_BYTES} bytes")
+
+
+def _fields_of(payload: bytes) -> Mapping[str, object]:
+    check_size(payload)
     return _as_object(decode_json(payload))
 
 
 def _as_object(decoded: object) -> Mapping[str, object]:
     if not isinstance(decoded, dict):
-        raise RecordRejected(f"a record is a JSON object, not {_shown(decoded)}")
+        raise RecordRejected(
+            f"a record is a JSON object, not {_shown(decoded)}", "not a JSON object"
+        )
     return decoded
 
 
@@ -151,7 +168,9 @@ def _read(fields: Mapping[str, object], name: str, read: Callable[[object], T]) 
     try:
         return read(fields.get(name))
     except ValueError as error:
-        raise RecordRejected(f"{name}: {_shown(fields.get(name))} {error}") from None
+        raise RecordRejected(
+            f"{name}: {_shown(fields.get(name))} {error}", f"{name} {error}"
+        ) from None
 
 
 def _read_optional(

@@ -22,10 +22,24 @@ class Schema(msgspec.Struct, frozen=True):
     outcome_observed: str | None = None
     served_score: str | None = None
     amount: str | None = None
+    retired: tuple[str, ...] = ()
+    """Features that the config has dropped, and that are landed for the versions that use them."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
         return cls(task=config.task, **asdict(config.schema))
+
+    def also_for(self, older: "Schema") -> "Schema":
+        gone = tuple(name for name in older.features if name not in self.features)
+        return msgspec.structs.replace(
+            self,
+            features=self.features + gone,
+            categorical=self.categorical + tuple(n for n in gone if n in older.categorical),
+            retired=self.retired + gone,
+        )
+
+    def has_features_of(self, other: "Schema") -> bool:
+        return self.features == other.features and set(self.categorical) == set(other.categorical)
 
     @property
     def required_fields(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Parsed records and labels as Arrow tables, with a column for each field of their tuples."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -8,11 +9,13 @@ from numpy.typing import NDArray
 
 from streamtrain.records.parser import Label, Record
 from streamtrain.records.schema import Schema
+from streamtrain.records.values import as_kind
 
 TIME = pa.timestamp("us", "UTC")
 LABELS = pa.schema({"time": TIME, "id": pa.string(), "label": pa.float32()})
 
 
+@cache
 def table_schema(schema: Schema) -> pa.Schema:
     kinds = {n: pa.string() if n in schema.categorical else pa.float32() for n in schema.features}
     others = {
@@ -59,6 +62,29 @@ def labels(rows: pa.Table) -> NDArray[np.float32]:
 def feature_columns(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
     names = [field.name for field in rows.schema.field("features").type]
     return dict(zip(names, rows["features"].flatten(), strict=True))
+
+
+def features_as(rows: pa.Table, schema: Schema) -> list[pa.ChunkedArray]:
+    """`schema`'s features, from rows that may have been landed under another."""
+    found, categorical = feature_columns(rows), set(schema.categorical)
+    return [_as_kind(found.get(n), n in categorical, rows.num_rows) for n in schema.features]
+
+
+def conformed(rows: pa.Table, schema: Schema) -> pa.Table:
+    kinds = table_schema(schema).field("features").type
+    if rows.schema.field("features").type == kinds:
+        return rows
+    columns = [column.combine_chunks() for column in features_as(rows, schema)]
+    return with_column(rows, "features", pa.StructArray.from_arrays(columns, schema.features))
+
+
+def _as_kind(column: pa.ChunkedArray | None, is_category: bool, length: int) -> pa.ChunkedArray:
+    kind = pa.string() if is_category else pa.float32()
+    if column is None:
+        return pa.chunked_array([pa.nulls(length, kind)])
+    if column.type == kind:
+        return column
+    return pa.chunked_array([[as_kind(value, is_category) for value in column.to_pylist()]], kind)
 
 
 def with_column(rows: pa.Table, name: str, values: object) -> pa.Table:

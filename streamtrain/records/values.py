@@ -56,6 +56,14 @@ def parse_text(value: object) -> str | None:
     return text
 
 
+def as_kind(value: object, is_category: bool) -> float | str | None:
+    """None, and no error, where the value is not of that kind."""
+    try:
+        return parse_text(value) if is_category else parse_number(value)
+    except ValueError:
+        return None
+
+
 def parse_binary_label(value: object) -> float:
     try:
         label = parse_number(value)

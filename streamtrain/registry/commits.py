@@ -6,6 +6,7 @@ from connectors.storage import Store
 from streamtrain.errors import Fenced
 from streamtrain.registry.entries import Entry, WindowCommitted
 from streamtrain.registry.log import Log, Logged
+from streamtrain.registry.snapshots import Snapshots
 from streamtrain.registry.state import RegistryState
 
 
@@ -25,9 +26,13 @@ class Registry:
 
     def __init__(self, store: Store) -> None:
         self.state = RegistryState()
+        self.snapshots = Snapshots(store, "snapshots/commits", RegistryState)
         self._log = commit_log(store)
 
     def refresh(self) -> RegistryState:
+        if not self._log.position:
+            self.state = self.snapshots.latest()
+            self._log.position = self.state.entries
         for logged in self._log.unread():
             self.state = self.state.after(logged.entry, logged.wall_time)
         return self.state

@@ -105,6 +105,7 @@ class WindowCommitted(msgspec.Struct, frozen=True, tag="window"):
     samples: Samples
     version: Version | None
     reason: str
+    fit_failed: bool = False
 
 
 class Registered(msgspec.Struct, frozen=True, tag="register"):

@@ -27,7 +27,7 @@ class StoredFile(msgspec.Struct, frozen=True):
         content = store.get(self.path)
         if hashlib.sha256(content).hexdigest() != self.sha256:
             raise StoreError(
-                f"{store.root / self.path} does not match its checksum: restore it from a backup"
+                f"{store.place_of(self.path)} does not match its checksum: restore it from a backup"
             )
         return content
 

@@ -28,6 +28,12 @@ class Lineup(msgspec.Struct, frozen=True):
     def parent(self) -> Version | None:
         return self.kept[self.parent_number] if self.parent_number else None
 
+    @property
+    def in_use(self) -> list[Version]:
+        """The parent, and those that score the windows that have not matured yet."""
+        numbers = {self.parent_number, *(number for _, number in self.timeline)}
+        return [version for number, version in self.kept.items() if number in numbers]
+
     def find(self, number: int | None) -> Version:
         """The version that a user named, or else the live one."""
         if not self.count:

@@ -42,7 +42,9 @@ class Log(Generic[E]):
         else:
             self.store.ensure()
         logged = Logged(self.position + 1, times.now(), entry)
-        if not self.store.create(self._path(logged.number), to_json(logged)):
+        path, content = self._path(logged.number), to_json(logged)
+        # A put that timed out and was sent again finds its own first try in place.
+        if not self.store.create(path, content) and self.store.find(path) != content:
             return None
         self.position += 1
         return logged

@@ -8,6 +8,7 @@ import pyarrow as pa
 from connectors.storage import Store
 from streamtrain.boosting.model import Model
 from streamtrain.records.encoding import Matrix
+from streamtrain.records.schema import Schema
 from streamtrain.registry.entries import ModelFiles, Version
 from streamtrain.registry.formats import StoredFile
 from streamtrain.registry.models import read_model, write_model
@@ -33,6 +34,12 @@ class Shelf:
             self._models[version.model] = read_model(self.store, version)
         return self._models[version.model]
 
+    def row_schema(self, schema: Schema, state: RegistryState) -> Schema:
+        """`schema`, and the features that it lacks but that a version in use is scored on."""
+        for version in state.lineup.in_use:
+            schema = schema.also_for(self.model(version).encoding.schema)
+        return schema
+
     def put_table(self, stem: str, table: pa.Table) -> StoredFile:
         file = write_table(self.store, stem, table) if self.store else StoredFile(stem, "")
         self._tables[file] = table
@@ -47,9 +54,7 @@ class Shelf:
         return files
 
     def keep_in_use(self, state: RegistryState) -> None:
-        lineup = state.lineup
-        numbers = {lineup.parent_number, *(number for _, number in lineup.timeline)}
-        models = {version.model for number, version in lineup.kept.items() if number in numbers}
+        models = {version.model for version in state.lineup.in_use}
         held: Iterable[StoredFile] = () if self.store else (window.rows for window in state.held)
         tables = {*(state.samples.files if state.samples else ()), *held}
         self._models = {files: kept for files, kept in self._models.items() if files in models}

@@ -1,6 +1,7 @@
 """What the commit log adds up to. A trainer has no other memory."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ from streamtrain.registry.figures import RowCounts
 from streamtrain.registry.lineup import Lineup
 from streamtrain.registry.trend import Trend
 
-DECISIONS = ("promoted", "withheld", "rejected", "held", "self_released", "no_fit")
+DECISIONS = ("promoted", "withheld", "rejected", "held", "self_released", "failed", "no_fit")
 
 
 class RegistryState(msgspec.Struct, frozen=True):
@@ -56,6 +57,14 @@ class RegistryState(msgspec.Struct, frozen=True):
     @property
     def last_plan(self) -> StepPlanned | None:
         return self.last_commit.plan if self.last_commit else None
+
+    def paths(self) -> Iterator[str]:
+        """The files that are still needed. One that has left this list never comes back."""
+        files = [window.rows for window in (*self.held, *self.released)]
+        files += self.samples.files if self.samples else ()
+        for version in self.lineup.kept.values():
+            files += (version.model.booster, version.model.manifest, *version.samples.files)
+        return (file.path for file in files)
 
     def after(self, entry: Entry, wall_time: int) -> "RegistryState":
         state = replace(self, entries=self.entries + 1)
@@ -142,7 +151,7 @@ def decisions_of(commit: WindowCommitted) -> list[str]:
     """The first is what became of the window."""
     version = commit.version
     if version is None:
-        outcome = "held" if commit.held else "no_fit"
+        outcome = "held" if commit.held else "failed" if commit.fit_failed else "no_fit"
     else:
         outcome = (
             "promoted" if version.promoted else "rejected" if version.objection else "withheld"

@@ -47,17 +47,18 @@ class FastScorer:
 def _probes(forest: Forest) -> Matrix:
     """Rows of the values that scorers differ on: at a split, just under it, missing, any code."""
     random, splits = np.random.default_rng(0), np.flatnonzero(forest.left >= 0)
-    highest_code = max(map(max, filter(None, forest.category_sets.values())), default=0)
-    categorical = set(forest.columns[list(forest.category_sets)].tolist())
+    members, codes = forest.set_members
+    columns = forest.columns[splits]
     probes = np.zeros((_PROBE_ROWS, forest.features), np.float32)
-    columns, thresholds = forest.columns[splits], forest.values[splits]
-    for column in np.flatnonzero(np.bincount(columns)):
-        give_way()
-        if column in categorical:
-            probes[:, column] = random.integers(highest_code + 3, size=_PROBE_ROWS)
-        else:
-            at = random.choice(thresholds[columns == column], _PROBE_ROWS)
-            under = np.nextafter(at, np.float32("-inf"))
-            probes[:, column] = np.where(random.random(_PROBE_ROWS) < 0.5, at, under)
+    give_way()
+    # Splits fall on rows at random, and the last to fall on a cell stays.
+    rows = random.integers(_PROBE_ROWS, size=len(splits))
+    at = forest.values[splits]
+    probes[rows, columns] = np.where(rows % 2, at, np.nextafter(at, np.float32("-inf")))
+    give_way()
+    categorical = np.unique(forest.columns[members])
+    shape = (_PROBE_ROWS, len(categorical))
+    probes[:, categorical] = random.integers(codes.max(initial=0) + 3, size=shape)
     probes[random.random(probes.shape) < _MISSING_SHARE] = probes[0] = np.nan
+    give_way()
     return probes

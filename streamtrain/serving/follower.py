@@ -1,5 +1,6 @@
 """Follows the registry and swaps the served version, off the request path."""
 
+import ctypes
 import threading
 
 import structlog
@@ -13,6 +14,7 @@ from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.scorer import Scorer
 
 _POLL_SECONDS = 0.1
+_REMOTE_POLL_SECONDS = 0.5  # each request to S3 is paid for
 _RETRY_SECONDS = 2.0
 
 log = structlog.get_logger()
@@ -27,7 +29,8 @@ class Follower:
         self._last_fault: str | None = None
 
     def follow(self, stop: threading.Event) -> None:
-        while not stop.wait(_POLL_SECONDS if self.poll() else _RETRY_SECONDS):
+        pause = _POLL_SECONDS if self._store.is_local else _REMOTE_POLL_SECONDS
+        while not stop.wait(pause if self.poll() else _RETRY_SECONDS):
             pass
 
     def poll(self) -> bool:
@@ -54,3 +57,6 @@ class Follower:
         self.scorer = Scorer(live, read_model(self._store, live), self._decision)
         self._metrics.observe_swap(self.scorer)
         log.info("serving", version=live.number, rounds=live.fit.rounds)
+        # glibc keeps what old versions have freed, and the process would grow with each swap.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)

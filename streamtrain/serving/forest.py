@@ -4,16 +4,28 @@ import time
 from dataclasses import dataclass
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
 from connectors.errors import StreamtrainError
+from streamtrain.boosting.trees import booster_bytes, intercepts_of, kind_of, objective_of
+from streamtrain.boosting.ubj import Trees
 
 Indices = NDArray[np.int64]
 
-_PAUSE_SECONDS = 0.0001
+_PAUSE_SECONDS = 0.001
+_TREES_AT_A_TIME = 8
+_ARRAYS = {
+    "categories": ">i4",
+    "categories_nodes": ">i4",
+    "categories_sizes": ">i8",
+    "default_left": "u1",
+    "left_children": ">i4",
+    "right_children": ">i4",
+    "split_conditions": ">f4",
+    "split_indices": ">i4",
+}
 
 
 class Uncompilable(StreamtrainError):
@@ -21,39 +33,8 @@ class Uncompilable(StreamtrainError):
 
 
 def give_way() -> None:
-    """Hands the GIL over, which a busy thread otherwise keeps for milliseconds."""
+    """Called after each tenth of a millisecond of work, so that the GIL is nearly always free."""
     time.sleep(_PAUSE_SECONDS)
-
-
-class _Tree(msgspec.Struct, gc=False):
-    left_children: list[int]
-    right_children: list[int]
-    default_left: list[int]
-    split_indices: list[int]
-    split_conditions: list[float]
-    categories: list[int]
-    categories_nodes: list[int]
-    categories_segments: list[int]
-    categories_sizes: list[int]
-
-
-class _Trees(msgspec.Struct):
-    trees: list[msgspec.Raw]
-    tree_info: list[int]
-
-
-class _Booster(msgspec.Struct):
-    model: _Trees
-
-
-class _Learner(msgspec.Struct):
-    gradient_booster: _Booster
-    learner_model_param: dict[str, str]
-    objective: dict[str, Any]
-
-
-class _Document(msgspec.Struct):
-    learner: _Learner
 
 
 @dataclass(frozen=True)
@@ -73,45 +54,42 @@ class Forest:
     columns: Indices
     values: NDArray[np.float32]
     """A split's threshold, or a leaf's weight."""
-    category_sets: dict[int, list[int]]
-    """By node, the codes that go right."""
+    set_members: tuple[Indices, Indices]
+    """Pairs of a node that splits on a set of categories, and a code that goes right there."""
 
     @classmethod
     def of(cls, booster: xgboost.Booster) -> Self:
-        try:
-            learner = msgspec.json.decode(booster.save_raw("json"), type=_Document).learner
-        except msgspec.DecodeError:
-            raise Uncompilable("it is not a plain gbtree model") from None
-        model, decoder = learner.gradient_booster.model, msgspec.json.Decoder(_Tree)
-        roots, links, values, sets = [0], [], [], {}
-        for raw, output in zip(model.trees, model.tree_info, strict=True):
+        if kind_of(booster) != "gbtree" or not booster.num_boosted_rounds():
+            raise Uncompilable("it is not a plain gbtree model")
+        model = Trees.of(booster_bytes(booster))
+        trees: list[list[bytes]] = []
+        for tree in model.arrays(list(_ARRAYS)):
+            if len(trees) % _TREES_AT_A_TIME == 0:
+                give_way()
+            trees.append(tree)
+        pieces = dict(zip(_ARRAYS, zip(*trees, strict=True), strict=True))
+        found: dict[str, NDArray[Any]] = {}
+        for name, kind in _ARRAYS.items():
             give_way()
-            tree, root = decoder.decode(raw), roots[-1]
-            nodes = np.array(
-                [tree.left_children, tree.right_children, tree.default_left, tree.split_indices]
-            )
-            nodes[:2] += np.where(nodes[0] < 0, 0, root)
-            links.append(np.vstack([np.full(nodes.shape[1], output), nodes]))
-            values.append(np.array(tree.split_conditions, np.float32))
-            spans = (tree.categories_nodes, tree.categories_segments, tree.categories_sizes)
-            for node, start, size in zip(*spans, strict=True):
-                sets[root + node] = tree.categories[start : start + size]
-            roots.append(root + nodes.shape[1])
-        if not links:
-            raise Uncompilable("it has no trees")
-        stored = learner.learner_model_param
-        intercepts = np.array(stored["base_score"].strip("[]").split(","), np.float32)
-        outputs, left, right, missing_goes_left, columns = np.hstack(links)
+            native = np.float32 if kind == ">f4" else np.int64
+            found[name] = np.frombuffer(b"".join(pieces[name]), kind).astype(native)
+        sizes = np.array([len(flags) for flags in pieces["default_left"]])
+        roots = np.cumsum(sizes) - sizes
+        left, right, root_of = found["left_children"], found["right_children"], roots.repeat(sizes)
+        set_nodes = found["categories_nodes"] + roots.repeat(
+            [len(nodes) // 4 for nodes in pieces["categories_nodes"]]
+        )
+        give_way()
         return cls(
-            objective=learner.objective["name"],
-            intercepts=np.resize(intercepts, max(int(stored["num_class"]), 1)),
-            features=int(stored["num_feature"]),
-            roots=np.array(roots[:-1]),
-            outputs=outputs,
-            left=left,
-            right=right,
-            missing_goes_left=missing_goes_left,
-            columns=columns,
-            values=np.concatenate(values),
-            category_sets=sets,
+            objective=objective_of(booster),
+            intercepts=np.array(intercepts_of(booster), np.float32),
+            features=booster.num_features(),
+            roots=roots,
+            outputs=np.repeat(model.outputs, sizes),
+            left=np.where(left < 0, left, left + root_of),
+            right=right + root_of,
+            missing_goes_left=found["default_left"],
+            columns=found["split_indices"],
+            values=found["split_conditions"],
+            set_members=(set_nodes.repeat(found["categories_sizes"]), found["categories"]),
         )

@@ -1,7 +1,6 @@
 """Writes a forest as an ONNX graph that adds the same floats in the same order as XGBoost."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -18,36 +17,33 @@ _EXPONENTIAL = ("count:poisson", "reg:gamma", "reg:tweedie")
 _INTS_AT_A_TIME = 2048
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Graph:
-    nodes: list[onnx.NodeProto] = field(default_factory=list)
-    constants: list[TensorProto] = field(default_factory=list)
+    """Builds in place, since copying a large node holds the GIL."""
+
+    body: onnx.GraphProto
 
     def add(self, operation: str, *inputs: str, **attributes: int) -> str:
-        output = f"node{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operation, inputs, [output], **attributes))  # type: ignore[arg-type]
+        output = f"node{len(self.body.node)}"
+        node = self.body.node.add(op_type=operation, input=inputs, output=[output])
+        node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
         return output
 
     def constant(self, values: object, kind: type = np.float32) -> str:
-        name = f"constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.array(values, kind), name))
+        name = f"constant{len(self.body.initializer)}"
+        self.body.initializer.append(numpy_helper.from_array(np.array(values, kind), name))
         return name
 
 
 def graph_of(forest: Forest) -> bytes:
-    graph = _Graph()
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 5)]
+    model = onnx.ModelProto(ir_version=10, opset_import=opsets, graph={"name": "booster"})
+    graph = _Graph(model.graph)
     features, columns = _with_set_columns(graph, forest)
     scores = _link(graph, _ensemble(graph, features, columns, forest), forest.objective)
-    body = helper.make_graph(
-        graph.nodes,
-        "booster",
-        [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, [None, forest.features])],
-        [helper.make_tensor_value_info(scores, TensorProto.FLOAT, [None, len(forest.intercepts)])],
-        graph.constants,
-    )
-    give_way()
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 5)]
-    return bytes(helper.make_model(body, opset_imports=opsets, ir_version=10).SerializeToString())
+    for side, name in ((model.graph.input, INPUT), (model.graph.output, scores)):
+        side.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None]))
+    return bytes(model.SerializeToString())
 
 
 def _with_set_columns(graph: _Graph, forest: Forest) -> tuple[str, Indices]:
@@ -55,16 +51,14 @@ def _with_set_columns(graph: _Graph, forest: Forest) -> tuple[str, Indices]:
 
     A table lookup costs the same for any set, where ONNX's own set test grows with its size.
     """
-    by_field: dict[int, list[int]] = defaultdict(list)
-    for node in forest.category_sets:
-        by_field[int(forest.columns[node])].append(node)
     parts, columns, width = [INPUT], forest.columns.copy(), forest.features
-    for column, nodes in by_field.items():
-        unlisted = 1 + max(max(forest.category_sets[node], default=0) for node in nodes)
+    members, member_codes = forest.set_members
+    for column in np.unique(forest.columns[members]):
+        is_here = forest.columns[members] == column
+        nodes, places = np.unique(members[is_here], return_inverse=True)
+        unlisted = 1 + member_codes[is_here].max()
         table = np.zeros((unlisted + 2, len(nodes)), np.float32)
-        table[-1] = np.nan
-        for place, node in enumerate(nodes):
-            table[forest.category_sets[node], place] = 1
+        table[member_codes[is_here], places], table[-1] = 1, np.nan
         codes = graph.add("Gather", INPUT, graph.constant(column, np.int64), axis=1)
         capped = graph.add("Min", codes, graph.constant(unlisted))
         rows = graph.add("Where", graph.add("IsNaN", codes), graph.constant(-1), capped)
@@ -73,14 +67,14 @@ def _with_set_columns(graph: _Graph, forest: Forest) -> tuple[str, Indices]:
         columns[nodes] = width + np.arange(len(nodes))
         width += len(nodes)
         give_way()
-    return graph.add("Concat", *parts, axis=1) if by_field else INPUT, columns
+    return graph.add("Concat", *parts, axis=1) if len(members) else INPUT, columns
 
 
 def _ensemble(graph: _Graph, features: str, columns: Indices, forest: Forest) -> str:
     outputs, is_leaf = len(forest.intercepts), forest.left < 0
     splits = np.flatnonzero(~is_leaf)
     thresholds = forest.values.copy()
-    thresholds[list(forest.category_sets)] = 0.5
+    thresholds[forest.set_members[0]] = 0.5
     # The intercepts are leaves too. ONNX has no tree without a split, so they and any tree that
     # is only a leaf get one whose branches meet.
     place = np.where(is_leaf, outputs + np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1
@@ -105,7 +99,7 @@ def _ensemble(graph: _Graph, features: str, columns: Indices, forest: Forest) ->
         "leaf_weights": np.concatenate([_base_margins(forest), forest.values[is_leaf]]),
     }
     margins = graph.add("TreeEnsemble", features, n_targets=outputs)
-    node = graph.nodes[-1]
+    node = graph.body.node[-1]
     node.domain = "ai.onnx.ml"
     for name, array in tensors.items():
         node.attribute.add(name=name, type=AttributeProto.TENSOR, t=numpy_helper.from_array(array))

@@ -1,20 +1,42 @@
 """Where requests wait. Slow work has lanes of its own, so that it holds up no payment."""
 
 import asyncio
+import os
+import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
+import structlog
 
-from streamtrain.boosting.model import Scores
-from streamtrain.records.encoding import Matrix
-from streamtrain.serving.http import Refused
-from streamtrain.serving.scorer import Scorer
+from streamtrain.errors import RecordRejected
+from streamtrain.serving.http import Refused, Reply, Respond
+from streamtrain.serving.scorer import Query, Result, Scorer
 
 T = TypeVar("T")
 
-_Waiting = list[tuple[Matrix, asyncio.Future[Scores]]]
+_NICENESS = 0
+
+log = structlog.get_logger()
+
+
+def run_in_the_background() -> None:
+    """Lets the event loop take the core from this thread. Only Linux sets that for one thread."""
+    if sys.platform == "linux":
+        thread = threading.get_native_id()
+        niceness = max(os.getpriority(os.PRIO_PROCESS, thread), _NICENESS)
+        os.setpriority(os.PRIO_PROCESS, thread, niceness)
+
+
+def reply_for(error: BaseException) -> Reply:
+    if isinstance(error, Refused):
+        return error.reply
+    if isinstance(error, RecordRejected):
+        return Reply.error(400, str(error))
+    log.error("a request failed", exc_info=error)
+    return Reply.error(500, "the server failed: its log says why")
 
 
 def _overloaded() -> Refused:
@@ -24,51 +46,61 @@ def _overloaded() -> Refused:
 class QuickLane:
     """Scores together whatever has arrived by the next turn of the event loop, with no timer."""
 
-    def __init__(self, max_queue: int) -> None:
-        self._max_queue, self._length = max_queue, 0
-        self._waiting: dict[Scorer, _Waiting] = {}
+    def __init__(self, max_queue: int, on_result: Callable[[Result], None]) -> None:
+        self._max_queue, self._on_result, self._length = max_queue, on_result, 0
+        self._waiting: dict[Scorer, list[tuple[Query, Respond]]] = {}
 
-    def score(self, scorer: Scorer, features: Matrix) -> asyncio.Future[Scores]:
+    def add(self, scorer: Scorer, query: Query, respond: Respond) -> None:
         if self._length >= self._max_queue:
             raise _overloaded()
-        loop = asyncio.get_running_loop()
         if not self._length:
-            loop.call_soon(self._flush)
-        scores: asyncio.Future[Scores] = loop.create_future()
-        self._waiting.setdefault(scorer, []).append((features, scores))
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._waiting.setdefault(scorer, []).append((query, respond))
         self._length += 1
-        return scores
 
     def _flush(self) -> None:
         batches, self._waiting, self._length = self._waiting, {}, 0
         for scorer, waiting in batches.items():
             try:
-                scores = scorer.score(np.concatenate([features for features, _ in waiting]))
-            except Exception as error:  # noqa: BLE001  (raised again in each request)
-                for _, future in waiting:
-                    future.set_exception(error)
-                continue
-            end = 0
-            for features, future in waiting:
-                start, end = end, end + len(features)
-                if not future.cancelled():
-                    future.set_result(scores[start:end])
+                replies = self._answer(scorer, [query for query, _ in waiting])
+            except Exception as error:  # noqa: BLE001  (each request must get an answer)
+                replies = [reply_for(error)] * len(waiting)
+            for (_, respond), reply in zip(waiting, replies, strict=True):
+                respond(reply)
+
+    def _answer(self, scorer: Scorer, queries: list[Query]) -> list[Reply]:
+        parts = [query.features for query in queries]
+        result = scorer.result(np.concatenate(parts) if len(parts) > 1 else parts[0], explain=False)
+        self._on_result(result)
+        replies, end = [], 0
+        for query in queries:
+            start, end = end, end + len(query.features)
+            replies.append(query.render(result.part(start, end)))
+        return replies
 
 
 class SlowLane:
     """One thread, with a bound on the requests and on the bytes that wait for it."""
 
     def __init__(self, name: str, max_queue: int, max_bytes: int) -> None:
-        self._thread = ThreadPoolExecutor(1, name)
+        self._thread = ThreadPoolExecutor(1, name, run_in_the_background)
         self._free_places, self._free_bytes = max_queue, max_bytes
 
-    async def run(self, work: Callable[[], T], size: int) -> T:
+    def add(
+        self, work: Callable[[], T], size: int, then: Callable[[T], None], respond: Respond
+    ) -> None:
+        """Calls `then` on the event loop. If either fails, it responds with the error."""
         if not self._free_places or self._free_bytes <= 0:
             raise _overloaded()
         self._free_places -= 1
         self._free_bytes -= size
-        try:
-            return await asyncio.wrap_future(self._thread.submit(work))
-        finally:
+
+        def finish(done: "asyncio.Future[T]") -> None:
             self._free_places += 1
             self._free_bytes += size
+            try:
+                then(done.result())
+            except Exception as error:  # noqa: BLE001
+                respond(reply_for(error))
+
+        asyncio.wrap_future(self._thread.submit(work)).add_done_callback(finish)

@@ -3,7 +3,7 @@
 from functools import partial
 from urllib.parse import parse_qs
 
-from streamtrain.records.parser import decode_json
+from streamtrain.records.parser import check_size, decode_json
 from streamtrain.serving.http import Refused, Reply
 from streamtrain.serving.limits import check_rows
 from streamtrain.serving.scorer import Query, Result, Scorer
@@ -14,6 +14,7 @@ _YES, _NO = ("", "1", "true"), ("0", "false")
 def read_records(scorer: Scorer, body: bytes, query_string: bytes, max_rows: int) -> Query:
     request, explain = decode_json(body), bool(query_string) and _wants_reasons(query_string)
     if not isinstance(request, list):
+        check_size(body)
         return Query(scorer.encode_one(request), explain, partial(_render, scorer, False))
     check_rows(len(request), max_rows, explain)
     return Query(scorer.encode(request), explain, partial(_render, scorer, True))

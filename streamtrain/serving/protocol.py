@@ -165,7 +165,7 @@ def _render(name: str, version: int, request: InferenceRequest, result: Result) 
     head = msgspec.json.encode(document if request.id is None else document | {"id": request.id})
     if all("data" in output for output in outputs):
         return Reply(200, head)
-    return Reply(200, head + raw, "application/octet-stream", ((JSON_LENGTH, b"%d" % len(head)),))
+    return Reply(200, head + raw, b"application/octet-stream", ((JSON_LENGTH, b"%d" % len(head)),))
 
 
 def _is_binary(wanted: WantedOutput, request: InferenceRequest) -> bool:

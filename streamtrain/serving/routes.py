@@ -3,19 +3,17 @@
 import hmac
 import re
 import time
-from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 from streamtrain.config.settings import Config
-from streamtrain.errors import RecordRejected
-from streamtrain.serving import protocol
+from streamtrain.serving import monitoring, protocol
 from streamtrain.serving.follower import Follower
-from streamtrain.serving.http import Message, Monitoring, Receive, Refused, Reply, Send, read_body
-from streamtrain.serving.lanes import QuickLane, SlowLane
+from streamtrain.serving.http import Refused, Reply, Request, Respond
+from streamtrain.serving.lanes import QuickLane, SlowLane, reply_for
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.openapi import describe_api
 from streamtrain.serving.predict import read_records
-from streamtrain.serving.scorer import FEW_ROWS, Query, Result, Scorer
+from streamtrain.serving.scorer import FEW_ROWS, Query, Scorer
 
 _MODEL_ROUTE = re.compile(r"/v2/models/(.+?)(?:/versions/([^/]+))?(/infer|/ready)?/?")
 # Larger bodies take over a millisecond to read, which is too long for the event loop.
@@ -29,54 +27,43 @@ class Routes:
         self._follower, self._metrics = follower, metrics
         token, queue = config.serving.token, config.serving.max_queue
         self._token = token.reveal("serving.token").encode() if token else None
-        self._monitoring = Monitoring(metrics.registry, lambda: follower.scorer is not None)
-        self._quick = QuickLane(queue)
+        self._monitoring = monitoring.Monitoring(
+            metrics.registry, lambda: follower.scorer is not None
+        )
+        self._quick = QuickLane(queue, metrics.observe_result)
         self._bulk, self._reasons = (
             SlowLane(name, queue, _WAITING_BODIES * config.serving.max_body_bytes)
             for name in ("bulk", "reasons")
         )
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        path, began = scope["path"], time.perf_counter()
-        if path in Monitoring.PATHS:
-            await self._monitoring(scope, receive, send)
-            return
-        reply = None
+    def __call__(self, request: Request, respond: Respond) -> None:
+        if request.method == "POST":
+            respond = partial(self._respond_and_count, respond, time.perf_counter())
         try:
-            reply = await self._route(scope, receive)
-        except Refused as refusal:
-            reply = refusal.reply
-        except RecordRejected as rejection:
-            reply = Reply.error(400, str(rejection))
-        finally:
-            if scope["method"] == "POST":
-                status = reply.status if reply else 500
-                self._metrics.observe_request(status, time.perf_counter() - began)
-        await reply.send(send)
+            self._route(request, respond)
+        except Exception as error:  # noqa: BLE001  (each request must get an answer)
+            respond(reply_for(error))
 
-    async def _route(self, scope: Message, receive: Receive) -> Reply:
-        path, headers, limits = scope["path"], dict(scope["headers"]), self._limits
-        model = _MODEL_ROUTE.fullmatch(path)
-        name, version, action = model.groups() if model else (self._name, None, path)
+    def _respond_and_count(self, respond: Respond, began: float, reply: Reply) -> None:
+        respond(reply)
+        self._metrics.observe_request(reply.status, time.perf_counter() - began)
+
+    def _route(self, request: Request, respond: Respond) -> None:
+        if request.path in monitoring.PATHS:
+            self._monitoring(request, respond)
+            return
+        name, version, action = _parts(request.path)
         if self._token and action != "/ready":
-            _check_token(headers.get(b"authorization", b""), self._token)
-        if not model and path not in ("/predict", "/v2", "/v2/", "/openapi.json"):
-            raise Refused(404, "no such route: see /openapi.json")
-        if name != self._name:
+            _check_token(request.headers.get(b"authorization", b""), self._token)
+        if name not in (None, self._name):
             raise Refused(404, f"no such model: this server has {self._name}")
         method = "POST" if action in ("/predict", "/infer") else "GET"
-        if scope["method"] != method:
-            return Reply.wrong_method(method)
-        if method == "GET":
-            return self._describe(action, version)
-        body = await read_body(headers, receive, limits.max_body_bytes)
-        scorer = self._scorer(version)
-        if model:
-            length = headers.get(protocol.JSON_LENGTH)
-            read = partial(protocol.read_tensors, scorer, name, body, length, limits.max_rows)
+        if request.method != method:
+            respond(Reply.wrong_method(method))
+        elif method == "GET":
+            respond(self._describe(action, version))
         else:
-            read = partial(read_records, scorer, body, scope["query_string"], limits.max_rows)
-        return await self._answer(scorer, read, len(body))
+            self._score(request, self._scorer(version), action == "/infer", respond)
 
     def _describe(self, action: str | None, version: str | None) -> Reply:
         match action:
@@ -97,19 +84,44 @@ class Routes:
             raise Refused(404, f"only the live version is served, which is {scorer.version.number}")
         return scorer
 
-    async def _answer(self, scorer: Scorer, read: Callable[[], Query], size: int) -> Reply:
-        query = read() if size <= _QUICK_BODY_BYTES else await self._bulk.run(read, size)
-        if not query.explain and 0 < len(query.features) <= FEW_ROWS:
-            scores = await self._quick.score(scorer, query.features)
-            return self._reply(query, scorer.result(query, scores))
-        lane = self._reasons if query.explain else self._bulk
-        return await lane.run(
-            lambda: self._reply(query, scorer.result(query)), query.features.nbytes
-        )
+    def _score(self, request: Request, scorer: Scorer, as_tensors: bool, respond: Respond) -> None:
+        body, headers, limits = request.body, request.headers, self._limits
+        if body is None:
+            most = f"serving.max_body_bytes, {limits.max_body_bytes:,}"
+            raise Refused(413, f"the body is over {most}: send fewer rows")
+        if headers.get(b"content-encoding", b"identity") != b"identity":
+            raise Refused(415, "the body is compressed: send it plain")
+        if as_tensors:
+            length = headers.get(protocol.JSON_LENGTH)
+            read = partial(protocol.read_tensors, scorer, self._name, body, length, limits.max_rows)
+        else:
+            read = partial(read_records, scorer, body, request.query, limits.max_rows)
+        if len(body) <= _QUICK_BODY_BYTES:
+            self._enqueue(scorer, respond, read())
+        else:
+            self._bulk.add(read, len(body), partial(self._enqueue, scorer, respond), respond)
 
-    def _reply(self, query: Query, result: Result) -> Reply:
+    def _enqueue(self, scorer: Scorer, respond: Respond, query: Query) -> None:
+        if not query.explain and len(query.features) <= FEW_ROWS:
+            self._quick.add(scorer, query, respond)
+        else:
+            lane = self._reasons if query.explain else self._bulk
+            lane.add(partial(self._answer, scorer, query), query.features.nbytes, respond, respond)
+
+    def _answer(self, scorer: Scorer, query: Query) -> Reply:
+        result = scorer.result(query.features, query.explain)
         self._metrics.observe_result(result)
         return query.render(result)
+
+
+@lru_cache(maxsize=64)
+def _parts(path: str) -> tuple[str | None, str | None, str | None]:
+    """The model, the version and the action that a path names."""
+    if model := _MODEL_ROUTE.fullmatch(path):
+        return model[1], model[2], model[3]
+    if path not in ("/predict", "/v2", "/v2/", "/openapi.json"):
+        raise Refused(404, "no such route: see /openapi.json")
+    return None, None, path
 
 
 def _check_token(authorization: bytes, token: bytes) -> None:

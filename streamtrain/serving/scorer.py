@@ -31,6 +31,10 @@ class Result:
     contributions: Scores | None
     """To the margin, by row and feature (and class), with the bias as a last feature."""
 
+    def part(self, start: int, end: int) -> "Result":
+        flagged = None if self.flagged is None else self.flagged[start:end]
+        return Result(self.scores[start:end], flagged, None)
+
 
 @dataclass(slots=True)
 class Query:
@@ -89,13 +93,13 @@ class Scorer:
             return self._fast.score(features)
         return self._model.score(features)
 
-    def result(self, query: Query, scores: Scores | None = None) -> Result:
-        rows = len(query.features)
+    def result(self, features: Matrix, explain: bool) -> Result:
+        rows = len(features)
         # XGBoost loses the shape of its output when it is given no row.
-        features = query.features if rows else np.zeros((1, query.features.shape[1]), np.float32)
-        scores = self.score(features)[:rows] if scores is None else scores
+        features = features if rows else np.zeros((1, features.shape[1]), np.float32)
+        scores = self.score(features)[:rows]
         flagged = None if self.threshold is None else scores >= self.threshold
-        return Result(scores, flagged, self._explain(features)[:rows] if query.explain else None)
+        return Result(scores, flagged, self._explain(features)[:rows] if explain else None)
 
     def _explain(self, features: Matrix) -> Scores:
         booster = self._model.booster

@@ -3,13 +3,15 @@
 import gc
 import sys
 import threading
+from contextlib import AbstractContextManager
 
 import structlog
 
 from connectors.storage import Store
 from streamtrain.config.settings import Config
 from streamtrain.serving.follower import Follower
-from streamtrain.serving.http import background_server
+from streamtrain.serving.lanes import run_in_the_background
+from streamtrain.serving.listener import background_server
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.routes import Routes
 
@@ -23,15 +25,20 @@ class ModelServer:
     def __init__(self, config: Config) -> None:
         metrics = ServerMetrics(config.name)
         self.follower = Follower(Store(config.store), config.decision, metrics)
-        self.app = Routes(config, self.follower, metrics)
+        self._routes, self._settings = Routes(config, self.follower, metrics), config.serving
+
+    def listening(self) -> AbstractContextManager[str]:
+        host, port, limit = self._settings.host, self._settings.port, self._settings.max_body_bytes
+        return background_server(self._routes, host, port, "serving.port", limit)
 
 
 def run_server(config: Config, stop: threading.Event) -> None:
-    server, address = ModelServer(config), config.serving
+    server = ModelServer(config)
     server.follower.poll()
     sys.setswitchinterval(_SWITCH_SECONDS)
     # Otherwise a full collection walks every imported module, and requests stand still meanwhile.
     gc.freeze()
-    with background_server(server.app, address.host, address.port, "serving.port") as url:
+    with server.listening() as url:
         log.info("listening", url=f"{url}/predict", store=str(config.store))
+        run_in_the_background()
         server.follower.follow(stop)

@@ -1,6 +1,8 @@
 """The Open Inference Protocol's tensors, as JSON and as raw bytes."""
 
 import math
+import struct
+from contextlib import suppress
 from itertools import chain
 from typing import Annotated, Any
 
@@ -83,11 +85,17 @@ def _texts(raw: bytes) -> list[str]:
 
 def as_numbers(values: list[Any] | NDArray[Any], columns: tuple[str, ...]) -> NDArray[np.float32]:
     """Rows of the model's columns, in which each value means what it would in a record."""
-    if isinstance(values, np.ndarray) or set(map(type, values)) == {float}:
+    if isinstance(values, np.ndarray):
         with np.errstate(all="ignore"):
-            numbers = np.array(values, np.float32)
+            numbers = values.astype(np.float32)
         if not np.isinf(numbers).any():
             return numbers.reshape(-1, len(columns))
+    else:
+        # Several times quicker than numpy for one row.
+        with suppress(struct.error, OverflowError):
+            packed = bytearray(struct.pack(f"<{len(values)}f", *values))
+            if not any(map(math.isinf, values)):
+                return np.ndarray((len(values) // len(columns), len(columns)), "<f4", packed)
     parsed = []
     for position, value in enumerate(values.tolist() if isinstance(values, np.ndarray) else values):
         try:

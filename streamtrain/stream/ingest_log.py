@@ -3,17 +3,26 @@
 A file that no entry lists does not exist, and an offset that an entry covers is never read again.
 """
 
+from collections.abc import Iterator
+
 import msgspec
 from msgspec.structs import replace
 
 from connectors.storage import Store
-from streamtrain.learning.inventory import LabelFile, RowFile
+from streamtrain.learning.inventory import Inventory, LabelFile, RowFile
 from streamtrain.records.clock import PartitionClock
 from streamtrain.registry.formats import StoredFile
 from streamtrain.registry.log import Log, Logged
 
-OUTCOMES = ("landed", "label", "dead_letter", "tombstone")
+OUTCOMES = ("landed", "label", "dead_letter", "tombstone", "lost")
 """Every record ends in exactly one of these."""
+
+
+class DeadLetterFile(msgspec.Struct, frozen=True):
+    file: StoredFile
+    rows: int
+    latest: int
+    """The wall time at which the last of them was rejected."""
 
 
 class IngestStarted(msgspec.Struct, frozen=True, tag="trainer"):
@@ -21,24 +30,27 @@ class IngestStarted(msgspec.Struct, frozen=True, tag="trainer"):
 
 
 class TopicRead(msgspec.Struct, frozen=True):
-    id: str
+    id: str | None
     ranges: dict[int, tuple[int, int]]
     """For each partition, its first offset and the one after its last."""
-    latest_times: dict[int, list[int]]
+    latest_times: dict[int, list[int]] = {}
     """For each partition, the times of its last valid records."""
 
 
-class BatchLanded(msgspec.Struct, frozen=True, tag="batch"):
-    topic: str
+class Ingested(msgspec.Struct, frozen=True, tag="batch", omit_defaults=True):
+    """A micro-batch, a compaction, a replay of dead letters, or a skip over lost offsets."""
+
+    topic: str | None = None
     """That of the records. Any other in `reads` is the label topic."""
-    reads: dict[str, TopicRead]
-    row_files: list[RowFile]
-    label_files: list[LabelFile]
-    dead_letter_files: list[StoredFile]
-    counts: dict[str, int]
+    reads: dict[str, TopicRead] = {}
+    row_files: list[RowFile] = []
+    label_files: list[LabelFile] = []
+    dead_letter_files: list[DeadLetterFile] = []
+    removed: list[str] = []
+    counts: dict[str, int] = {}
 
 
-IngestEntry = IngestStarted | BatchLanded
+IngestEntry = IngestStarted | Ingested
 
 
 def ingest_log(store: Store, position: int = 0) -> Log[IngestEntry]:
@@ -57,7 +69,8 @@ class TopicProgress(msgspec.Struct, frozen=True):
             for partition, times in read.latest_times.items()
         }
         ends = {partition: end for partition, (_, end) in read.ranges.items()}
-        return TopicProgress(read.id, self.offsets | ends, self.clocks | clocks)
+        earlier = self.offsets if read.id == self.id else {}
+        return TopicProgress(read.id, earlier | ends, self.clocks | clocks)
 
 
 class IngestState(msgspec.Struct, frozen=True):
@@ -66,19 +79,47 @@ class IngestState(msgspec.Struct, frozen=True):
     topic: str | None = None
     topics: dict[str, TopicProgress] = {}
     counts: dict[str, int] = msgspec.field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
+    replayed: int = 0
+    """Dead letters that have landed since, and are counted there instead."""
+    inventory: Inventory = msgspec.field(default_factory=Inventory)
+    dead_letters: list[DeadLetterFile] = []
 
     def progress(self, topic: str | None) -> TopicProgress:
         return self.topics.get(topic or "", TopicProgress())
 
+    def paths(self) -> Iterator[str]:
+        for kind in (self.inventory.rows, self.inventory.labels, self.dead_letters):
+            yield from (listed.file.path for listed in kind)
+
+    def follows_on(self, entry: Ingested) -> bool:
+        """False if another writer has taken its offsets or removed its files meanwhile."""
+        for name, read in entry.reads.items():
+            taken = self.progress(name).offsets if self.progress(name).id == read.id else {}
+            if any(taken.get(at, start) != start for at, (start, _) in read.ranges.items()):
+                return False
+        return not entry.removed or set(entry.removed) <= set(self.paths())
+
     def after(self, logged: Logged[IngestEntry]) -> "IngestState":
-        entry = logged.entry
+        entry, number = logged.entry, logged.number
         if isinstance(entry, IngestStarted):
-            return replace(self, entries=logged.number, trainer=entry.trainer)
+            return replace(self, entries=number, trainer=entry.trainer)
         moved = {n: self.progress(n).after(r, logged.wall_time) for n, r in entry.reads.items()}
+        rows, labels, dead_letters = self.inventory.rows, self.inventory.labels, self.dead_letters
+        if gone := set(entry.removed):
+            rows = [listed for listed in rows if listed.file.path not in gone]
+            labels = [listed for listed in labels if listed.file.path not in gone]
+            dead_letters = [listed for listed in dead_letters if listed.file.path not in gone]
         return replace(
             self,
-            entries=logged.number,
-            topic=entry.topic,
+            entries=number,
+            topic=entry.topic or self.topic,
             topics=self.topics | moved,
-            counts={name: count + entry.counts[name] for name, count in self.counts.items()},
+            counts={name: n + entry.counts.get(name, 0) for name, n in self.counts.items()},
+            replayed=self.replayed + max(-entry.counts.get("dead_letter", 0), 0),
+            # A compacted file keeps the entry of the files that it came from.
+            inventory=Inventory(
+                rows + [replace(new, entry=new.entry or number) for new in entry.row_files],
+                labels + [replace(new, entry=new.entry or number) for new in entry.label_files],
+            ),
+            dead_letters=dead_letters + entry.dead_letter_files,
         )

@@ -8,11 +8,14 @@ from connectors.errors import BrokerError
 from connectors.spark import shut_down, spark_session
 from connectors.storage import Store
 from connectors.topics import Cluster
-from streamtrain.config.settings import Config, KafkaSettings
-from streamtrain.serving.http import Monitoring, background_server
+from streamtrain.config.kafka import KafkaSettings
+from streamtrain.config.settings import Config
+from streamtrain.serving.listener import background_server
+from streamtrain.serving.monitoring import Monitoring
+from streamtrain.stream.heartbeat import Heartbeat
 from streamtrain.stream.ledger import Ledger
 from streamtrain.stream.trainer import Trainer
-from streamtrain.stream.watch import Topics, describe_topics
+from streamtrain.stream.watch import describe_topics
 
 log = structlog.get_logger()
 
@@ -20,10 +23,10 @@ log = structlog.get_logger()
 def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
     trainer = Trainer(config, Ledger(Store(config.store)))
     metrics = trainer.metrics
-    app = Monitoring(metrics.registry, is_ready=lambda: metrics.is_running)
+    app = Monitoring(metrics.registry, lambda: metrics.is_running, trainer.heartbeat.is_live)
     with background_server(app, config.metrics.host, config.metrics.port, "metrics.port") as url:
         log.info("serving metrics", url=f"{url}/metrics")
-        topics = _await_topics(config.require_kafka(), stop, once)
+        _await_topics(config.require_kafka(), stop, once, trainer.heartbeat)
         if stop.is_set():
             return
         log_file = config.scratch_dir / "spark.log"
@@ -31,13 +34,15 @@ def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
         spark = spark_session(trainer.workers, log_file=log_file)
         try:
             if not stop.is_set():
-                trainer.run(spark, topics, stop, once)
+                trainer.run(spark, stop, once)
         finally:
             shut_down(spark)
 
 
-def _await_topics(kafka: KafkaSettings, stop: threading.Event, once: bool) -> Topics:
-    with Cluster(kafka.bootstrap_servers) as cluster:
+def _await_topics(
+    kafka: KafkaSettings, stop: threading.Event, once: bool, heartbeat: Heartbeat
+) -> None:
+    with Cluster(kafka.access()) as cluster:
         topics = describe_topics(cluster, kafka)
         if absent := [name for name in kafka.topics if name not in topics]:
             if once:
@@ -46,5 +51,5 @@ def _await_topics(kafka: KafkaSettings, stop: threading.Event, once: bool) -> To
                 )
             log.warning("waiting for the topic to be created", topic=absent[0])
         while len(topics) < len(kafka.topics) and not stop.wait(0.5):
+            heartbeat.beat()
             topics = describe_topics(cluster, kafka)
-    return topics

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import get_args
 
+import prometheus_client
 from prometheus_client import CollectorRegistry, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from streamtrain.registry.entries import Fit, Mode
 from streamtrain.registry.figures import Drift, Quality
 from streamtrain.registry.state import DECISIONS, RegistryState
+from streamtrain.stream.heartbeat import Heartbeat
 from streamtrain.stream.ledger import Ledger
+from streamtrain.stream.offsets import lags
 from streamtrain.stream.watch import TopicWatch
 
 _FIT_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 900, 3600)
@@ -33,8 +36,8 @@ _QUALITY = {
 
 
 class TrainerMetrics:
-    def __init__(self, model: str, ledger: Ledger) -> None:
-        self._model, self._ledger = model, ledger
+    def __init__(self, model: str, ledger: Ledger, heartbeat: Heartbeat) -> None:
+        self._model, self._ledger, self._heartbeat = model, ledger, heartbeat
         self._watch: TopicWatch | None = None
         self.registry = CollectorRegistry()
         self._durations = Histogram(
@@ -46,6 +49,12 @@ class TrainerMetrics:
         )
         for mode in get_args(Mode):
             self._durations.labels(model, mode)
+        self.fit_failures = prometheus_client.Counter(
+            "streamtrain_fit_failures",
+            "Attempts at a fit that failed or passed their deadline",
+            ["model"],
+            registry=self.registry,
+        ).labels(model)
         self.registry.register(self)
 
     @property
@@ -108,15 +117,22 @@ class TrainerMetrics:
         yield self._counters("decisions", "Matured windows, by their fate", "decision", decisions)
 
     def _records(self, state: RegistryState) -> Iterator[Metric]:
-        counts, ledger = state.counts, self._ledger
-        yield self._counters("records", "Records, by their end", "outcome", ledger.ingest.counts)
+        counts, ingest = state.counts, self._ledger.ingest
+        # A counter must not fall, so a dead letter stays counted after it is replayed.
+        ends = ingest.counts | {"dead_letter": ingest.counts["dead_letter"] + ingest.replayed}
+        yield self._counters("records", "Records, by their end", "outcome", ends)
         kinds = {k: getattr(counts, k) for k in ("duplicate", "late", "unlabelled", "excluded")}
         yield self._counters("landed_records", "Landed records of a kind", "kind", kinds)
         late = {"learned": counts.late_labels, "expired": counts.expired_labels}
         yield self._counters("late_labels", "Labels after their window matured", "outcome", late)
-        if (watch := self._watch) and watch.reachable:
-            lags = {n: sum(ledger.lags(n, t).values()) for n, t in watch.latest.topics.items()}
-            yield self._gauges("kafka_lag_records", "Offsets not yet landed", "topic", lags)
+        watch, age = self._watch, self._heartbeat.age_seconds
+        yield self._gauge("heartbeat_age_seconds", "How long the loop has stood still", age)
+        is_ingesting = watch is not None and watch.reachable
+        yield self._gauge("ingesting", "0 while starting, or waiting out an outage", is_ingesting)
+        if watch and is_ingesting:
+            seen = watch.latest.topics
+            behind = {n: sum(lags(ingest.progress(n), t).values()) for n, t in seen.items()}
+            yield self._gauges("kafka_lag_records", "Offsets not yet landed", "topic", behind)
 
     def _gauge(self, name: str, meaning: str, value: float | None) -> Metric:
         family = GaugeMetricFamily(f"streamtrain_{name}", meaning, labels=["model"])

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from connectors.topics import Offsets
-from streamtrain.config.settings import KafkaSettings
+from streamtrain.config.kafka import KafkaSettings
 from streamtrain.records.clock import stream_clock
 from streamtrain.records.times import EARLIEST
 from streamtrain.stream.ledger import Ledger
+from streamtrain.stream.offsets import lags
 from streamtrain.stream.watch import TopicWatch
 
 
@@ -42,6 +43,7 @@ class Progress:
     ledger: Ledger
     watch: TopicWatch
     activity: Activity
+    once: bool
     _labels_read_to: int = EARLIEST
     _awaited: tuple[int, float] | None = None
     """A stream time, and when the clock was first seen there."""
@@ -51,15 +53,18 @@ class Progress:
     def clock(self, read_everything: bool) -> int | None:
         name, sighting = self.kafka.topic, self.watch.latest
         topic = sighting.topics[name]
-        active = self.activity.active(topic.end_offsets, self.ledger.lags(name, topic), sighting.at)
-        clocks = self.ledger.ingest.progress(name).clocks
-        return stream_clock(clocks, () if read_everything else active)
+        read = self.ledger.ingest.progress(name)
+        active = self.activity.active(topic.end_offsets, lags(read, topic), sighting.at)
+        return stream_clock(read.clocks, () if read_everything else active)
 
-    def labels_read_to(self, clock: int) -> int:
+    def labels_read_to(self, clock: int, read_everything: bool) -> int:
         """The label topic has been caught up since the clock was here, or read past it."""
         name, sighting = self.kafka.label_topic, self.watch.latest
         if name is None:
             return clock
+        if self.once:
+            # Labels may be in any order, and all that are there will soon have been read.
+            return clock if read_everything else EARLIEST
         topic, read = sighting.topics[name], self.ledger.ingest.progress(name)
         if self._awaited and self._label_ends is None and sighting.at >= self._awaited[1]:
             self._label_ends = topic.end_offsets

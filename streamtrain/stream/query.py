@@ -2,69 +2,72 @@
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 import structlog
+from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame, SparkSession
 
 from connectors.errors import StreamtrainError
 from connectors.spark import root_cause
-from connectors.topics import Offsets
-from streamtrain.config.settings import KafkaSettings
-from streamtrain.errors import Fenced
-from streamtrain.registry.log import Log
-from streamtrain.stream.ingest_log import IngestEntry
+from streamtrain.config.kafka import KafkaSettings
+from streamtrain.stream.deadline import STOP_GRACE_SECONDS
+from streamtrain.stream.heartbeat import Heartbeat
 from streamtrain.stream.landing import KAFKA_COLUMNS, Lander, Ranges, Receipt, ingest_entry
+from streamtrain.stream.ledger import Ledger
+from streamtrain.stream.offsets import resume_offsets
+from streamtrain.stream.watch import Topics
 
 log = structlog.get_logger()
 
 
 class IngestQuery:
-    """Runs on Spark's own thread, so it never waits for a fit.
-
-    The ingest log alone says where to start. `checkpoint` must be a new folder: an old one
-    could be ahead of the log, and Spark would then skip records.
-    """
+    """Runs on Spark's own thread, so it never waits for a fit."""
 
     def __init__(
         self,
         kafka: KafkaSettings,
-        topic_ids: dict[str, str],
-        offsets: dict[str, Offsets],
+        topics: Topics,
         lander: Lander,
-        ingest: Log[IngestEntry],
-        checkpoint: Path,
+        ledger: Ledger,
+        trainer: int,
+        heartbeat: Heartbeat,
     ) -> None:
-        self._kafka, self._topic_ids, self._offsets = kafka, topic_ids, offsets
-        self._lander, self._ingest, self._checkpoint = lander, ingest, checkpoint
+        self._kafka, self._lander, self._ledger = kafka, lander, ledger
+        self._trainer, self._heartbeat = trainer, heartbeat
+        self._topic_ids = {name: topic.id for name, topic in topics.items()}
+        self._offsets = resume_offsets(ledger.ingest, topics)
         self._in_batch = threading.Lock()
         self._stopping = False
-        self._failure: StreamtrainError | None = None
+        self._failure: Exception | None = None
 
-    def start(self, spark: SparkSession, once: bool, on_commit: Callable[[], None]) -> None:
-        self._on_commit = on_commit
-        options = {
-            "kafka.bootstrap.servers": self._kafka.bootstrap_servers,
-            "kafka.isolation.level": "read_committed",
-            # A batch's first fetch queues behind the idle one that the last batch left open.
-            "kafka.fetch.max.wait.ms": "20",
-            "subscribe": ",".join(self._kafka.topics),
-            "startingOffsets": json.dumps(self._offsets),
-            "maxOffsetsPerTrigger": str(self._kafka.max_batch_records),
-            "failOnDataLoss": "true",
-        }
-        records = spark.readStream.format("kafka").options(**options).load()
-        writer = records.select(*KAFKA_COLUMNS).writeStream
-        writer = writer.foreachBatch(self._on_batch)
-        writer = writer.option("checkpointLocation", str(self._checkpoint))
+    @contextmanager
+    def running(
+        self, spark: SparkSession, checkpoint: Path, once: bool, on_commit: Callable[[], None]
+    ) -> Iterator[None]:
+        """`checkpoint` must be new: an old one could be ahead of the log, and skip records."""
+        self._checkpoint, self._on_commit = checkpoint, on_commit
+        writer = self._records(spark).writeStream.foreachBatch(self._on_batch)
+        writer = writer.option("checkpointLocation", str(checkpoint))
         if once:
             writer = writer.trigger(availableNow=True)
         else:
             interval_ms = round(self._kafka.batch_interval.total_seconds() * 1000)
             writer = writer.trigger(processingTime=f"{interval_ms} milliseconds")
         self._query = writer.start()
+        try:
+            yield
+        finally:
+            # The batch in hand may finish first, which Spark's own stop does not allow.
+            self._stopping = True
+            if self._in_batch.acquire(timeout=STOP_GRACE_SECONDS):
+                self._in_batch.release()
+            with suppress(Py4JError, OSError):
+                self._query.stop()
+                spark.streams.resetTerminated()
 
     def has_finished(self) -> bool:
         """True once `--once` has read everything. Raises if the query has died."""
@@ -76,20 +79,30 @@ class IngestQuery:
             raise StreamtrainError(f"ingest stopped: {root_cause(error)}")
         return True
 
-    def stop(self) -> None:
-        """Lets the batch in hand finish first, which Spark's own stop does not."""
-        self._stopping = True
-        with self._in_batch:
-            pass
-        self._query.stop()
+    def _records(self, spark: SparkSession) -> DataFrame:
+        client = self._kafka.access().java_options() | {
+            "isolation.level": "read_committed",
+            "allow.auto.create.topics": "false",
+            # A batch's first fetch queues behind the idle one that the last batch left open.
+            "fetch.max.wait.ms": "20",
+            "max.poll.records": "10000",
+            "receive.buffer.bytes": "-1",
+        }
+        options = {
+            "subscribe": ",".join(self._kafka.topics),
+            "startingOffsets": json.dumps(self._offsets),
+            "maxOffsetsPerTrigger": str(self._kafka.max_batch_records),
+            "failOnDataLoss": "true",
+        } | {f"kafka.{name}": value for name, value in client.items()}
+        return spark.readStream.format("kafka").options(**options).load().select(*KAFKA_COLUMNS)
 
     def _on_batch(self, batch: DataFrame, batch_id: int) -> None:
-        with self._in_batch:
+        with self._in_batch, self._heartbeat.batch():
             if self._stopping:
                 return
             try:
                 self._land(batch, self._ranges(batch_id))
-            except StreamtrainError as error:
+            except (StreamtrainError, OSError) as error:
                 self._failure = error
                 raise
 
@@ -99,15 +112,14 @@ class IngestQuery:
         # 1. Write the files. Until an entry lists them, they do not count.
         rows = batch.mapInArrow(self._lander, "receipt binary").collect()
         receipts = [msgspec.msgpack.decode(row.receipt, type=Receipt) for row in rows]
-        # 2. Commit. Only a later trainer can have taken the entry's number.
+        # 2. Commit.
         entry = ingest_entry(self._kafka.topic, self._topic_ids, ranges, receipts)
-        if self._ingest.append(entry) is None:
-            raise Fenced
+        if not self._ledger.append(entry, self._trainer):
+            raise StreamtrainError("the ingest log's offsets moved under this batch")
         for name, read in ranges.items():
             self._offsets[name] |= {partition: end for partition, (_, end) in read.items()}
-        if entry.dead_letter_files:
-            example = entry.dead_letter_files[0].path
-            log.warning("records rejected", count=entry.counts["dead_letter"], see=example)
+        if rejected := entry.counts.get("dead_letter"):
+            log.warning("records rejected", count=rejected, see="streamtrain dead-letters")
         self._on_commit()
 
     def _ranges(self, batch_id: int) -> dict[str, Ranges]:

@@ -83,12 +83,10 @@ def replay(
                 spool.add(payload, record.time if record else None)
             unlabelled += record is not None and math.isnan(record.label)
         progress.update(progress.task_ids[0], total=records.rows, completed=records.rows)
-        with Cluster(kafka.bootstrap_servers) as cluster:
+        with Cluster(kafka.access()) as cluster:
             for topic in kafka.topics:
                 cluster.ensure_topic(topic, partitions)
-        producers = [
-            stack.enter_context(Producer(kafka.bootstrap_servers, t)) for t in kafka.topics
-        ]
+        producers = [stack.enter_context(Producer(kafka.access(), t)) for t in kafka.topics]
         messages = progress.track(spool, len(spool), description="Sending")
         _send(_paced(messages, rate) if rate else messages, producers, Schedule.of(config.window))
     labels = sum(spool.is_label)

@@ -39,7 +39,6 @@ class _SparkShards:
 class SparkWorkers:
     context: SparkContext
     local: LocalWorkers
-    features: int
 
     @property
     def read(self) -> ReadFile:
@@ -73,7 +72,7 @@ class SparkWorkers:
             prepared.unpersist()
 
     def _values(self, selections: Sequence[Selection]) -> int:
-        return self.features * sum(selection.rows for selection in selections)
+        return len(self.local.schema.features) * sum(selection.rows for selection in selections)
 
     def _tables(self, selections: Sequence[Selection], tasks: int) -> "RDD[pa.Table]":
         return self.context.parallelize(selections, tasks).map(self.local.rows_of)

@@ -10,6 +10,7 @@ from connectors.topics import Cluster
 from streamtrain.config.settings import Config
 from streamtrain.records.times import iso
 from streamtrain.stream.ledger import Ledger
+from streamtrain.stream.offsets import is_same_topic, lags
 from streamtrain.stream.watch import describe_topics
 
 _BROKER_TIMEOUT_SECONDS = 2
@@ -60,10 +61,9 @@ def read_status(config: Config) -> Status:
 def _lag(config: Config, ledger: Ledger) -> int | None:
     if config.kafka is None:
         return None
-    servers = config.kafka.bootstrap_servers
-    with suppress(BrokerError), Cluster(servers, _BROKER_TIMEOUT_SECONDS) as cluster:
+    with suppress(BrokerError), Cluster(config.kafka.access(), _BROKER_TIMEOUT_SECONDS) as cluster:
         topics = describe_topics(cluster, config.kafka)
-        ledger.check_topics(topics)
-        if topics:
-            return sum(sum(ledger.lags(name, topic).values()) for name, topic in topics.items())
+        pairs = [(ledger.ingest.progress(name), topic) for name, topic in topics.items()]
+        if pairs and all(is_same_topic(*pair) for pair in pairs):
+            return sum(sum(lags(*pair).values()) for pair in pairs)
     return None

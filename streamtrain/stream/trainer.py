@@ -1,38 +1,47 @@
-"""The trainer's loop: ingest runs on Spark's thread while this one steps through windows."""
+"""The trainer: it takes a store over, and runs its loop again after each fault that passes."""
 
 import shutil
 import threading
+from contextlib import suppress
 from functools import partial
 
 import structlog
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from connectors.errors import StreamtrainError, UsageError
+from connectors.spark import check_running, root_cause
+from connectors.topics import Cluster
 from streamtrain.config.settings import Config
-from streamtrain.errors import Fenced
-from streamtrain.learning.drift import close_window
+from streamtrain.errors import Fenced, NewerFormat, RecordsLost
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.schedule import Schedule
-from streamtrain.learning.step import WindowStep
 from streamtrain.learning.workers import LocalWorkers
 from streamtrain.ml.engines import check_engine, engine_on, workers_for
 from streamtrain.records.keys import hash_text
 from streamtrain.records.schema import Schema
-from streamtrain.records.times import EARLIEST, iso
-from streamtrain.registry.entries import StepPlanned, TrainerStarted, WindowCommitted
+from streamtrain.registry.entries import TrainerStarted
 from streamtrain.registry.shelf import Shelf
 from streamtrain.registry.tables import read_table
-from streamtrain.stream.ingest_log import ingest_log
+from streamtrain.stream.deadline import Stopping, WatchedEngine
+from streamtrain.stream.heartbeat import Heartbeat
+from streamtrain.stream.housekeeping import Housekeeper
 from streamtrain.stream.landing import Lander
 from streamtrain.stream.ledger import Ledger
 from streamtrain.stream.metrics import TrainerMetrics
+from streamtrain.stream.offsets import is_same_topic, resume_offsets
 from streamtrain.stream.progress import Activity, Progress
 from streamtrain.stream.query import IngestQuery
+from streamtrain.stream.recovery import Recovery
 from streamtrain.stream.spark_workers import SparkWorkers
-from streamtrain.stream.watch import Topics, TopicWatch
+from streamtrain.stream.stepper import Stepper
+from streamtrain.stream.watch import Topics, TopicWatch, describe_topics
 
 # A commit wakes the loop at once. This bounds how late it sees a stop.
 _IDLE_WAIT_SECONDS = 0.25
+_FINAL = (Fenced, NewerFormat, RecordsLost, UsageError)
 
 log = structlog.get_logger()
 
@@ -49,106 +58,92 @@ class Trainer:
         self.workers = workers_for(fits)
         self._started = TrainerStarted(Schema.of(config), self._schedule.size)
         ledger.check_settings(self._started, self._kafka.topic)
-        self.metrics = TrainerMetrics(config.name, ledger)
+        self.heartbeat = Heartbeat(config.metrics.stall_after.total_seconds())
+        self.metrics = TrainerMetrics(config.name, ledger, self.heartbeat)
         # Several stores may share a checkpoint_dir.
         self._scratch = config.scratch_dir / f"run-{hash_text(str(config.store)):016x}"
 
-    def run(self, spark: SparkSession, topics: Topics, stop: threading.Event, once: bool) -> None:
+    def run(self, spark: SparkSession, stop: threading.Event, once: bool) -> None:
         """Until `stop` is set, or with `once` until all that is in Kafka now has been learned."""
-        ledger, news = self._ledger, threading.Event()
-        ledger.resume_offsets(topics)  # fail before fencing a healthy trainer
+        ledger = self._ledger
+        # Whatever can fail comes first, so that a healthy trainer is not fenced for nothing.
+        ledger.store.ensure()
+        ledger.store.check_writable()
+        resume_offsets(ledger.ingest, self._describe_topics())
         self._number = ledger.announce(self._started, self._kafka.topic)
-        self._learner = self._learner_on(spark)
-        query = self._query(topics)
-        query.start(spark, once, on_commit=news.set)
-        log.info("training", topic=self._kafka.topic, windows_done=ledger.registry.state.windows)
-        try:
-            with TopicWatch(self._kafka, topics, news.set) as watch, self.metrics.running(watch):
-                idle_after = self._config.window.idle_after.total_seconds()
-                progress = Progress(self._kafka, ledger, watch, Activity(idle_after))
-                while not stop.is_set():
-                    news.clear()
-                    read_everything = query.has_finished()
-                    ledger.refresh()
-                    if ledger.registry.state.trainer != self._number:
-                        raise Fenced
-                    ledger.check_topics(watch.latest.topics)
-                    if not self._do_what_is_due(progress, once, read_everything):
-                        if read_everything:
-                            return
-                        news.wait(_IDLE_WAIT_SECONDS)
-        finally:
-            query.stop()
-            ledger.refresh()
+        recovery = Recovery(self._config, ledger, stop, self.heartbeat.beat, waits=not once)
+        while not stop.is_set():
+            try:
+                with suppress(Stopping):
+                    self._run_from_the_logs(spark, stop, once)
+                return
+            except _FINAL:
+                raise
+            except (StreamtrainError, OSError) as fault:
+                check_running(spark)
+                recovery.after(fault)
+            except (Py4JError, PySparkException) as fault:
+                check_running(spark)
+                recovery.after(StreamtrainError(f"Spark failed: {root_cause(fault)}"))
 
-    def _learner_on(self, spark: SparkSession) -> Learner:
-        store = self._ledger.store
-        local = LocalWorkers(partial(read_table, store), self._schedule.size)
-        workers = SparkWorkers(spark.sparkContext, local, len(self._started.schema.features))
-        engine = engine_on(spark, self._engine_name, self._scratch / "fits")
-        return Learner(self._policy, engine, workers, Shelf(store))
-
-    def _query(self, topics: Topics) -> IngestQuery:
-        ledger, started = self._ledger, self._started
-        shutil.rmtree(self._scratch / "query", ignore_errors=True)
-        return IngestQuery(
-            self._kafka,
-            {name: topic.id for name, topic in topics.items()},
-            ledger.resume_offsets(topics),
-            Lander(ledger.store, started.schema, started.window_size, self._kafka.label_topic),
-            ingest_log(ledger.store, ledger.ingest.entries),
-            self._scratch / "query" / str(self._number),
+    def _run_from_the_logs(self, spark: SparkSession, stop: threading.Event, once: bool) -> None:
+        ledger, news = self._ledger, threading.Event()
+        ledger.refresh()
+        ledger.check_owner(self._number)
+        topics, shelf = self._describe_topics(), Shelf(ledger.store)
+        lander = Lander.of(
+            self._config, shelf.row_schema(self._started.schema, ledger.registry.state)
         )
+        housekeeper = Housekeeper(self._config, ledger, lander, self._number)
+        query = IngestQuery(self._kafka, topics, lander, ledger, self._number, self.heartbeat)
+        learner = self._learner(spark, shelf, lander.schema, query, stop)
+        shutil.rmtree(self._scratch / "query", ignore_errors=True)
+        checkpoint = self._scratch / "query" / str(self._number)
+        with (
+            query.running(spark, checkpoint, once, on_commit=news.set),
+            TopicWatch(self._kafka, topics, news.set) as watch,
+            self.metrics.running(watch),
+        ):
+            log.info("training", topic=self._kafka.topic, windows=ledger.registry.state.windows)
+            activity = Activity(self._config.window.idle_after.total_seconds())
+            progress = Progress(self._kafka, ledger, watch, activity, once)
+            stepper = Stepper(learner, ledger, progress, self._number, self.metrics.observe_fit)
+            while not stop.is_set():
+                news.clear()
+                self.heartbeat.beat()
+                read_everything = query.has_finished()
+                ledger.refresh()
+                ledger.check_owner(self._number)
+                seen = watch.latest.topics
+                if not all(is_same_topic(ledger.ingest.progress(n), t) for n, t in seen.items()):
+                    resume_offsets(ledger.ingest, self._describe_topics())
+                did_work = stepper.do_what_is_due(read_everything)
+                housekeeper.tidy()
+                if read_everything and not did_work:
+                    return
+                news.wait(0 if did_work else _IDLE_WAIT_SECONDS)
 
-    def _do_what_is_due(self, progress: Progress, once: bool, read_everything: bool) -> bool:
-        """False if nothing was."""
-        ledger, learner = self._ledger, self._learner
-        state, ingest = ledger.registry.state, ledger.ingest
-        if state.open_plan:
-            self._step(state.open_plan)
-            return True
-        if (clock := progress.clock(read_everything)) is None:
-            return False
-        if once and self._kafka.label_topic:
-            # Labels may be in any order, and all that are there will soon have been read.
-            labels_read_to = clock if read_everything else EARLIEST
-        else:
-            labels_read_to = progress.labels_read_to(clock)
-        match self._schedule.due(ledger.inventory, state, clock, labels_read_to):
-            case ("closed", window):
-                closed = close_window(
-                    window, ledger.inventory, learner.workers, state.lineup, learner.shelf
-                )
-                ledger.registry.append_as(self._number, closed)
-            case ("matured", window):
-                # Record what the step will read, so that a retry reads the same.
-                offsets = {name: read.offsets for name, read in ingest.topics.items()}
-                ledger.registry.append_as(
-                    self._number, StepPlanned(window, ingest.entries, offsets)
-                )
-            case None:
-                return False
-        return True
+    def _describe_topics(self) -> Topics:
+        with Cluster(self._kafka.access()) as cluster:
+            return describe_topics(cluster, self._kafka)
 
-    def _step(self, plan: StepPlanned) -> None:
-        registry = self._ledger.registry
-        commit = WindowStep(self._learner, plan, self._ledger.inventory, registry.state).run()
-        # If an operator acted meanwhile, the plan stays open and the step runs again.
-        if registry.append_as(self._number, commit):
-            if commit.version:
-                self.metrics.observe_fit(commit.version.fit)
-            _log_commit(commit)
-        self._learner.shelf.keep_in_use(registry.state)
+    def _learner(
+        self,
+        spark: SparkSession,
+        shelf: Shelf,
+        row_schema: Schema,
+        query: IngestQuery,
+        stop: threading.Event,
+    ) -> Learner:
+        def keep_watch() -> None:
+            self.heartbeat.beat()
+            query.has_finished()
 
-
-def _log_commit(commit: WindowCommitted) -> None:
-    version = commit.version
-    is_alarming = commit.held or commit.self_released or (version and version.objection)
-    (log.warning if is_alarming else log.info)(
-        commit.reason,
-        window=iso(commit.plan.window.start),
-        rows=commit.counts.rows,
-        auc=commit.quality.auc and round(commit.quality.auc, 4),
-        version=version.number if version else None,
-        fit_seconds=version.fit.seconds if version else None,
-    )
+        read = partial(read_table, self._ledger.store)
+        local = LocalWorkers(read, self._schedule.size, row_schema)
+        engine = engine_on(spark, self._engine_name, self._scratch / "fits")
+        on_failure = self.metrics.fit_failures.inc
+        watched = WatchedEngine(engine, self._config.training, stop, keep_watch, on_failure)
+        return Learner(
+            self._policy, watched, SparkWorkers(spark.sparkContext, local), shelf, row_schema
+        )

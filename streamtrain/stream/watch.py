@@ -10,7 +10,7 @@ import structlog
 
 from connectors.errors import BrokerError
 from connectors.topics import Cluster, Topic
-from streamtrain.config.settings import KafkaSettings
+from streamtrain.config.kafka import KafkaSettings
 
 _POLL_SECONDS = 1.0
 _TIMEOUT_SECONDS = 5.0
@@ -54,7 +54,7 @@ class TopicWatch:
     def _run(self) -> None:
         while not self._stop.is_set():
             try:
-                with Cluster(self._kafka.bootstrap_servers, _TIMEOUT_SECONDS) as cluster:
+                with Cluster(self._kafka.access(), _TIMEOUT_SECONDS) as cluster:
                     self._poll(cluster)
             except BrokerError as error:
                 if self.reachable:

@@ -1,4 +1,3 @@
-import asyncio
 import json
 import math
 import os
@@ -19,15 +18,20 @@ from connectors.storage import Store
 from streamtrain.registry.commits import Registry
 from streamtrain.registry.export import export_version
 from streamtrain.serving import graph
-from streamtrain.serving.http import Refused
-from streamtrain.serving.lanes import QuickLane
 from streamtrain.serving.scorer import Scorer
 from tests.commands import COMMAND
 from tests.payments import as_table, make_config, payments, write_config
 from tests.servers import Client, published, serving
+from tests.services import is_listening
 from tests.streaming import send, train, wait_until
 
 ONE = {"amount": 5}
+CHUNKED = b"POST /predict HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+def raw_post(document, headers=b""):
+    body = json.dumps(document).encode()
+    return b"POST /predict HTTP/1.1\r\n%bContent-Length: %d\r\n\r\n%b" % (headers, len(body), body)
 
 
 def stock_scores(booster_path, schema_path, records):
@@ -146,21 +150,39 @@ def test_contributions_add_up_and_hold_up_no_other_request(tmp_path, monkeypatch
     assert 1 / (1 + math.exp(-margin)) == pytest.approx(plain[1]["score"], rel=1e-4)
 
 
-def test_waiting_requests_are_scored_together_up_to_the_queues_length():
-    class Doubler:
-        calls = 0
+def test_waiting_requests_are_scored_together_up_to_the_queues_length(tmp_path, monkeypatch):
+    config, score, batches = make_config(tmp_path, serving={"max_queue": 3}), Scorer.score, []
+    model, records = published(config), payments([0], 4)
+    monkeypatch.setattr(
+        Scorer, "score", lambda s, rows: batches.append(len(rows)) or score(s, rows)
+    )
+    with serving(config) as client:
+        *answered, refused = client.exchange(b"".join(map(raw_post, records)), replies=4)
+    assert (batches, refused[0]) == ([3], 503)
+    expected = model.score_rows(as_table(records[:3], config))
+    assert [answer["score"] for _, answer in answered] == pytest.approx(expected)
 
-        def score(self, features):
-            self.calls += 1
-            return 2 * features[:, 0]
 
-    async def ask(lane, scorer):
-        waiting = [lane.score(scorer, np.full((n, 1), n)) for n in (1, 2, 3)]
-        with pytest.raises(Refused, match="too many"):
-            lane.score(scorer, np.zeros((1, 1)))
-        return [scores.tolist() for scores in await asyncio.gather(*waiting)], scorer.calls
-
-    assert asyncio.run(ask(QuickLane(3), Doubler())) == ([[2], [4, 4], [6, 6, 6]], 1)
+@pytest.mark.parametrize(
+    ("sent", "statuses"),
+    [
+        (raw_post(ONE, b"Connection: Upgrade\r\nUpgrade: h2c\r\n") * 2, [200, 200]),
+        (raw_post([ONE] * 70) + raw_post({}) + raw_post(ONE) * 100, [200, 400, *[200] * 100]),
+        (raw_post([ONE] * 200) + raw_post(ONE), [413, 200]),
+        (CHUNKED + b'5\r\n{"amo\r\n7\r\nunt":5}\r\n0\r\n\r\n', [200]),
+        (CHUNKED + b"fff\r\n" + b" " * 4095, [413]),
+        (raw_post(ONE, b"Expect: 100-continue\r\n"), [100, 200]),
+        (raw_post(ONE, b"Content-Encoding: gzip\r\n"), [415]),
+        (b"GET / HTTP/1.1\r\nCookie: " + b"x" * 70_000, [431]),
+        (b"\x16\x03\x01 hello", [400]),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else str(value[:2]),
+)
+def test_http_is_spoken_as_clients_speak_it(tmp_path, sent, statuses):
+    config = make_config(tmp_path, serving={"max_body_bytes": 2000})
+    published(config, num_round=1)
+    with serving(config) as client:
+        assert [status for status, _ in client.exchange(sent, len(statuses))] == statuses
 
 
 @pytest.mark.parametrize("decision", [{"threshold": 0.05}, {"flag_share": 0.03}])
@@ -219,14 +241,10 @@ def test_process_needs_no_java_stays_small_and_drains_on_sigterm(tmp_path):
     published(make_config(tmp_path / "other", store="../state"), num_round=300)
     client, address = Client(f"127.0.0.1:{port}"), ("127.0.0.1", port)
 
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(address) == 0
-
     environment = {"PATH": os.devnull, "HOME": str(tmp_path / "home")}
     with subprocess.Popen([*COMMAND, "serve", "-c", path], env=environment) as server:
         try:
-            wait_until(is_listening)
+            wait_until(lambda: is_listening(port))
             with (
                 socket.create_connection(address) as slow,
                 socket.create_connection(address) as big,
@@ -237,7 +255,7 @@ def test_process_needs_no_java_stays_small_and_drains_on_sigterm(tmp_path):
                 assert client.post("/predict?explain", ONE)[0] == 200
                 assert psutil.Process(server.pid).memory_info().rss < 250e6
                 server.send_signal(signal.SIGTERM)
-                wait_until(lambda: not is_listening())
+                wait_until(lambda: not is_listening(port))
                 slow.sendall(body)
                 assert b" 200 " in slow.recv(100)
             assert server.wait(60) == 0

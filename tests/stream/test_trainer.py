@@ -105,6 +105,7 @@ def test_every_record_ends_in_one_counted_place(tmp_path, kafka, spark):
         "late": 0,
         "unlabelled": 1,
         "label": 0,
+        "lost": 0,
         "excluded": 0,
     }
     [dead_letters] = (config.store / "dead-letters").rglob("*.parquet")

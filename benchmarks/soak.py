@@ -1,0 +1,105 @@
+"""300 windows on xgboost4j. Fails if anything at window 300 is over 15% above window 100.
+
+python -m benchmarks.soak
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks.figures import Figures, write_config
+from benchmarks.trainers import await_windows, running_trainer, send_records
+from connectors.broker import embedded_broker
+from connectors.ports import free_port
+from connectors.storage import Store
+from streamtrain.config.loading import load_config
+from streamtrain.config.settings import Config
+from streamtrain.demo.simulator import SCHEMA, STOLEN_CARDS, simulate_hour, with_report_times
+from streamtrain.records.parser import encode_json
+from streamtrain.registry.commits import Registry
+from streamtrain.stream.ledger import Ledger
+
+MARKS = (100, 300)
+PER_WINDOW = 2000
+MOST_GROWTH = 1.15
+_LOGS = ("commits", "ingest")
+
+
+def _megabytes(trainer: psutil.Process, store: Path) -> dict[str, float]:
+    [jvm] = trainer.children()
+    files = (
+        p for p in store.rglob("*") if p.is_file() and p.relative_to(store).parts[0] not in _LOGS
+    )
+    return {
+        "Python driver MB": trainer.memory_info().rss / 1e6,
+        "Python workers MB": sum(p.memory_full_info().pss for p in jvm.children(True)) / 1e6,
+        "JVM MB": jvm.memory_info().rss / 1e6,
+        "Store MB, log entries aside": sum(file.stat().st_size for file in files) / 1e6,
+    }
+
+
+def _restart_seconds(config: Config, folder: Path) -> float:
+    """Of a copy of the store, so that the trainer under test keeps its age."""
+    folder.mkdir()
+    subprocess.run(
+        ["cp", "-r", config.store, config.store.with_name("config.yaml"), folder], check=True
+    )
+    began = time.monotonic()
+    with running_trainer(folder / "config.yaml"):
+        return time.monotonic() - began
+
+
+def soak(folder: Path, broker: str) -> dict[str, dict[str, list[float]]]:
+    path = write_config(
+        folder,
+        kafka={"bootstrap_servers": broker, "topic": "payments", "batch_interval": "200ms"},
+        schema=SCHEMA | {"label_time": "reported_at"},
+        window={
+            "size": "1h",
+            "label_delay": "1h",
+            "label_horizon": "12h",
+            "unlabelled": "negative",
+        },
+        # Both classes fill this well before window 100.
+        training={"reservoir_rows": 1000},
+    )
+    config, found = load_config(path, {}), defaultdict(lambda: defaultdict(list))
+    registry = Registry(Store(config.store))
+    send_records(config, [])
+    with running_trainer(path) as trainer:
+        for hour in range(MARKS[-1] + 2):
+            records = with_report_times(simulate_hour(hour, PER_WINDOW, STOLEN_CARDS), hour)
+            send_records(config, [*map(encode_json, records)])
+            began, windows = time.monotonic(), hour - 1
+            await_windows(registry, windows, trainer)
+            for mark in (mark for mark in MARKS if mark - 20 < windows <= mark):
+                found["Seconds a window"][f"window {mark}"].append(time.monotonic() - began)
+                time.sleep(0.2)  # for the housekeeping that follows a step
+                for name, value in _megabytes(trainer, config.store).items():
+                    found[name][f"window {mark}"].append(value)
+            if windows in MARKS:
+                restarts = [_restart_seconds(config, folder / f"{windows}-{n}") for n in range(3)]
+                found["Seconds to restart"][f"window {windows}"] = restarts
+    assert Ledger(Store(config.store)).ingest.counts["landed"] == (MARKS[-1] + 2) * PER_WINDOW
+    assert not registry.state.decisions.get("failed")
+    return found
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        embedded_broker(Path(scratch, "kafka"), free_port()) as kafka,
+        Figures("soak") as figures,
+    ):
+        measured = soak(Path(scratch), kafka.address)
+        for title, runs in measured.items():
+            figures.compare(title, runs)
+    medians = {title: [median(run) for run in runs.values()] for title, runs in measured.items()}
+    if grown := [title for title, (early, late) in medians.items() if late > MOST_GROWTH * early]:
+        sys.exit(f"Grew by over 15%: {', '.join(grown)}")

@@ -1,0 +1,57 @@
+"""Runs the real `streamtrain train` for a benchmark, and feeds it."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from connectors.processes import child_process, is_alive
+from connectors.producer import Producer
+from connectors.topics import Cluster
+from streamtrain.config.settings import Config
+from streamtrain.registry.commits import Registry
+
+_PATIENCE_SECONDS = 900
+
+
+def await_that(is_done: Callable[[], object], process: psutil.Process, pause: float = 0.01) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not is_done():
+        assert is_alive(process) and time.monotonic() < deadline, "the process died or hung"  # noqa: PT018
+        time.sleep(pause)
+
+
+def await_windows(registry: Registry, windows: int, trainer: psutil.Process) -> None:
+    await_that(lambda: registry.refresh().windows >= windows, trainer, pause=0.02)
+
+
+@contextmanager
+def running(*arguments: str | Path, log: Path, ready: str) -> Iterator[psutil.Process]:
+    """Yields a Python process once its output has the text `ready`."""
+    log.unlink(missing_ok=True)
+    with child_process([sys.executable, *arguments], log, 30, os.environ) as child:
+        process = psutil.Process(child.pid)
+        try:
+            await_that(lambda: ready in log.read_text(), process)
+            yield process
+        except AssertionError:
+            print(log.read_text()[-3000:], file=sys.stderr)
+            raise
+
+
+def running_trainer(path: Path):
+    log = path.with_name("train.log")
+    return running("-m", "streamtrain", "train", "-c", path, log=log, ready='"training"')
+
+
+def send_records(config: Config, payloads: Iterable[bytes], partitions: int = 1) -> None:
+    kafka = config.require_kafka()
+    with Cluster(kafka.access()) as cluster:
+        cluster.ensure_topic(kafka.topic, partitions)
+    with Producer(kafka.access(), kafka.topic) as producer:
+        for payload in payloads:
+            producer.send(payload)

@@ -1,0 +1,88 @@
+"""How to reach a Kafka cluster, said once for both kafka-python and Spark's Java client."""
+
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from connectors.errors import UsageError
+
+_LOGIN_MODULES = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
+
+
+@dataclass(frozen=True)
+class Login:
+    mechanism: str
+    username: str
+    password: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files. Without `ca_file`, the system's authorities are trusted."""
+
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+    def context(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                context.load_cert_chain(self.cert_file, self.key_file, password=b"")
+        except OSError as error:
+            files = ", ".join(str(file) for file in vars(self).values() if file)
+            raise UsageError(
+                f"cannot load {files} ({error.strerror}): give PEM files with no password"
+            ) from error
+        return context
+
+
+@dataclass(frozen=True)
+class KafkaAccess:
+    servers: str
+    login: Login | None = None
+    tls: Tls | None = None
+
+    @property
+    def protocol(self) -> str:
+        return ("SASL_" if self.login else "") + ("SSL" if self.tls else "PLAINTEXT")
+
+    def python_options(self) -> dict[str, object]:
+        options: dict[str, object] = {
+            "bootstrap_servers": self.servers,
+            "security_protocol": self.protocol,
+        }
+        if self.login:
+            options["sasl_mechanism"] = self.login.mechanism
+            options["sasl_plain_username"] = self.login.username
+            options["sasl_plain_password"] = self.login.password
+        return options | ({"ssl_context": self.tls.context()} if self.tls else {})
+
+    def java_options(self) -> dict[str, str]:
+        """Certificates go as text, so that executors need no files."""
+        options = {"bootstrap.servers": self.servers, "security.protocol": self.protocol}
+        if login := self.login:
+            module = _LOGIN_MODULES[login.mechanism.partition("-")[0]]
+            options["sasl.mechanism"] = login.mechanism
+            options["sasl.jaas.config"] = (
+                f"org.apache.kafka.common.security.{module} required "
+                f"username={_quoted(login.username)} password={_quoted(login.password)};"
+            )
+        if self.tls and self.tls.ca_file:
+            options["ssl.truststore.type"] = "PEM"
+            options["ssl.truststore.certificates"] = self.tls.ca_file.read_text("latin-1")
+        if self.tls and self.tls.cert_file and self.tls.key_file:
+            key = self.tls.key_file.read_text("latin-1")
+            if "BEGIN PRIVATE KEY" not in key:
+                raise UsageError(
+                    f"Java cannot read {self.tls.key_file}: "
+                    "convert it with `openssl pkcs8 -topk8 -nocrypt`"
+                )
+            options["ssl.keystore.type"] = "PEM"
+            options["ssl.keystore.certificate.chain"] = self.tls.cert_file.read_text("latin-1")
+            options["ssl.keystore.key"] = key
+        return options
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

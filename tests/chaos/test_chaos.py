@@ -1,0 +1,158 @@
+"""The slow faults, which `make chaos` runs."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from connectors.broker import embedded_broker
+from connectors.ports import free_port
+from connectors.storage import Store
+from streamtrain.stream.ledger import Ledger
+from streamtrain.stream.status import read_status
+from tests.chaos.processes import outcome, trainer, wait_for_windows
+from tests.payments import make_config, payments
+from tests.services import fetched, minio, s3_environment
+from tests.streaming import commits, send, train, wait_until
+
+pytestmark = pytest.mark.chaos
+
+# Each with the most visits, and the most seconds after the last, at which the kill may come.
+PLACES = [
+    ("before landing", 2, 1.0),
+    ("before landing", 3, 0.3),
+    ("before ingest", 3, 0),
+    ("after ingest", 3, 0),
+    ("before fitting", 2, 1.0),
+    ("after fitting", 1, 0),
+    ("after samples", 5, 0),
+    ("after versions", 3, 0),
+    ("before commits", 5, 0),
+    ("after commits", 5, 0),
+]
+
+
+def undisturbed(tmp_path, spark, **settings):
+    config = make_config(tmp_path / "undisturbed", **settings)
+    train(config, spark)
+    return outcome(config)
+
+
+def test_twenty_kills_change_no_count_and_no_model(tmp_path, kafka, spark):
+    settings = {"kafka": kafka | {"max_batch_records": 250}, "training": {"engine": "xgboost4j"}}
+    config, path = make_config(tmp_path, **settings), tmp_path / "config.yaml"
+    chance = random.Random(0)
+    for turn, (place, visits, seconds) in enumerate(chance.sample(PLACES * 2, 20)):
+        records = payments([2 * turn, 2 * turn + 1])
+        send(config, [b"junk", None, records[0], *records])
+        doom = f"{place}:{chance.randint(1, visits)}:{chance.uniform(0, seconds)}"
+        with trainer(path, module="tests.chaos.doomed", DOOM=doom) as process:
+            assert process.wait(180) == -signal.SIGKILL, doom
+    with trainer(path, "--once") as process:
+        assert process.wait(300) == 0
+
+    counts, _, models = found = outcome(config)
+    assert (counts["dead_letter"], counts["duplicate"], len(models)) == (20, 20, 39)
+    assert found == undisturbed(tmp_path, spark, **settings)
+
+
+def test_broker_restarts(tmp_path, spark):
+    port = free_port()
+    kafka = {"bootstrap_servers": f"127.0.0.1:{port}", "topic": "payments"}
+    config = make_config(tmp_path, kafka=kafka)
+    with trainer(tmp_path / "config.yaml") as process:
+        with embedded_broker(tmp_path / "kafka", port):
+            send(config, payments(range(3)))
+            wait_for_windows(config, 2, process)
+        time.sleep(20)
+        with embedded_broker(tmp_path / "kafka", port):
+            send(config, payments([3, 4]))
+            wait_for_windows(config, 4, process)
+            assert outcome(config) == undisturbed(tmp_path, spark, kafka=kafka)
+
+
+def test_store_is_unreachable_for_a_minute(tmp_path, kafka, spark, monkeypatch):
+    port, probes = free_port(), free_port()
+    for name, value in s3_environment(port).items():
+        monkeypatch.setenv(name, value)
+    settings = {"store": "s3://models", "checkpoint_dir": "./scratch"}
+    metrics = {"port": probes, "stall_after": "40s"}
+    config = make_config(tmp_path, kafka=kafka, metrics=metrics, **settings)
+    send(config, payments(range(3)))
+    with minio(tmp_path, port) as first, trainer(tmp_path / "config.yaml") as process:
+        wait_for_windows(config, 2, process)
+        first.kill()
+        send(config, payments([3, 4]))
+        time.sleep(60)
+        assert fetched(f"http://127.0.0.1:{probes}/v2/health/live")
+        with minio(tmp_path, port):
+            wait_for_windows(config, 4, process)
+            assert outcome(config) == undisturbed(tmp_path, spark, kafka=kafka)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """Mounting needs root. `unshare -rm make chaos` gives any user that."""
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "tmpfs", disk], check=True)
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_disk_fills(tmp_path, kafka, spark, small_disk):
+    config = make_config(tmp_path, kafka=kafka, store="./disk/state")
+    send(config, payments(range(3)))
+    with trainer(tmp_path / "config.yaml") as process:
+        wait_for_windows(config, 2, process)
+        room = os.statvfs(small_disk)
+        (small_disk / "filler").write_bytes(bytes(room.f_bavail * room.f_frsize - 30_000))
+        send(config, payments([3, 4]))
+        time.sleep(25)
+        assert "No space left" in (tmp_path / "train.log").read_text()
+        (small_disk / "filler").unlink()
+        wait_for_windows(config, 4, process)
+    assert outcome(config) == undisturbed(tmp_path, spark, kafka=kafka)
+
+
+def test_paused_trainer_wakes_fenced_and_the_second_drains_on_sigterm(tmp_path, kafka, spark):
+    config, path = make_config(tmp_path, kafka=kafka), tmp_path / "config.yaml"
+    send(config, payments(range(3)))
+    with trainer(path) as first:
+        wait_for_windows(config, 2, first)
+        first.send_signal(signal.SIGSTOP)
+        send(config, payments([3]))
+        with trainer(path) as second:
+            wait_for_windows(config, 3, second)
+            second.terminate()
+            assert second.wait(60) == 0
+        before = Ledger(Store(config.store))
+        expected = undisturbed(tmp_path, spark, kafka=kafka)
+        send(config, payments([4]))
+        first.send_signal(signal.SIGCONT)
+        assert first.wait(60) == 1
+
+    after = Ledger(Store(config.store))
+    assert (after.ingest, after.registry.state) == (before.ingest, before.registry.state)
+    assert outcome(config) == expected
+    assert "a later trainer has taken over" in (tmp_path / "train.log").read_text()
+
+
+def test_dead_jvm_ends_the_trainer_with_an_error(tmp_path, kafka):
+    config = make_config(tmp_path, kafka=kafka)
+    send(config, payments(range(2)))
+    with trainer(tmp_path / "config.yaml") as process:
+        wait_for_windows(config, 1, process)
+        wait_until(lambda: read_status(config).lag == 0)
+        psutil.Process(process.pid).children()[0].kill()
+        assert process.wait(60) == 1
+    said = (tmp_path / "train.log").read_text()
+    assert ("Spark has stopped" in said, "Traceback" in said, len(commits(config))) == (
+        True,
+        False,
+        1,
+    )
