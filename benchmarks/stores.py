@@ -9,7 +9,7 @@ from streamtrain.config.settings import Config
 from streamtrain.learning.sampling import SampledRows
 from streamtrain.records.encoding import Matrix
 from streamtrain.registry.commits import Registry
-from streamtrain.registry.entries import Fit, Registered, Version, Window
+from streamtrain.registry.entries import Fit, Registered, TrainerStarted, Version, Window
 from streamtrain.registry.shelf import Shelf
 
 
@@ -26,5 +26,9 @@ def publish(config: Config, model: Model, traffic: Matrix) -> Version:
         model=shelf.put_model(number, model, traffic[:8]),
         samples=SampledRows.load(None, shelf, model.encoding.schema).save(shelf, "samples/none"),
     )
-    assert registry.try_append(Registered(version, Window(0, 1, 1), number, "published"))
+    assert registry.try_append(
+        Registered(
+            version, TrainerStarted(model.encoding.schema, 1), Window(0, 1, 1), number, "published"
+        )
+    )
     return version

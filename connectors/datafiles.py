@@ -3,12 +3,14 @@
 import codecs
 import csv
 import gzip
+import re
 import shutil
 import tempfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, Literal, TextIO
@@ -20,13 +22,15 @@ import pyarrow.parquet as pq
 
 from connectors.errors import DataFileError, UsageError
 
-Format = Literal["parquet", "json", "delimited"]
+Format = Literal["parquet", "json", "delimited", "libsvm"]
 
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
     **dict.fromkeys((".csv", ".tsv", ".txt"), "delimited"),
+    **dict.fromkeys((".libsvm", ".svm", ".svmlight"), "libsvm"),
 }
+_LIBSVM_LINE = re.compile(r"[-+.\w]+(\s+\d+:\S+)+")
 _SNIFFED_LINES = 200
 _BATCH_ROWS = 8192
 
@@ -36,14 +40,17 @@ class DataFile:
     path: Path
     encoding: str = "utf-8"
 
-    @property
+    @cached_property
     def format(self) -> Format:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
         if suffix not in _FORMATS:
             raise UsageError(
-                f"{self.path}: end the name in .parquet, .csv, .tsv or .jsonl, "
+                f"{self.path}: end the name in .parquet, .csv, .tsv, .jsonl or .libsvm, "
                 "with .gz after it if the file is gzipped"
             )
+        # LIBSVM files are often called .txt.
+        if suffix == ".txt" and _LIBSVM_LINE.fullmatch(next(self.lines(), (0, ""))[1]):
+            return "libsvm"
         return _FORMATS[suffix]
 
     def lines(self) -> Iterator[tuple[int, str]]:

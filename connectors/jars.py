@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import tempfile
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata, resources
 from pathlib import Path
@@ -13,11 +15,13 @@ from xml.sax.saxutils import quoteattr
 
 import platformdirs
 
-from connectors.errors import JavaError
+from connectors.errors import JavaError, UsageError
 from connectors.java import find_java
 from connectors.progress import progress_bar
 
 Classpath = Literal["spark", "broker"]
+
+_JAR_SETTINGS = ("spark.jars", "spark.jars.packages", "spark.driver.extraClassPath")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,26 @@ def pinned_jars(classpath: Classpath) -> list[Jar]:
         group, artifact, version = coordinates.split(":")
         jars.append(Jar(group, artifact, version, sha256))
     return jars
+
+
+def check_jar_names(settings: Mapping[str, str]) -> None:
+    """A jar for another Scala or XGBoost fails only in the middle of a fit, and obscurely."""
+    given = [
+        name for key in _JAR_SETTINGS for name in re.split(r",|:(?=/[^/])", settings.get(key, ""))
+    ]
+    home = os.environ.get("SPARK_HOME")
+    [ours] = (jar for jar in pinned_jars("spark") if jar.artifact.startswith("xgboost4j"))
+    scala = ours.artifact.rpartition("_")[2]
+    for name in filter(None, [*given, *map(str, Path(home, "jars").glob("*.jar") if home else ())]):
+        path = Path(name.removeprefix("file://"))
+        if (found := re.search(r"_(2\.1\d)[-:]", path.name)) and found[1] != scala:
+            raise UsageError(
+                f"{name} is for Scala {found[1]}: use the _{scala} build, as pyspark does"
+            )
+        if "xgboost4j" in path.name and not re.search(rf"[-:]{ours.version}(\.jar)?$", path.name):
+            raise UsageError(f"{name} is not XGBoost {ours.version}: remove it, and ours is used")
+        if path.suffix == ".jar" and path.is_absolute() and "*" not in name and not path.exists():
+            raise UsageError(f"{name} does not exist: mend its path in the Spark settings")
 
 
 def ensure_jars(classpath: Classpath) -> list[Path]:

@@ -12,12 +12,16 @@ from connectors.jars import cache_dir
 _LIBRARY = "libgomp.so.1"
 
 
-def openmp_environment() -> dict[str, str]:
-    """Variables under which xgboost4j's native code finds libgomp, which its jar lacks."""
-    if sys.platform != "linux":
-        return {}
+def has_openmp() -> bool:
+    """Whether xgboost4j's native code would find libgomp, which its jar lacks."""
     with suppress(OSError):
-        ctypes.CDLL(_LIBRARY)
+        return sys.platform != "linux" or bool(ctypes.CDLL(_LIBRARY))
+    return False
+
+
+def openmp_environment() -> dict[str, str]:
+    """Variables under which it would."""
+    if has_openmp():
         return {}
     # The Python wheel carries a copy, under a name that the jar does not look for.
     copies = [file for file in metadata.files("xgboost-cpu") or () if "libgomp" in file.name]

@@ -19,7 +19,7 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from connectors.errors import JavaError
-from connectors.jars import ensure_jars
+from connectors.jars import check_jar_names, ensure_jars
 from connectors.java import find_java
 from connectors.openmp import openmp_environment
 from connectors.ports import LOOPBACK
@@ -31,8 +31,6 @@ _EXIT_TIMEOUT_SECONDS = 20
 
 _SETTINGS = {
     "spark.app.name": "streamtrain",
-    "spark.driver.host": LOOPBACK,
-    "spark.driver.bindAddress": LOOPBACK,
     "spark.driver.memory": "2g",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
@@ -52,25 +50,31 @@ _SETTINGS = {
     # Tasks run side by side already; more threads in each only fight for the cores.
     "spark.executorEnv.OMP_NUM_THREADS": "1",
 }
+_ON_KUBERNETES = {
+    "spark.executor.instances": "2",
+    "spark.executor.cores": "2",
+    "spark.executor.memory": "2g",
+    # XGBoost and Python hold the rows outside the heap. With Spark's 10% the pod would be killed.
+    "spark.executor.memoryOverhead": "3g",
+    "spark.scheduler.minRegisteredResourcesRatio": "0",
+}
 
 
 def spark_session(
     workers: int = 2, settings: Mapping[str, str] | None = None, log_file: Path | None = None
 ) -> SparkSession:
-    """A local session with room for a fit on `workers` workers, or the one already running.
+    """A session with room for a fit on `workers` workers, or the one already running.
 
-    `settings` override ours. With `log_file` the JVM's output goes there, rotated, and not to
-    standard error, where xgboost4j prints a line for every round.
+    `settings` override ours, `spark.master` among them. With `log_file` the JVM's output goes
+    there, rotated, and not to standard error, where xgboost4j prints a line for every round.
     """
     if running := SparkSession.getActiveSession():
         return running
     find_java()
-    slots = max(os.cpu_count() or 1, workers + _SPARE_SLOTS)
-    jars = ",".join(jar.as_uri() for jar in ensure_jars("spark"))
-    chosen = {**_SETTINGS, "spark.master": f"local[{slots}]", "spark.jars": jars}
-    conf = SparkConf().setAll(list({**chosen, **(settings or {})}.items()))
+    conf = SparkConf().setAll(list(_chosen(workers, settings or {}).items()))
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    os.environ.setdefault("SPARK_LOCAL_IP", LOOPBACK)
+    if conf.get("spark.driver.host") == LOOPBACK:
+        os.environ.setdefault("SPARK_LOCAL_IP", LOOPBACK)
     os.environ.update(openmp_environment())
     # In a session of its own, Ctrl-C cannot kill Spark's Python workers in the middle of a task.
     options: dict[str, object] = {"start_new_session": True}
@@ -89,11 +93,38 @@ def spark_session(
             target=_copy_log, args=(gateway.proc.stdout, log_file), daemon=True
         ).start()
     on_interrupt = signal.getsignal(signal.SIGINT)
-    context = SparkContext(conf=conf, gateway=gateway)
+    try:
+        context = SparkContext(conf=conf, gateway=gateway)
+    except Py4JError as error:
+        raise JavaError(
+            f"Spark did not start ({root_cause(error)}): check the master and its settings"
+        ) from error
     # pyspark takes Ctrl-C over, even from a program that uses it to stop in good order.
     if on_interrupt not in (signal.getsignal(signal.SIGINT), signal.default_int_handler, None):
         signal.signal(signal.SIGINT, on_interrupt)
     return SparkSession(context)
+
+
+def _chosen(workers: int, given: Mapping[str, str]) -> dict[str, str]:
+    check_jar_names(given)
+    own_jars = [jar for jar in given.get("spark.jars", "").split(",") if jar]
+    jars = {"spark.jars": ",".join([*own_jars, *(jar.as_uri() for jar in ensure_jars("spark"))])}
+    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the master
+        return _SETTINGS | dict(given) | jars
+    slots = max(os.cpu_count() or 1, workers + _SPARE_SLOTS) * int(given.get("spark.task.cpus", 1))
+    place = {"spark.master": given.get("spark.master", f"local[{slots}]")}
+    if re.match(r"local|spark://(127\.|localhost)", place["spark.master"]):
+        place |= dict.fromkeys(("spark.driver.host", "spark.driver.bindAddress"), LOOPBACK)
+    elif place["spark.master"].startswith("k8s"):
+        place |= _ON_KUBERNETES
+    return _SETTINGS | place | dict(given) | jars
+
+
+def task_slots(spark: SparkSession) -> int:
+    """How many tasks could run at once on the executors that there are now."""
+    context = spark.sparkContext._jsc.sc()
+    profile = context.resourceProfileManager().defaultResourceProfile()
+    return int(context.maxNumConcurrentTasks(profile))
 
 
 @contextmanager

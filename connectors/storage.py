@@ -57,6 +57,7 @@ class Store:
             try:
                 self._objects().put(path, content, mode="create", use_multipart=False)
             except AlreadyExistsError:
+                _bucket.cache_clear()  # MinIO hangs up after refusing, and the next call would fail
                 return False
             if isinstance(self.root, Path):
                 # obstore leaves this to the OS, which may write an entry before the files it lists.

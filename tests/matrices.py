@@ -1,8 +1,10 @@
 """Training rows on which a missing value and a category each carry signal."""
 
+import math
+
 import numpy as np
 
-from streamtrain.boosting.engine import TrainingRows
+from streamtrain.boosting.rows import TrainingRows
 
 
 def training_rows(seed, count=2000):
@@ -18,3 +20,10 @@ def training_rows(seed, count=2000):
         weights=np.ones(count, np.float32),
         feature_types=("q", "q", "q", "c"),
     )
+
+
+def as_frame(spark, rows):
+    """With NULL for a missing value, as Spark users have it."""
+    features = [[None if math.isnan(v) else v for v in row] for row in rows.features.tolist()]
+    pairs = list(zip(features, rows.labels.tolist(), strict=True))
+    return spark.createDataFrame(pairs, "features array<float>, label float").cache()

@@ -29,7 +29,7 @@ def s3_environment(port):
     return {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
         "AWS_ACCESS_KEY_ID": "streamtrain",
-        "AWS_SECRET_ACCESS_KEY": "s3-secret-for-tests",
+        "AWS_SECRET_ACCESS_KEY": "for-development-only",
         "AWS_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
@@ -37,8 +37,8 @@ def s3_environment(port):
 
 @contextmanager
 def minio(folder, port):
-    """With one bucket, called models."""
-    (folder / "data" / "models").mkdir(parents=True, exist_ok=True)
+    """With one bucket, called streamtrain."""
+    (folder / "data" / "streamtrain").mkdir(parents=True, exist_ok=True)
     keys = s3_environment(port)
     environment = os.environ | {
         "MINIO_ROOT_USER": keys["AWS_ACCESS_KEY_ID"],

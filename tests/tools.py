@@ -1,7 +1,9 @@
-"""Fetches the real servers and tools that the tests run, from conda-forge, into .tools."""
+"""Fetches the real servers that the tests run into .tools, from conda-forge and Debian."""
 
 import asyncio
 import hashlib
+import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -18,11 +20,24 @@ _FOLDER = Path(__file__).parents[1] / ".tools"
 
 @cache
 def tool(name):
+    if name in ("prometheus", "promtool", "unshare"):
+        return shutil.which(name) or _from_debian(name)
     done = _FOLDER / f"installed-{hashlib.sha256(repr(PACKAGES).encode()).hexdigest()[:12]}"
     if not done.exists():
         asyncio.run(_install())
         done.touch()
     return _FOLDER / "bin" / name
+
+
+def _from_debian(name):
+    """Unpacked and not installed, so that no service starts. conda-forge has no promtool."""
+    folder = _FOLDER / "debian"
+    if not (folder / "usr" / "bin" / name).exists():
+        assert shutil.which("apt-get"), f"put {name} on the PATH"
+        folder.mkdir(parents=True, exist_ok=True)
+        script = "apt-get download prometheus && dpkg -x prometheus*.deb . && rm prometheus*.deb"
+        subprocess.run(script, shell=True, cwd=folder, check=True)
+    return folder / "usr" / "bin" / name
 
 
 async def _install():

@@ -38,8 +38,8 @@ def run_backtest(
         Policy.of(replace(config, training=replace(config.training, policy=name)))
         for name in dict.fromkeys(names or [config.training.policy])
     ]
-    fits = [recipe.parameters for policy in policies for recipe in policy.recipes.all]
-    check_engine(engine_name, fits)
+    fits = [recipe for policy in policies for recipe in policy.recipes.all]
+    check_engine(engine_name, fits, config)
     rows = pa.concat_tables(records.tables())
     if not rows.num_rows:
         raise DataFileError(f"{records.file.path} has no valid row")
@@ -48,7 +48,7 @@ def run_backtest(
     results, scores = [], {}
     with (
         tempfile.TemporaryDirectory(prefix="streamtrain-") as scratch,
-        open_engine(engine_name, workers_for(fits), Path(scratch)) as engine,
+        open_engine(engine_name, workers_for(fits), config, Path(scratch)) as engine,
         progress_bar() as progress,
     ):
         for policy in policies:

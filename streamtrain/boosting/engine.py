@@ -1,24 +1,11 @@
 """The contract that every engine meets."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
 import xgboost
-from numpy.typing import NDArray
 
 from streamtrain.boosting.parameters import Parameters
-from streamtrain.records.encoding import Matrix
-
-
-@dataclass(frozen=True)
-class TrainingRows:
-    features: Matrix
-    """NaN is missing."""
-    labels: NDArray[np.float32]
-    weights: NDArray[np.float32]
-    feature_types: tuple[str, ...]
-    """For each column "q", a quantity, or "c", a category's code."""
+from streamtrain.boosting.rows import TrainingRows
 
 
 class Engine(Protocol):

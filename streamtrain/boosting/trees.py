@@ -1,11 +1,27 @@
 """Loads boosters, and joins and compares their trees."""
 
 import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import xgboost
 
 from streamtrain.boosting.ubj import Trees
 from streamtrain.errors import FitError
+
+
+@contextmanager
+def xgboost_errors() -> Iterator[None]:
+    try:
+        yield
+    except xgboost.core.XGBoostError as error:
+        reason = re.sub(r"^\[[\d:]+\] \S+ ", "", str(error).partition("\n")[0])
+        raise FitError(f"XGBoost refused the fit: {reason}") from error
+
+
+def rounds_of(booster: xgboost.Booster | None) -> int:
+    return 0 if booster is None else booster.num_boosted_rounds()
 
 
 def load_booster(raw: bytes) -> xgboost.Booster:

@@ -1,4 +1,4 @@
-"""The commands that read the registry."""
+"""The commands that only look."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +12,25 @@ from streamtrain.cli.output import print_json, print_table
 from streamtrain.config.loading import load_config
 
 commands = typer.Typer()
+
+
+@commands.command()
+def check(config_path: ConfigPath, as_json: AsJson = False) -> None:
+    """Check Java, the jars, versions, the store, Kafka, task slots and the executors."""
+    config = load_config(config_path)
+    from streamtrain.stream.checks import run_checks
+
+    findings = []
+    for finding in run_checks(config):
+        findings.append(finding)
+        if not as_json:
+            print(
+                f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<12}{finding.detail}",
+                flush=True,
+            )
+    if as_json:
+        print_json(findings)
+    raise typer.Exit(0 if all(finding.ok for finding in findings) else 1)
 
 
 @commands.command()

@@ -5,6 +5,7 @@ Each command imports what it needs when it runs, so `--help` is quick and a serv
 
 import sys
 
+import structlog
 import typer
 
 from connectors.errors import StreamtrainError, UsageError
@@ -29,5 +30,9 @@ def main() -> None:
     try:
         app(prog_name="streamtrain")
     except (StreamtrainError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        is_service = sys.argv[1:2] in (["train"], ["serve"]) and not sys.stderr.isatty()
+        if is_service and not isinstance(error, UsageError):
+            structlog.get_logger().critical(str(error))
+        else:
+            print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

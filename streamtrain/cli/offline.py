@@ -20,6 +20,7 @@ from streamtrain.config.settings import MAX_REJECTED_SHARE, EngineName, PolicyNa
 from streamtrain.errors import suggestion
 
 _POLICIES = get_args(PolicyName)
+_TEST_SHARE = 0.2
 
 commands = typer.Typer()
 
@@ -93,6 +94,67 @@ def backtest(
     else:
         print_table(overview(done.result))
         print("", *notes(done.result), sep="\n")
+
+
+@commands.command()
+def fit(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="A table, or LIBSVM.")],
+    config_path: ConfigPath,
+    init_model: Annotated[Path | None, typer.Option(help="A booster to continue.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Write the booster, and its schema.")] = None,
+    register: Annotated[
+        bool, typer.Option("--register", help="Make it live, and have the stream continue it.")
+    ] = False,
+    test: Annotated[Path | None, typer.Option(help="A file to test on.")] = None,
+    test_share: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=0.9,
+            help="Hold out the latest rows to test on.",
+            show_default="0.2, or 0 with --test or --register",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    encoding: FileEncoding = "utf-8",
+    decimal_comma: DecimalComma = False,
+    max_rejected: MaxRejected = MAX_REJECTED_SHARE,
+) -> None:
+    """Fit one model on a whole file."""
+    from connectors.datafiles import DataFile
+    from streamtrain.batch.fit import FitRequest, run_fit
+    from streamtrain.records.files import RecordFile
+    from streamtrain.records.schema import Schema
+
+    config = load_config(config_path)
+    if test and test_share:
+        raise UsageError("give --test or --test-share, not both")
+    if out:
+        _prepare_output(out, inputs=(path, config_path))
+
+    def records(of: Path) -> RecordFile:
+        file = DataFile(of, encoding)
+        return RecordFile(file, Schema.of(config), decimal_comma, max_rejected, needs_times=False)
+
+    share = test_share if test_share is not None else 0 if test or register else _TEST_SHARE
+    request = FitRequest(
+        records(path), records(test) if test else None, share, init_model, out, register
+    )
+    done = run_fit(request, config)
+    if as_json:
+        print_json(done)
+        return
+    figures = {"AUC": "auc", "average precision": "average_precision", "RMSE": "rmse"}
+    rows = [
+        ("fitted", f"{done.rounds} rounds on {done.train_rows:,} rows, on {done.engine}"),
+        *((f"{step} time", f"{seconds:.1f} s") for step, seconds in done.seconds.items()),
+        ("tested on", f"{done.tested_on} ({done.quality.rows:,} rows)"),
+        *((title, getattr(done.quality, name)) for title, name in figures.items()),
+        ("written to", done.out),
+        ("live version", done.version),
+        *(("rejected", rejection) for rejection in request.records.first_rejections),
+    ]
+    print_table(row for row in rows if row[1] is not None)
 
 
 def _prepare_output(output: Path, inputs: tuple[Path, ...]) -> None:

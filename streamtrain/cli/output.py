@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterable
 
 import msgspec
@@ -26,6 +27,7 @@ def configure_logs() -> None:
     # These repeat, at length and with tracebacks, faults that we report in one line.
     for library in ("py4j", "kafka"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    warnings.showwarning = lambda message, *_: structlog.get_logger().warning(str(message))
     logging.getLogger().addHandler(_Forwarder())
 
 

@@ -33,6 +33,19 @@ def demo(
 
 
 @commands.command()
+def simulate(
+    config_path: ConfigPath,
+    rate: Annotated[int, typer.Option(min=1, max=10_000, help="Payments a second.")] = 200,
+    server: Annotated[str | None, typer.Option(help="host:port, to score each first.")] = None,
+) -> None:
+    """Send simulated payments to the config's topics, in real time, until stopped."""
+    stop, config = stop_event(), load_config(config_path)
+    from streamtrain.demo import endless
+
+    endless.simulate(config, rate, server, stop)
+
+
+@commands.command()
 def jars() -> None:
     """Fetch the jars now, so that other commands start offline."""
     from connectors.jars import cache_dir, ensure_jars

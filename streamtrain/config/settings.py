@@ -24,10 +24,11 @@ from streamtrain.config.kinds import (
     StorePlace,
 )
 from streamtrain.config.secrets import Secret
+from streamtrain.config.spark import SparkSettings
 from streamtrain.errors import ConfigError
 
 PolicyName = Literal["incremental", "frozen", "append", "full", "resample", "sliding"]
-EngineName = Literal["xgboost4j", "local"]
+EngineName = Literal["xgboost4j", "local", "pyspark"]
 Task = Literal["binary", "multiclass", "regression"]
 TimeUnit = Literal["s", "ms", "us"]
 MAX_FEATURES, MAX_CLASSES = 10_000, 1000
@@ -197,6 +198,7 @@ class Config:
     training: TrainingSettings = field(default_factory=TrainingSettings)
     gate: GateSettings = field(default_factory=GateSettings)
     monitoring: MonitoringSettings = field(default_factory=MonitoringSettings)
+    spark: SparkSettings = field(default_factory=SparkSettings)
     retention: RetentionSettings = field(default_factory=RetentionSettings)
     decision: DecisionSettings = field(default_factory=DecisionSettings)
     serving: ServingSettings = field(default_factory=ServingSettings)

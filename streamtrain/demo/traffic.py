@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
-from typing import Self
+from typing import Any, Self
 
 from streamtrain.config.settings import ServingSettings
 from streamtrain.demo.simulator import Payment
@@ -39,19 +39,21 @@ class Traffic:
     def _run(self) -> None:
         payments = itertools.cycle(self._payments)
         while not self._stop.wait(_PAUSE_SECONDS):
-            if version := self._ask(next(payments)):
+            if answers := ask(f"{self._server.host}:{self._server.port}", [next(payments)]):
+                version = answers[0]["version"]
                 self.answered += 1
                 self.versions.add(version)
                 self.version = version
             elif self.answered:
                 self.failed += 1
 
-    def _ask(self, payment: Payment) -> int | None:
-        connection = HTTPConnection(self._server.host, self._server.port, _TIMEOUT_SECONDS)
-        try:
-            with closing(connection):
-                connection.request("POST", "/predict", json.dumps(payment))
-                reply = connection.getresponse()
-                return int(json.load(reply)["version"]) if reply.status == HTTPStatus.OK else None
-        except (OSError, HTTPException):
-            return None
+
+def ask(server: str, payments: Sequence[Payment]) -> list[dict[str, Any]] | None:
+    """`server` is host:port. None unless it answers with scores."""
+    try:
+        with closing(HTTPConnection(server, timeout=_TIMEOUT_SECONDS)) as connection:
+            connection.request("POST", "/predict", json.dumps(payments))
+            reply = connection.getresponse()
+            return list(json.load(reply)) if reply.status == HTTPStatus.OK else None
+    except (OSError, HTTPException):
+        return None

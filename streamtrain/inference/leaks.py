@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamtrain.boosting.engine import TrainingRows
 from streamtrain.boosting.local import LocalEngine
+from streamtrain.boosting.rows import TrainingRows
 from streamtrain.config.settings import Task
 from streamtrain.inference.sample import Column
 from streamtrain.learning.histogram import ScoreHistogram

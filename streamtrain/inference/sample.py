@@ -87,6 +87,8 @@ def read_sample(file: DataFile, decimal_comma: bool, time_format: str | None) ->
         "json": _json,
         "delimited": partial(_delimited, decimal_comma),
     }
+    if file.format not in readers:
+        raise DataFileError(f"{file.path} has no column names to infer from: give a table")
     read = readers[file.format]
     first = next(read(file, 1), None)
     if first is None:

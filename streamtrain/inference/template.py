@@ -35,7 +35,9 @@ def render_config(guess: Guess) -> str:
         ],
     ]
     if guess.task == "multiclass":
-        sections.append(["training:", "  engine: local # xgboost4j cannot warm-start multiclass"])
+        sections.append(
+            ["training:", "  engine: local # or pyspark; xgboost4j cannot warm-start multiclass"]
+        )
     return "\n\n".join("\n".join(section) for section in sections) + "\n"
 
 

@@ -14,9 +14,9 @@ from streamtrain.learning.reservoir import Sampler
 from streamtrain.learning.sampling import SampledRows
 from streamtrain.records.schema import Schema
 from streamtrain.registry.entries import Samples, Version
+from streamtrain.registry.models import REFERENCE_ROWS
 from streamtrain.registry.state import RegistryState
 
-_REFERENCE_ROWS = 8
 _WITHHELD = {
     "paused": "not promoted, since promotion is paused",
     "pinned": "not promoted, since a rollback pins the live version",
@@ -72,7 +72,7 @@ def train_version(
         parent=parent.number if parent and fit.kept_rounds else None,
         promoted=not (verdict.objection or withheld),
         fit=fit,
-        model=shelf.put_model(number, model, traffic[:_REFERENCE_ROWS]),
+        model=shelf.put_model(number, model, traffic[:REFERENCE_ROWS]),
         samples=samples,
         comparison=verdict.comparison,
         objection=verdict.objection,

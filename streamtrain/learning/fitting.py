@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from streamtrain.boosting.engine import Engine, TrainingRows
+from streamtrain.boosting.engine import Engine
 from streamtrain.boosting.model import Model
+from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.trees import check_continuation
 from streamtrain.learning.policy import Decision
 from streamtrain.learning.reservoir import Sampler

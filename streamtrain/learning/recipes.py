@@ -1,10 +1,12 @@
 """What each policy keeps and fits: its sizes and parameters, with the user's laid over them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from streamtrain.boosting.parameters import (
     BINARY_OBJECTIVE,
+    ESTIMATOR_PARAMETERS,
     MULTICLASS_OBJECTIVE,
     REGRESSION_OBJECTIVES,
     Parameters,
@@ -28,9 +30,23 @@ _OBJECTIVES = {
     "multiclass": (MULTICLASS_OBJECTIVE,),
     "regression": REGRESSION_OBJECTIVES,
 }
-_SET_BY_THE_STREAM = {
-    "seed": "each window's seed is derived from training.seed; set that",
+_SET_BY_US = {
+    **dict.fromkeys(ESTIMATOR_PARAMETERS, "streamtrain sets it from the config; remove it"),
+    **dict.fromkeys(("custom_eval", "custom_obj"), "a config cannot hold a function; remove it"),
+    "engine": "set training.engine instead",
     "num_class": "it is the length of schema.classes; remove it",
+}
+_SET_BY_THE_STREAM = _SET_BY_US | {
+    **dict.fromkeys(
+        (
+            "eval_metric",
+            "maximize_evaluation_metrics",
+            "num_early_stopping_rounds",
+            "train_test_ratio",
+        ),
+        "the stream has no evaluation set, and its gate judges each fit; remove it",
+    ),
+    "seed": "each window's seed is derived from training.seed; set that",
     "scale_pos_weight": "it would distort the scores, and rows are weighted already; remove it",
 }
 
@@ -57,8 +73,7 @@ class Recipes:
     @classmethod
     def of(cls, config: Config) -> Self:
         training = config.training
-        # Bounds a leaf where a rare class makes the curvature tiny.
-        bounded = {} if config.task == "regression" else {"max_delta_step": 3.0}
+        bounded = _bounded(config)
         plain = Recipe("cold", _parameters(config, "cold", _COLD | bounded))
         match training.policy:
             case "frozen":
@@ -93,16 +108,39 @@ class Recipes:
         return (self.cold, self.warm) if self.warm else (self.cold,)
 
 
-def _parameters(config: Config, mode: Mode, defaults: Parameters) -> Parameters:
+def batch_parameters(config: Config, for_the_stream: bool) -> Parameters:
+    """Those of a cold fit. Unless the stream will continue it, it may also stop early and so on."""
+    if for_the_stream:
+        return Recipes.of(config).cold.parameters | {"seed": config.training.seed}
+    defaults = _SAMPLED_COLD | _bounded(config) | _COLUMN_SAMPLING | {"seed": config.training.seed}
+    return _parameters(config, "cold", defaults, _SET_BY_US)
+
+
+def _bounded(config: Config) -> Parameters:
+    """Bounds a leaf where a rare class makes the curvature tiny."""
+    return {} if config.task == "regression" else {"max_delta_step": 3.0}
+
+
+def _parameters(
+    config: Config,
+    mode: Mode,
+    defaults: Parameters,
+    refused: Mapping[str, str] = _SET_BY_THE_STREAM,
+) -> Parameters:
     objectives = _OBJECTIVES[config.task]
     chosen = {"objective": objectives[0], "tree_method": "hist", "max_depth": 6, **defaults}
     for section in ("params", mode):
         prefix = f"training.{section}."
         given = check_parameters(getattr(config.training, section), prefix)
-        for name in given.keys() & _SET_BY_THE_STREAM.keys():
-            raise ConfigError(f"{prefix}{name}: {_SET_BY_THE_STREAM[name]}")
+        for name in given.keys() & refused.keys():
+            raise ConfigError(f"{prefix}{name}: {refused[name]}")
         if section == "warm" and "base_score" in given:
             raise ConfigError(f"{prefix}base_score: a warm fit keeps its parent's; remove it")
+        # Our default for the bins must not be mistaken for the user's.
+        if "sketch_eps" in given or given.get("tree_method") == "exact":
+            chosen.pop("max_bin", None)
+        if section == "params" and mode == "warm":
+            given.pop("base_score", None)
         chosen |= given
         if chosen["objective"] not in objectives:
             raise ConfigError(

@@ -1,6 +1,8 @@
 """A step's second pass over a window, and the samples that it carries to the next step."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -65,6 +67,10 @@ class WindowSampler:
         """The window's own contenders for each sample, in an order that no shard decided."""
         found = shards.reduce(self._of_shard, self._merge)
         return SampledRows(*(table.sort_by("key") for table in vars(found).values()))
+
+    def sample_of(self, tables: Iterable[pa.Table]) -> SampledRows:
+        """As `sample`, of tables that this process reads one after another."""
+        return reduce(self._merge, map(self._of_shard, tables))
 
     def carry(
         self, past: SampledRows, new: SampledRows, joining: pa.Table, gone: Spans

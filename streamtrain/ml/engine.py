@@ -1,44 +1,55 @@
-"""The `xgboost4j` engine: fits through our estimators, on Spark's workers."""
+"""The two Spark engines, which fit through our estimators."""
 
 import shutil
-import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import xgboost
 from pyspark.sql import SparkSession
 
-from streamtrain.boosting.engine import TrainingRows
-from streamtrain.boosting.parameters import MULTICLASS_OBJECTIVE, REGRESSION_OBJECTIVES, Parameters
-from streamtrain.errors import ConfigError
+from streamtrain.boosting.parameters import CLASSIFIER_OBJECTIVES, Parameters
+from streamtrain.boosting.rows import TrainingRows
 from streamtrain.ml.engines import DEFAULT_WORKERS
 from streamtrain.ml.estimators import XGBoostClassifier, XGBoostRegressor
+from streamtrain.ml.frames import LEAST_ROWS_A_WORKER, as_batch
 
 _JOB_GROUP = "streamtrain-fit"
 
 
+def estimator_for(engine: str, parameters: Parameters) -> XGBoostClassifier | XGBoostRegressor:
+    is_classifier = parameters["objective"] in CLASSIFIER_OBJECTIVES
+    kind = XGBoostClassifier if is_classifier else XGBoostRegressor
+    return kind({"num_workers": DEFAULT_WORKERS} | parameters, engine=engine)
+
+
+def fit_parts(
+    spark: SparkSession,
+    engine: str,
+    parameters: Parameters,
+    parts: int,
+    read: Callable[[int], TrainingRows],
+) -> xgboost.Booster:
+    """Fits rows that executors read for themselves, part by part, so that the driver holds none."""
+
+    def load(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return (as_batch(read(part)) for batch in batches for part in batch["id"].to_pylist())
+
+    estimator = estimator_for(engine, parameters)
+    frame = spark.range(0, parts, 1, min(parts, estimator.getNumWorkers())).mapInArrow(
+        load, "features array<float>, label float, weight float"
+    )
+    booster: xgboost.Booster = estimator.fit(frame).get_booster()
+    return booster
+
+
 @dataclass(frozen=True)
-class XGBoost4JEngine:
-    name: ClassVar[str] = "xgboost4j"
+class SparkEngine:
+    name: str
     spark: SparkSession
     scratch: Path
     """A folder of this engine's own, for checkpoints."""
-
-    @staticmethod
-    def check(parameters: Parameters) -> None:
-        """Refuses what this engine cannot do in a stream."""
-        if parameters["objective"] == MULTICLASS_OBJECTIVE:
-            raise ConfigError(
-                "training.engine: xgboost4j cannot warm-start a multiclass model; choose local"
-            )
-        if parameters.get("nthread", 1) > 1:
-            raise ConfigError(
-                "training.engine: xgboost4j gives each worker one thread; "
-                "raise num_workers instead of nthread, or choose local"
-            )
 
     def cancel(self) -> None:
         self.spark.sparkContext.cancelJobGroup(_JOB_GROUP)
@@ -47,23 +58,13 @@ class XGBoost4JEngine:
         self, rows: TrainingRows, parameters: Parameters, start: xgboost.Booster | None
     ) -> xgboost.Booster:
         self.spark.sparkContext.setJobGroup(_JOB_GROUP, "a fit", interruptOnCancel=True)
-        folder = self._folder_for(parameters.get("seed", 0))
-        is_regression = parameters["objective"] in REGRESSION_OBJECTIVES
-        estimator = (
-            (XGBoostRegressor if is_regression else XGBoostClassifier)(
-                {"num_workers": DEFAULT_WORKERS} | parameters
-            )
-            .setWeightCol("weight")
-            .setFeatureTypes(list(rows.feature_types))
-            .setInitModel(start)
-            .setCheckpointPath(folder)
+        estimator = estimator_for(self.name, parameters).setInitModel(start)
+        # A thin window is no reason for a warning.
+        estimator.setNumWorkers(
+            min(estimator.getNumWorkers(), len(rows) // LEAST_ROWS_A_WORKER or 1)
         )
-        # A file is far quicker than Py4J. It is not under `scratch`, as Spark reads paths as globs.
-        with tempfile.TemporaryDirectory(prefix="streamtrain-") as staging:
-            path = Path(staging, "rows.parquet")
-            _write_rows(rows, path)
-            reader = self.spark.read.schema("features array<float>, label float, weight float")
-            booster: xgboost.Booster = estimator.fit(reader.parquet(str(path))).get_booster()
+        estimator.setCheckpointPath(self._folder_for(parameters.get("seed", 0)))
+        booster: xgboost.Booster = estimator.fit_rows(self.spark, rows)
         return booster
 
     def _folder_for(self, seed: int) -> Path:
@@ -72,9 +73,3 @@ class XGBoost4JEngine:
         for finished in set(self.scratch.glob("seed-*")) - {folder}:
             shutil.rmtree(finished, ignore_errors=True)
         return folder
-
-
-def _write_rows(rows: TrainingRows, path: Path) -> None:
-    features = pa.FixedSizeListArray.from_arrays(rows.features.ravel(), rows.features.shape[1])
-    table = pa.table({"features": features, "label": rows.labels, "weight": rows.weights})
-    pq.write_table(table, path, use_dictionary=False, compression="none")

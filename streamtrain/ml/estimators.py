@@ -1,167 +1,213 @@
-"""Spark ML estimators that add warm starts and checkpoints to xgboost4j-spark."""
+"""Spark ML estimators on xgboost4j-spark, with the warm starts and checkpoints that it lacks."""
 
+import hashlib
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import ClassVar
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import xgboost
 from pyspark.ml import Estimator
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as sql
+from pyspark.sql import DataFrame, SparkSession
 
+from streamtrain.boosting import local
+from streamtrain.boosting.checkpoints import Checkpoints
+from streamtrain.boosting.judge import Summary
 from streamtrain.boosting.parameters import (
-    BINARY_OBJECTIVE,
-    MULTICLASS_OBJECTIVE,
-    REGRESSION_OBJECTIVES,
+    CLASSIFIER_OBJECTIVES,
+    RANKING_OBJECTIVES,
+    REGRESSOR_OBJECTIVES,
     Parameters,
-    canonical_name,
+    check_parameters,
 )
-from streamtrain.boosting.trees import kind_of, load_booster, objective_of
-from streamtrain.errors import ConfigError, FitError, suggestion
-from streamtrain.ml.checkpoints import Checkpoints
-from streamtrain.ml.columns import feature_array, named_column
+from streamtrain.boosting.rows import TrainingRows
+from streamtrain.boosting.sequence import Backend, Fit
+from streamtrain.boosting.settling import ParameterWarning, needs_steps, settled
+from streamtrain.errors import ConfigError, FitError
+from streamtrain.ml.barrier import fit_on_python_workers
+from streamtrain.ml.engines import check_fit, jvm_can_continue
+from streamtrain.ml.frames import LEAST_ROWS_A_WORKER, FrameRows
+from streamtrain.ml.inputs import Inputs
 from streamtrain.ml.jvm import fit_on_jvm
 from streamtrain.ml.models import XGBoostClassificationModel, XGBoostModel, XGBoostRegressionModel
-from streamtrain.ml.params import SPARK_NAMES, XGBoostParams
-from streamtrain.ml.training_set import TrainingSet
+from streamtrain.ml.params import XGBoostParams
+from streamtrain.ml.parents import Parent, parent_of
+from streamtrain.ml.saving import Saveable
+from streamtrain.ml.survey import Survey
 
 
-class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams):
+class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):
     _model_class: ClassVar[type[XGBoostModel]]
     _objectives: ClassVar[tuple[str, ...]]
+    _objective_type: ClassVar[str]
+    _foreign: ClassVar[tuple[str, ...]]
+    """Parameters that only the other estimator has."""
 
     def __init__(self, params: Mapping[str, object] | None = None, **keywords: object) -> None:
         super().__init__()
-        for spelling, value in {**(params or {}), **keywords}.items():
-            name = canonical_name(spelling)
-            if name not in SPARK_NAMES:
-                advice = suggestion(name, SPARK_NAMES)
-                raise ConfigError(f"{spelling}: not a supported parameter; {advice}")
-            if self.isSet(SPARK_NAMES[name]):
-                raise ConfigError(f"{spelling}: {name} is set under two names; keep one")
-            self._set(**{SPARK_NAMES[name]: value})
+        self.setParams(params, **keywords)
+
+    def fit(self, dataset: DataFrame, params: Any = None) -> Any:
+        """`params` is a map or a list of maps, whose keys are Params or their names."""
+
+        def by_param(given: Mapping[Any, object]) -> dict[Any, object]:
+            return {self._param_of(key): value for key, value in given.items()}
+
+        if isinstance(params, list | tuple):
+            return super().fit(dataset, [by_param(each) for each in params])
+        return super().fit(dataset, by_param(params or {}))
+
+    def fit_rows(self, spark: SparkSession, rows: TrainingRows) -> xgboost.Booster:
+        """Fits checked rows that the driver holds, which saves the Spark job that surveys them."""
+        parent = parent_of(self._value("init_model"))
+        content = (np.ascontiguousarray(c).data for c in (rows.features, rows.labels, rows.weights))
+        fingerprint = [hashlib.sha256(part).hexdigest() for part in content]
+        parameters = self._with_enough_rows(self._given(parent), len(rows))
+        return self._run(spark, rows, {}, parameters, parent, fingerprint)[0]
 
     @abstractmethod
-    def _complete(self, parameters: Parameters, rows: TrainingSet) -> Parameters:
+    def _complete(self, parameters: Parameters, found: Survey, is_warm: bool) -> Parameters:
         """Adds what follows from the labels, and checks them."""
 
     def _fit(self, dataset: DataFrame) -> XGBoostModel:
-        parameters, start = self._parameters(), self._starting_booster()
-        if start is not None:
-            parameters.setdefault("objective", objective_of(start))
+        parent = parent_of(self._value("init_model"))
+        parameters = self._given(parent)
+        with ExitStack() as stack:
+            inputs = Inputs.of(self, dataset, parent)
+            if needs_steps(parameters) or parameters.get("auto_subsample"):
+                stack.callback(inputs.frame.persist().unpersist)
+            rows, found = inputs.surveyed(parameters["num_workers"], parent)
+            parameters = self._complete(parameters, found, is_warm=parent is not None)
+            parameters = self._with_enough_rows(parameters, found.groups or found.rows)
+            given_sets = self._value("eval_sets") or {}
+            sets = {name: inputs.like(rows, data) for name, data in given_sets.items()}
+            fingerprint = [found.fingerprint, repr(rows.layout)]
+            booster, summary = self._run(
+                dataset.sparkSession, rows, sets, parameters, parent, fingerprint
+            )
+        model: XGBoostModel = self._copyValues(self._model_class(booster, rows.layout, summary))
+        return model
+
+    def _given(self, parent: Parent | None) -> Parameters:
+        parameters = (parent.inherited() if parent else {}) | check_parameters(self._parameters())
         if parameters.get("objective", self._objectives[0]) not in self._objectives:
             raise ConfigError(f"objective: choose from {', '.join(self._objectives)}")
-        weight_col = self._value("weight_col")
-        rows = TrainingSet.of(
-            dataset,
-            features=feature_array(dataset, self._value("features_col")),
-            label=named_column(dataset, self._value("label_col")),
-            weight=named_column(dataset, weight_col) if weight_col else sql.lit(1),
-            workers=parameters["num_workers"],
-        )
-        parameters = self._complete(parameters, rows)
-        feature_types = self._value("feature_types") or (start.feature_types if start else None)
-        _check_fit(rows, parameters, feature_types, start)
-        booster = self._fit_in_steps(rows, parameters, feature_types, start)
-        return self._copyValues(self._model_class(booster))
+        if parameters.get("objective_type", self._objective_type) != self._objective_type:
+            raise ConfigError(f"objective_type: this estimator's is {self._objective_type}")
+        for name in self._foreign:
+            if self.isSet(self._param_of(name)):
+                raise ConfigError(f"{name}: {type(self).__name__} has none; remove it")
+        if parameters.get("checkpoint_interval", 0) > 0 and not self._value("checkpoint_path"):
+            raise ConfigError("checkpoint_interval: set checkpoint_path too")
+        return parameters
 
-    def _starting_booster(self) -> xgboost.Booster | None:
-        given = self._value("init_model")
-        if given is None or isinstance(given, xgboost.Booster):
-            return given
-        if isinstance(given, XGBoostModel):
-            return given.get_booster()
-        try:
-            return load_booster(Path(given).read_bytes())
-        except (TypeError, OSError, xgboost.core.XGBoostError) as error:
-            raise ConfigError(
-                f"init_model: cannot load {given}; give a fitted model, a Booster or its file"
-            ) from error
+    def _with_enough_rows(self, parameters: Parameters, rows: int) -> Parameters:
+        share = parameters.get("train_test_ratio", 1)
+        most = max(1, int(rows * min(share, 1 - share or 1)) // LEAST_ROWS_A_WORKER)
+        if parameters["num_workers"] <= most:
+            return parameters
+        message = f"num_workers has no effect past {most}: there are too few rows or groups"
+        warnings.warn(message, ParameterWarning, stacklevel=2)
+        return parameters | {"num_workers": most}
 
-    def _fit_in_steps(
+    def _run(
         self,
-        rows: TrainingSet,
-        parameters: Parameters,
-        feature_types: Sequence[str] | None,
-        start: xgboost.Booster | None,
-    ) -> xgboost.Booster:
-        """A checkpointed fit is a series of warm fits, each saved before the next begins."""
-        path = self._value("checkpoint_path")
-        if path is None:
-            if "checkpoint_interval" in parameters:
-                raise ConfigError("checkpoint_interval: set checkpoint_path too")
-            return fit_on_jvm(rows, parameters, feature_types, start)
-        checkpoints = Checkpoints.of(path, start, rows.fingerprint, parameters, feature_types)
-        wanted, kept = int(parameters["num_round"]), _rounds(start)
-        interval = int(parameters.get("checkpoint_interval") or wanted)
-        booster = checkpoints.latest() or start
-        while (done := _rounds(booster) - kept) < wanted or booster is None:
-            rounds = min(interval, wanted - done)
-            step = parameters | {"num_round": rounds, "seed": parameters.get("seed", 0) + done}
-            booster = fit_on_jvm(rows, step, feature_types, booster)
-            checkpoints.save(booster)
-        return booster
+        spark: SparkSession,
+        rows: FrameRows | TrainingRows,
+        sets: Mapping[str, FrameRows],
+        given: Parameters,
+        parent: Parent | None,
+        fingerprint: Sequence[str],
+    ) -> tuple[xgboost.Booster, Summary]:
+        engine, start = self._value("engine"), parent.booster if parent else None
+        check_fit(engine, given, warm=parent is not None, key="engine")
+        parameters, checkpoints = settled(given, warm=parent is not None), None
+        if parent:
+            parent.check(parameters, len(rows.feature_types))
+        if path := self._value("checkpoint_path"):
+            checkpoints = Checkpoints.of(
+                path, start, fingerprint, parameters, rows.feature_types, engine
+            )
+        backends: dict[str, Backend[Any]] = {
+            "local": Backend(local.fit_step),
+            "pyspark": Backend(partial(fit_on_python_workers, spark), watches=False),
+            "xgboost4j": Backend(
+                partial(fit_on_jvm, spark), continues=jvm_can_continue(parameters)
+            ),
+        }
+        if engine == "local" and isinstance(rows, FrameRows):
+            collected = {name: frame.sample() for name, frame in sets.items()}
+            return Fit(
+                backends[engine], rows.collect(), parameters, start, collected, checkpoints
+            ).run()
+        return Fit(backends[engine], rows, parameters, start, sets, checkpoints).run()
+
+    def _state(self) -> dict[str, bytes]:
+        for name in ("custom_eval", "custom_obj", "eval_sets"):
+            if self._value(name) is not None:
+                raise ConfigError(
+                    f"{name} cannot be saved: clear it, and set it again after loading"
+                )
+        given = self._value("init_model")
+        if isinstance(given, XGBoostModel):
+            return given._state()
+        if isinstance(given, xgboost.Booster):
+            return {"booster": bytes(given.save_raw("ubj"))}
+        return {} if given is None else {"path": str(given).encode()}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, bytes]) -> Self:
+        if "described" in state:
+            return cls(init_model=cls._model_class._from_state(state))
+        if "booster" in state:
+            return cls(init_model=xgboost.Booster(model_file=bytearray(state["booster"])))
+        return cls(init_model=state["path"].decode()) if state else cls()
 
 
 class XGBoostClassifier(_XGBoostEstimator):
-    """Binary or multiclass, on labels 0, 1, 2 and so on. Only a binary model can be continued."""
+    """Binary or multiclass, on labels 0, 1, 2 and so on."""
 
     _model_class = XGBoostClassificationModel
-    _objectives = (BINARY_OBJECTIVE, MULTICLASS_OBJECTIVE)
+    _objectives = CLASSIFIER_OBJECTIVES
+    _objective_type = "classification"
+    _foreign = ("group_col",)
 
-    def _complete(self, parameters: Parameters, rows: TrainingSet) -> Parameters:
-        lowest, highest = rows.label_range
-        if lowest < 0 or not rows.whole_labels:
+    def _complete(self, parameters: Parameters, found: Survey, is_warm: bool) -> Parameters:
+        lowest, highest = found.label_range
+        if lowest < 0 or not found.whole_labels:
             raise FitError("a classifier's labels are 0, 1, 2 and so on: index them first")
-        if lowest == highest and self._value("init_model") is None:
+        if lowest == highest and not is_warm:
             raise FitError("every row has the same label, which gives a constant model: add rows")
         classes = parameters.pop("num_class", max(2, int(highest) + 1))
         objective = parameters.get("objective", self._objectives[classes > 2])
-        if highest >= classes or (objective == BINARY_OBJECTIVE and classes > 2):
+        is_multiclass = objective.startswith("multi:")
+        if highest >= classes or (classes > 2 and not is_multiclass):
             raise FitError(f"labels reach {highest:g}: check objective and num_class")
-        counted = {"num_class": classes} if objective == MULTICLASS_OBJECTIVE else {}
-        return parameters | {"objective": objective} | counted
+        if is_multiclass and self._value("base_margin_col"):
+            raise ConfigError("base_margin_col: one margin cannot serve several classes; remove it")
+        return (
+            parameters
+            | {"objective": objective}
+            | ({"num_class": classes} if is_multiclass else {})
+        )
 
 
 class XGBoostRegressor(_XGBoostEstimator):
-    """Minimises squared error, unless given another objective."""
+    """Minimises squared error, unless given another objective. With `group_col` it ranks."""
 
     _model_class = XGBoostRegressionModel
-    _objectives = REGRESSION_OBJECTIVES
+    _objectives = REGRESSOR_OBJECTIVES
+    _objective_type = "regression"
+    _foreign = ("num_class", "probability_col", "raw_prediction_col", "thresholds")
 
-    def _complete(self, parameters: Parameters, rows: TrainingSet) -> Parameters:
-        if "num_class" in parameters:
-            raise ConfigError("num_class: a regressor has no classes; remove it")
-        return {"objective": self._objectives[0]} | parameters
-
-
-def _rounds(booster: xgboost.Booster | None) -> int:
-    return 0 if booster is None else booster.num_boosted_rounds()
-
-
-def _check_fit(
-    rows: TrainingSet,
-    parameters: Parameters,
-    feature_types: Sequence[str] | None,
-    start: xgboost.Booster | None,
-) -> None:
-    if feature_types and len(feature_types) != rows.width:
-        raise ConfigError(f"feature_types: give one for each of the {rows.width} features")
-    continues = start is not None or "checkpoint_interval" in parameters
-    if continues and parameters["objective"] == MULTICLASS_OBJECTIVE:
-        raise ConfigError(
-            "xgboost4j-spark cannot continue a multiclass model: "
-            "remove init_model and checkpoint_interval"
+    def _complete(self, parameters: Parameters, found: Survey, is_warm: bool) -> Parameters:
+        is_grouped = found.groups is not None
+        objective = parameters.get(
+            "objective", (self._objectives, RANKING_OBJECTIVES)[is_grouped][0]
         )
-    if start is None:
-        return
-    if kind_of(start) != "gbtree":
-        raise ConfigError(f"init_model: xgboost4j-spark cannot continue a {kind_of(start)} model")
-    if objective_of(start) != parameters["objective"]:
-        raise ConfigError(f"objective: init_model has {objective_of(start)}; use the same")
-    if start.num_features() != rows.width:
-        raise ConfigError(
-            f"init_model has {start.num_features()} features and the data {rows.width}: "
-            "give the same features in the same order"
-        )
+        if (objective in RANKING_OBJECTIVES) != is_grouped:
+            raise ConfigError("group_col and a rank: objective go together; set both or neither")
+        return parameters | {"objective": objective}

@@ -1,73 +1,97 @@
-"""One fit on xgboost4j-spark's own estimator, through Py4J."""
+"""One step on xgboost4j-spark's own estimator, through Py4J."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
+import pyarrow as pa
 import xgboost
 from py4j.java_gateway import JavaClass
-from py4j.protocol import Py4JError
-from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
-from connectors.spark import root_cause
-from streamtrain.boosting.parameters import REGRESSION_OBJECTIVES, Parameters, booster_parameters
-from streamtrain.boosting.trees import append_trees, forget_best_iteration, load_booster
-from streamtrain.errors import ConfigError, FitError
-from streamtrain.ml.training_set import TrainingSet
+from streamtrain.boosting.parameters import (
+    CLASSIFIER_OBJECTIVES,
+    RANKING_OBJECTIVES,
+    Parameters,
+    booster_parameters,
+)
+from streamtrain.boosting.rows import TrainingRows
+from streamtrain.boosting.step import Step
+from streamtrain.boosting.trees import load_booster
+from streamtrain.errors import ConfigError
+from streamtrain.ml.frames import FrameRows, ReadRows, as_batch, spread
+from streamtrain.ml.slots import TRACKER_TIMEOUT_SECONDS, on_slots
 
-# Without one, the tracker waits for ever for a worker that never got a slot.
-_TRACKER_TIMEOUT_SECONDS = 300
+AnyRows = FrameRows | TrainingRows
+
+_TYPES = {"label": "float", "weight": "float", "margin": "float", "group": "int"}
 
 
 def fit_on_jvm(
-    rows: TrainingSet,
-    parameters: Parameters,
-    feature_types: Sequence[str] | None,
-    start: xgboost.Booster | None,
-) -> xgboost.Booster:
+    spark: SparkSession, rows: AnyRows, step: Step, watched: AnyRows | None
+) -> tuple[xgboost.Booster, Sequence[float]]:
     """The JVM estimator cannot continue a booster, so new trees are fitted on its margins."""
-    frame = rows.laid_out(start)
-    _check_slots(frame, rows.workers)
-    try:
-        estimator = _estimator(frame, parameters, rows.workers, warm=start is not None)
-        if feature_types:
-            estimator.setFeatureTypes(_java_strings(frame, feature_types))
-        native = estimator.fit(frame._jdf).nativeBooster()
+    parameters = step.parameters
+
+    def fit() -> tuple[xgboost.Booster, Sequence[float]]:
+        with ExitStack() as stack:
+            frame = _prepared(stack, spark, rows, step)
+            estimator = _estimator(spark, step, frame.columns, watches=watched is not None)
+            if "c" in rows.feature_types:
+                estimator.setFeatureTypes(_java_strings(spark, rows.feature_types))
+            if watched is not None:
+                unsampled = Step(parameters, step.start)
+                estimator.setEvalDataset(_prepared(stack, spark, watched, unsampled)._jdf)
+            model = estimator.fit(frame._jdf)
+        native = model.nativeBooster()
         try:
             fitted = load_booster(native.toByteArray("ubj"))
         finally:
             native.dispose()
-    except (Py4JError, PySparkException) as error:
-        raise FitError(f"xgboost4j-spark failed: {root_cause(error)}") from error
-    return forget_best_iteration(fitted) if start is None else append_trees(start, fitted)
+        if watched is None or "custom_eval" not in parameters:
+            return fitted, ()
+        return fitted, list(model.summary().get().validationObjectiveHistory().head()._2())
+
+    fitted, custom = on_slots(spark, parameters, fit)
+    return step.finished(fitted, on_margins=True), custom
 
 
-def _check_slots(frame: DataFrame, workers: int) -> None:
-    """A fit needs all its slots at once, and with too few it stalls for minutes."""
-    context = frame.sparkSession.sparkContext
-    if str(context.master).startswith("local") and workers > context.defaultParallelism:
-        raise ConfigError(
-            f"num_workers: {workers} is more than {context.master} can run at once; "
-            f"lower it, or start Spark with spark_session(workers={workers})"
-        )
+def _prepared(stack: ExitStack, spark: SparkSession, rows: AnyRows, step: Step) -> DataFrame:
+    frame, read = stack.enter_context(spread(spark, rows, step.parameters["num_workers"]))
+    is_plain = step.start is None and not step.changes_rows
+    if isinstance(rows, FrameRows) and is_plain and not rows.layout.needs_python:
+        return frame
+    names = {"label", "weight", *frame.columns, *(() if step.start is None else ["margin"])}
+    kinds = {name: kind for name, kind in _TYPES.items() if name in names}
+    schema = ", ".join(f"`{n}` {kind}" for n, kind in {"features": "array<float>", **kinds}.items())
+    return frame.mapInArrow(partial(_prepare, read, step), schema)
 
 
-def _estimator(frame: DataFrame, parameters: Parameters, workers: int, warm: bool) -> Any:
-    context = frame.sparkSession.sparkContext
+def _prepare(
+    read: ReadRows, step: Step, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    return (as_batch(step.prepared(part, on_margins=True)) for part in read(batches))
+
+
+def _estimator(spark: SparkSession, step: Step, columns: list[str], watches: bool) -> Any:
+    context, parameters = spark.sparkContext, step.parameters
     jvm: Any = context._jvm
-    is_regression = parameters["objective"] in REGRESSION_OBJECTIVES
-    name = "XGBoostRegressor" if is_regression else "XGBoostClassifier"
-    estimator_class = getattr(jvm, f"ml.dmlc.xgboost4j.scala.spark.{name}")
+    name = "Classifier" if parameters["objective"] in CLASSIFIER_OBJECTIVES else "Regressor"
+    name = "Ranker" if parameters["objective"] in RANKING_OBJECTIVES else name
+    estimator_class = getattr(jvm, f"ml.dmlc.xgboost4j.scala.spark.XGBoost{name}")
     if not isinstance(estimator_class, JavaClass):
         raise ConfigError("this session lacks xgboost4j-spark: use streamtrain.spark_session()")
-    for_booster = booster_parameters(parameters, warm)
+    for_booster = booster_parameters(parameters, warm=step.start is not None)
+    roles = {"weight_col": "weight", "base_margin_col": "margin", "group_col": "group"}
     for_spark = {
         "num_round": parameters["num_round"],
-        "num_workers": workers,
-        "weight_col": "weight",
-        "rabit_tracker_timeout": _TRACKER_TIMEOUT_SECONDS,
+        "num_workers": parameters["num_workers"],
+        "rabit_tracker_timeout": TRACKER_TIMEOUT_SECONDS,
         "rabit_tracker_host_ip": context.getConf().get("spark.driver.host"),
-    } | ({"base_margin_col": "margin"} if warm else {})
+        **{role: column for role, column in roles.items() if column in columns},
+        **_evaluation(parameters, watches),
+    }
     estimator = estimator_class(jvm.PythonUtils.toScalaMap(for_booster | for_spark))
     # The JVM drops any key that it does not know, without a word.
     accepted = estimator.getXGBoostParams().keys().mkString(",").split(",")
@@ -76,7 +100,17 @@ def _estimator(frame: DataFrame, parameters: Parameters, workers: int, warm: boo
     return estimator
 
 
-def _java_strings(frame: DataFrame, texts: Sequence[str]) -> Any:
-    jvm: Any = frame.sparkSession.sparkContext._jvm
+def _evaluation(parameters: Parameters, watches: bool) -> Parameters:
+    chosen = {"custom_obj": parameters["custom_obj"]} if "custom_obj" in parameters else {}
+    if not watches:
+        return chosen
+    if "custom_eval" in parameters:
+        return chosen | {"custom_eval": parameters["custom_eval"]}
+    metric = {"eval_metric": parameters["eval_metric"][-1]} if "eval_metric" in parameters else {}
+    return chosen | metric | {"num_early_stopping_rounds": parameters["num_early_stopping_rounds"]}
+
+
+def _java_strings(spark: SparkSession, texts: Sequence[str]) -> Any:
+    jvm: Any = spark.sparkContext._jvm
     # Py4J would fill an array with one call for each element.
     return jvm.java.util.regex.Pattern.compile(",").split(",".join(texts))

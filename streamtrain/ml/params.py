@@ -1,28 +1,35 @@
 """Every parameter as a Spark `Param`, with a setter and a getter."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic.alias_generators import to_camel
-from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.param import Param, Params
 
-from streamtrain.boosting.parameters import PARAMETERS, Parameters, check_parameters
+from streamtrain.boosting.parameters import (
+    ESTIMATOR_PARAMETERS,
+    PARAMETERS,
+    Parameters,
+    canonical_name,
+    check_parameters,
+)
 
-_OWN: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "features_col": ("a vector or an array of numbers", TypeConverters.toString),
-    "label_col": ("the label", TypeConverters.toString),
-    "weight_col": ("each row's weight", TypeConverters.toString),
-    "prediction_col": ("the predicted class or value", TypeConverters.toString),
-    "probability_col": ("each class's probability", TypeConverters.toString),
-    "raw_prediction_col": ("each class's margin", TypeConverters.toString),
-    "feature_types": ("q (a quantity) or c (a category) each", TypeConverters.toListString),
-    "init_model": ("a model, booster or path to continue from", TypeConverters.identity),
-    "checkpoint_path": ("a folder on the driver for checkpoints", os.fspath),
+SPARK_NAMES = {name: to_camel(name) for name in PARAMETERS | ESTIMATOR_PARAMETERS}
+SPARK_NAMES["max_bin"] = "maxBins"
+
+_SHOWN_DEFAULTS = {
+    "alpha": 0.0,
+    "eta": 0.3,
+    "gamma": 0.0,
+    "lambda": 1.0,
+    "max_bin": 256,
+    "max_depth": 6,
+    "min_child_weight": 1.0,
+    "missing": float("nan"),
+    "subsample": 1.0,
 }
-
-SPARK_NAMES = {name: to_camel(name) for name in (*PARAMETERS, *_OWN)} | {"max_bin": "maxBins"}
+"""What a getter gives for these if they are unset. XGBoost applies them itself."""
 
 
 class XGBoostParams(Params):
@@ -34,17 +41,28 @@ class XGBoostParams(Params):
             predictionCol="prediction",
             probabilityCol="probability",
             rawPredictionCol="rawPrediction",
+            engine="xgboost4j",
             numRound=100,
             numWorkers=1,
         )
 
+    def setParams(self, params: Mapping[str, object] | None = None, **keywords: object) -> Any:
+        """By snake_case, camelCase or scikit-learn names."""
+        checked = check_parameters(
+            {k: v for k, v in {**(params or {}), **keywords}.items() if v is not None}
+        )
+        return self._set(**{SPARK_NAMES[name]: value for name, value in checked.items()})
+
     def _value(self, name: str) -> Any:
         """By its snake_case name. None if it has neither a value nor a default."""
-        spark_name = SPARK_NAMES[name]
-        return self.getOrDefault(spark_name) if self.isDefined(spark_name) else None
+        param = getattr(self, SPARK_NAMES[name])
+        return self._paramMap.get(param, self._defaultParamMap.get(param))
 
     def _parameters(self) -> Parameters:
         return {name: value for name in PARAMETERS if (value := self._value(name)) is not None}
+
+    def _param_of(self, key: "Param[Any] | str") -> "Param[Any]":
+        return self.getParam(SPARK_NAMES[canonical_name(key)]) if isinstance(key, str) else key
 
     if TYPE_CHECKING:
         # The setters and getters are generated below.
@@ -52,25 +70,30 @@ class XGBoostParams(Params):
 
 
 def _checked(name: str, value: object) -> Any:
-    return check_parameters({name: value})[name]
+    checked = check_parameters({name: value})[name]
+    return value if name == "eval_metric" and len(checked) == 1 else checked
 
 
-def _declare(name: str, doc: str, convert: Callable[[Any], Any]) -> None:
-    spark_name = SPARK_NAMES[name]
-
+def _declare(name: str, spark_name: str) -> None:
     def setter(self: XGBoostParams, value: object) -> XGBoostParams:
-        return self._set(**{spark_name: value})
+        if value is None:
+            self.clear(self._param_of(name))
+        return self._set(**{SPARK_NAMES[name]: value}) if value is not None else self
 
     def getter(self: XGBoostParams) -> Any:
-        return self._value(name)
+        return _SHOWN_DEFAULTS.get(name) if (value := self._value(name)) is None else value
 
     capitalised = spark_name[0].upper() + spark_name[1:]
-    setattr(XGBoostParams, spark_name, Param(Params._dummy(), spark_name, doc, convert))
     setattr(XGBoostParams, f"set{capitalised}", setter)
     setattr(XGBoostParams, f"get{capitalised}", getter)
 
 
-for _name in PARAMETERS:
-    _declare(_name, f"XGBoost's {_name}", partial(_checked, _name))
-for _name, (_doc, _convert) in _OWN.items():
-    _declare(_name, _doc, _convert)
+for _name, _spark_name in SPARK_NAMES.items():
+    _doc = f"{_name}: see docs/estimators.md"
+    setattr(
+        XGBoostParams,
+        _spark_name,
+        Param(Params._dummy(), _spark_name, _doc, partial(_checked, _name)),
+    )
+    _declare(_name, _spark_name)
+_declare("features_col", "featuresCols")

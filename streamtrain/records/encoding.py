@@ -1,7 +1,7 @@
 """Turns parsed features into the matrix that a booster takes. Stored with every version."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import msgspec
@@ -37,6 +37,13 @@ class CategoryCodes(msgspec.Struct, frozen=True):
         kept = {name: code for name, code in self.codes.items() if name in present}
         return CategoryCodes(kept, self.next_code, self.next_code <= MAX_SET_SPLIT_CATEGORIES)
 
+    def learning(self, name: str, present: set[str], cold: bool) -> "CategoryCodes":
+        if len(present) > MAX_CATEGORIES:
+            raise FitError(
+                f"{name} has over {MAX_CATEGORIES:,} categories, as ids do: leave it out"
+            )
+        return self.extended(present).narrowed(present) if cold else self.extended(present)
+
     def encode(self, categories: Sequence[object]) -> list[float]:
         """A category without a code is missing."""
         return [
@@ -71,16 +78,13 @@ class Encoding(msgspec.Struct, frozen=True):
         or change how a field is split.
         """
         columns = feature_columns(rows)
+        found = {n: set(columns[n].drop_null().unique().to_pylist()) for n in self.categories}
+        return self.with_categories(found, cold)
+
+    def with_categories(self, found: Mapping[str, set[str]], cold: bool) -> "Encoding":
         learned = {}
         for name, field in self.categories.items():
-            present = set(columns[name].drop_null().unique().to_pylist())
-            if len(present) > MAX_CATEGORIES:
-                raise FitError(
-                    f"{name} has over {MAX_CATEGORIES:,} categories, so it is an id: "
-                    "take it out of schema.features"
-                )
-            extended = field.extended(present)
-            learned[name] = extended.narrowed(present) if cold else extended
+            learned[name] = field.learning(name, found[name], cold)
         return Encoding(self.schema, learned)
 
     def encode_table(self, rows: pa.Table) -> Matrix:

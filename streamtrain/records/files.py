@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.datafiles import DataFile
-from connectors.errors import DataFileError
+from connectors.errors import DataFileError, UsageError
 from streamtrain.config.settings import MAX_REJECTED_SHARE
 from streamtrain.errors import RecordRejected
 from streamtrain.records import times
 from streamtrain.records.columns import plain_table
 from streamtrain.records.commas import with_decimal_point
 from streamtrain.records.headers import field_names, folded
+from streamtrain.records.libsvm import libsvm_records
 from streamtrain.records.parser import Record, RecordParser, encode_json
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import to_table
@@ -45,12 +46,18 @@ class RecordFile:
     schema: Schema
     decimal_comma: bool = False
     max_rejected_share: float = MAX_REJECTED_SHARE
+    needs_times: bool = True
     rows: int = field(default=0, init=False)
     rejected: int = field(default=0, init=False)
     first_rejections: list[str] = field(default_factory=list, init=False)
 
     def __iter__(self) -> Iterator[FileRow]:
-        readers = {"parquet": self._parquet, "json": self._json, "delimited": self._delimited}
+        readers = {
+            "parquet": self._parquet,
+            "json": self._json,
+            "delimited": self._delimited,
+            "libsvm": self._libsvm,
+        }
         yield from self._parsed(readers[self.file.format]())
         self._check_counts()
 
@@ -111,6 +118,12 @@ class RecordFile:
                     f"{self.file.path} is a JSON array: save it as JSON Lines, one object a line"
                 )
             yield _Payload(number, line.encode())
+
+    def _libsvm(self) -> Iterator[_Payload]:
+        if self.needs_times:
+            raise UsageError(f"{self.file.path} is LIBSVM, which has no times: only `fit` reads it")
+        for number, found in libsvm_records(self.file, self.schema):
+            yield _Payload(number, encode_json(found), found if isinstance(found, str) else None)
 
     def _parquet(self) -> Iterator[_Payload]:
         return chain.from_iterable(map(self._payloads, self._batches()))

@@ -112,6 +112,7 @@ class Registered(msgspec.Struct, frozen=True, tag="register"):
     """A batch fit, handed to the stream."""
 
     version: Version
+    settings: TrainerStarted
     window: Window
     """The last that its file covers. The stream takes no row from it or from any before it."""
     at: int

@@ -1,31 +1,68 @@
-"""Writes a version out for use without streamtrain."""
+"""A model as two files, for use without streamtrain: a booster, and its schema beside it."""
 
 from pathlib import Path
 
 import msgspec
+import xgboost
 
 from connectors.errors import UsageError
 from connectors.storage import Store
+from streamtrain.boosting.model import Model
+from streamtrain.boosting.trees import load_booster
+from streamtrain.records.encoding import CategoryCodes, Encoding
+from streamtrain.records.schema import Schema
 from streamtrain.registry.commits import Registry
-from streamtrain.registry.formats import FORMAT
+from streamtrain.registry.formats import FORMAT, check_format
 from streamtrain.registry.models import read_model
 
 
 def export_version(store: Store, number: int | None, out: Path) -> tuple[int, Path]:
     """Exports a version, by default the live one. Gives its number and its schema's path."""
+    check_export_path(out)
+    version = Registry(store).refresh().lineup.find(number)
+    return version.number, write_exported(read_model(store, version), out, version.number)
+
+
+def check_export_path(out: Path) -> None:
     if out.suffix not in (".ubj", ".json"):
         raise UsageError("--out: end the name in .ubj or .json, by which XGBoost tells the format")
-    version = Registry(store).refresh().lineup.find(number)
-    model = read_model(store, version)
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_exported(model: Model, out: Path, version: int | None = None) -> Path:
+    """Gives the path of the schema beside it."""
+    categories = model.encoding.categories
     description = {
         "format": FORMAT,
-        "version": version.number,
+        "version": version,
         **msgspec.structs.asdict(model.encoding.schema),
         "feature_types": model.encoding.feature_types,
-        "categories": {name: field.codes for name, field in model.encoding.categories.items()},
+        "categories": {name: field.codes for name, field in categories.items()},
+        "next_codes": {name: field.next_code for name, field in categories.items()},
     }
     schema_path = out.with_suffix(".schema.json")
-    out.parent.mkdir(parents=True, exist_ok=True)
     out.write_bytes(model.booster.save_raw(out.suffix.removeprefix(".")))
     schema_path.write_bytes(msgspec.json.format(msgspec.json.encode(description)) + b"\n")
-    return version.number, schema_path
+    return schema_path
+
+
+def read_exported(path: Path, option: str) -> tuple[xgboost.Booster, Encoding | None]:
+    """Any booster's file, with the encoding beside it if there is one."""
+    schema_path = path.with_suffix(".schema.json")
+    try:
+        booster = load_booster(path.read_bytes() or b"empty")
+        if not schema_path.exists():
+            return booster, None
+        found = msgspec.json.decode(schema_path.read_bytes())
+        check_format(found["format"], str(schema_path))
+        schema = msgspec.convert(found, Schema)
+        types = dict(zip(schema.features, found["feature_types"], strict=True))
+        categories = {
+            name: CategoryCodes(codes, found["next_codes"][name], types[name] == "c")
+            for name, codes in found["categories"].items()
+        }
+    except (OSError, LookupError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{option}: cannot load {path}; give a booster's file, as `export` and `fit` write it"
+        ) from error
+    return booster, Encoding(schema, categories)

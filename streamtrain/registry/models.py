@@ -13,6 +13,7 @@ from streamtrain.records.encoding import Encoding, Matrix
 from streamtrain.registry.entries import ModelFiles, Version
 from streamtrain.registry.formats import from_json, to_json, write_file
 
+REFERENCE_ROWS = 8
 _REFERENCE_TOLERANCE = 1e-5
 
 

@@ -88,6 +88,7 @@ class RegistryState(msgspec.Struct, frozen=True):
         return replace(
             self,
             open_plan=plan if plan and plan.window.start > covered.start else None,
+            started=entry.settings,
             covered=covered,
             lineup=self.lineup.with_version(entry.version, entry.at),
             trend=self.trend.with_version(entry.version),

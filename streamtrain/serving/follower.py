@@ -1,6 +1,5 @@
 """Follows the registry and swaps the served version, off the request path."""
 
-import ctypes
 import threading
 
 import structlog
@@ -26,6 +25,9 @@ class Follower:
         """Replaced whole, so a request that has read it finishes on one version."""
         self._store, self._registry, self._metrics = store, Registry(store), metrics
         self._decision = decision
+        # Kept until the next poll, so that it is freed on this thread and not by a request.
+        # Otherwise XGBoost would leak the buffers that it holds for this thread.
+        self._retired: Scorer | None = None
         self._last_fault: str | None = None
 
     def follow(self, stop: threading.Event) -> None:
@@ -35,7 +37,7 @@ class Follower:
 
     def poll(self) -> bool:
         """False if something could not be read, in which case the old version keeps serving."""
-        faults = []
+        faults, self._retired = [], None
         # A log that cannot be read to its end may still name a version that can be served.
         for action in (self._registry.refresh, self._swap_to_live):
             try:
@@ -54,9 +56,7 @@ class Follower:
         if live is None or (self.scorer and self.scorer.version.model == live.model):
             return
         # Checking the reference scores also warms the booster.
-        self.scorer = Scorer(live, read_model(self._store, live), self._decision)
+        loaded = Scorer(live, read_model(self._store, live), self._decision)
+        self._retired, self.scorer = self.scorer, loaded
         self._metrics.observe_swap(self.scorer)
         log.info("serving", version=live.number, rounds=live.fit.rounds)
-        # glibc keeps what old versions have freed, and the process would grow with each swap.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)

@@ -17,7 +17,7 @@ from streamtrain.serving.scorer import Query, Result, Scorer
 
 T = TypeVar("T")
 
-_NICENESS = 0
+_NICENESS = 10
 
 log = structlog.get_logger()
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import structlog
 import xgboost
 
-from streamtrain.boosting.engine import Engine, TrainingRows
+from streamtrain.boosting.engine import Engine
 from streamtrain.boosting.parameters import Parameters
+from streamtrain.boosting.rows import TrainingRows
 from streamtrain.config.settings import TrainingSettings
 from streamtrain.errors import FitError
 

@@ -113,7 +113,7 @@ class Housekeeper:
             folder: {
                 path for path, written in ledger.store.list(folder).items() if written < before
             }
-            for folder in (*FOLDERS, *_STEP_FOLDERS, "probes")
+            for folder in (*FOLDERS, *_STEP_FOLDERS, "probes", "staging")
         }
         ledger.refresh()
         ledger.check_owner(self._trainer)

@@ -31,7 +31,7 @@ def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
             return
         log_file = config.scratch_dir / "spark.log"
         log.info("starting Spark", log_file=str(log_file))
-        spark = spark_session(trainer.workers, log_file=log_file)
+        spark = spark_session(trainer.workers, config.spark.settings(), log_file)
         try:
             if not stop.is_set():
                 trainer.run(spark, stop, once)

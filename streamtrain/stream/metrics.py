@@ -102,6 +102,8 @@ class TrainerMetrics:
             "When the latest version was committed",
             trained_at and trained_at / 1e6,
         )
+        size = state.started.window_size / 1e6 if state.started else None
+        yield self._gauge("window_size_seconds", "How often a version is due", size)
         yield self._gauge("promotion_paused", "1 if paused or pinned", lineup.promotion != "on")
         yield self._gauge("consecutive_rejections", "By the gate", state.trend.rejections)
         newest = lineup.kept.get(lineup.count)

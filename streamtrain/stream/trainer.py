@@ -20,6 +20,7 @@ from streamtrain.learning.policy import Policy
 from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.workers import LocalWorkers
 from streamtrain.ml.engines import check_engine, engine_on, workers_for
+from streamtrain.ml.slots import check_allocation, check_stream_slots
 from streamtrain.records.keys import hash_text
 from streamtrain.records.schema import Schema
 from streamtrain.registry.entries import TrainerStarted
@@ -53,9 +54,9 @@ class Trainer:
         self._config, self._kafka, self._ledger = config, config.require_kafka(), ledger
         self._policy, self._schedule = Policy.of(config), Schedule.of(config.window)
         self._engine_name = config.training.engine or "xgboost4j"
-        fits = [recipe.parameters for recipe in self._policy.recipes.all]
-        check_engine(self._engine_name, fits)
-        self.workers = workers_for(fits)
+        check_engine(self._engine_name, self._policy.recipes.all, config)
+        check_allocation(config.spark.settings())
+        self.workers = workers_for(self._policy.recipes.all)
         self._started = TrainerStarted(Schema.of(config), self._schedule.size)
         ledger.check_settings(self._started, self._kafka.topic)
         self.heartbeat = Heartbeat(config.metrics.stall_after.total_seconds())
@@ -67,6 +68,8 @@ class Trainer:
         """Until `stop` is set, or with `once` until all that is in Kafka now has been learned."""
         ledger = self._ledger
         # Whatever can fail comes first, so that a healthy trainer is not fenced for nothing.
+        if self._engine_name != "local":
+            check_stream_slots(spark, self.workers)
         ledger.store.ensure()
         ledger.store.check_writable()
         resume_offsets(ledger.ingest, self._describe_topics())

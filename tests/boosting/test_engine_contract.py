@@ -8,36 +8,55 @@ import pytest
 import xgboost
 
 from streamtrain.boosting.local import LocalEngine
+from streamtrain.boosting.settling import ParameterWarning
 from streamtrain.boosting.trees import booster_bytes, check_continuation
-from streamtrain.errors import FitError
-from streamtrain.ml.engine import XGBoost4JEngine
+from streamtrain.errors import ConfigError, FitError
+from streamtrain.ml.engine import SparkEngine
 from tests.matrices import training_rows
 
 BINARY = {"objective": "binary:logistic", "num_round": 4, "max_depth": 3, "subsample": 0.8}
 
 
-@pytest.fixture(params=["local", "xgboost4j"])
+@pytest.fixture(params=["local", "xgboost4j", "pyspark"])
 def new_engine(request, tmp_path_factory):
     if request.param == "local":
         return LocalEngine
     spark = request.getfixturevalue("spark")
-    return lambda: XGBoost4JEngine(spark, tmp_path_factory.mktemp("fits"))
+    return lambda: SparkEngine(request.param, spark, tmp_path_factory.mktemp("fits"))
 
 
-def squared_error(booster, rows):
-    return np.mean((booster.inplace_predict(rows.features) - rows.labels) ** 2)
+TASKS = {
+    "binary": {},
+    "regression": {"objective": "reg:squarederror"},
+    "multiclass": {"objective": "multi:softprob", "num_class": 3},
+    "dart": {"booster": "dart", "rate_drop": 0.3},
+}
 
 
-@pytest.mark.parametrize("objective", ["binary:logistic", "reg:squarederror"])
-def test_warm_fit_adds_rounds_that_lower_the_error(new_engine, objective):
-    rows, parameters = training_rows(seed=1), BINARY | {"objective": objective}
+def loss(booster, rows):
+    return float(booster.eval(rows.matrix()).rpartition(":")[2])
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_warm_fit_adds_rounds_that_lower_the_error_or_is_refused(new_engine, task):
+    rows, parameters = training_rows(seed=1), BINARY | TASKS[task]
+    if task == "multiclass":
+        rows = replace(rows, labels=rows.labels + (rows.features[:, 0] > 1))
     parent = new_engine().fit(rows, parameters, None)
     untouched = booster_bytes(parent)
-    child = new_engine().fit(rows, parameters | {"base_score": 0.9}, parent)
+    assert loss(parent, rows) == pytest.approx(
+        loss(LocalEngine().fit(rows, parameters, None), rows), 0.1
+    )
+    if new_engine().name == "xgboost4j" and task in ("multiclass", "dart"):
+        with pytest.raises(ConfigError, match="choose local or pyspark"):
+            new_engine().fit(rows, parameters, parent)
+        return
+    with pytest.warns(ParameterWarning, match="keeps its parent's"):
+        child = new_engine().fit(rows, parameters | {"base_score": 0.9}, parent)
 
     check_continuation(parent, child, 4)
     assert booster_bytes(parent) == untouched
-    assert squared_error(child, rows) < squared_error(parent, rows)
+    assert loss(child, rows) < loss(parent, rows)
     assert "best_iteration" not in child.attributes()
 
 

@@ -11,7 +11,7 @@ import psutil
 
 from connectors.storage import Store
 from streamtrain.cli.main import main
-from streamtrain.ml.engine import XGBoost4JEngine
+from streamtrain.ml.engine import SparkEngine
 from streamtrain.stream.query import IngestQuery
 
 PLACE, COUNT, SECONDS = os.environ["DOOM"].split(":")
@@ -45,6 +45,6 @@ def watch(owner, method, place_of):
 
 
 watch(IngestQuery, "_land", lambda *_: "landing")
-watch(XGBoost4JEngine, "fit", lambda *_: "fitting")
+watch(SparkEngine, "fit", lambda *_: "fitting")
 watch(Store, "create", lambda path, _: path.partition("/")[0])
 main()

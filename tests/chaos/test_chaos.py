@@ -79,7 +79,7 @@ def test_store_is_unreachable_for_a_minute(tmp_path, kafka, spark, monkeypatch):
     port, probes = free_port(), free_port()
     for name, value in s3_environment(port).items():
         monkeypatch.setenv(name, value)
-    settings = {"store": "s3://models", "checkpoint_dir": "./scratch"}
+    settings = {"store": "s3://streamtrain", "checkpoint_dir": "./scratch"}
     metrics = {"port": probes, "stall_after": "40s"}
     config = make_config(tmp_path, kafka=kafka, metrics=metrics, **settings)
     send(config, payments(range(3)))

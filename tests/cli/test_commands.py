@@ -52,7 +52,7 @@ def test_new_store_without_a_broker_still_answers(tmp_path):
                 "schema": {"classes": [0, 1, 2]},
                 "training": {"engine": "xgboost4j"},
             },
-            "choose local",
+            "choose local or pyspark",
         ),
     ],
 )

@@ -1,5 +1,4 @@
 import json
-import math
 
 import numpy as np
 import pytest
@@ -9,21 +8,9 @@ from streamtrain import XGBoostClassifier, XGBoostRegressor
 from streamtrain.boosting.trees import booster_bytes
 from streamtrain.errors import ConfigError, FitError
 from streamtrain.ml import estimators
-from tests.matrices import training_rows
+from tests.matrices import as_frame, training_rows
 
 SHARED = {"objective": "binary:logistic", "tree_method": "hist", "max_depth": 4, "eta": 0.3}
-
-
-def as_frame(spark, rows):
-    """With NULL for a missing value, as Spark users have it."""
-    features = [[None if math.isnan(v) else v for v in row] for row in rows.features.tolist()]
-    pairs = list(zip(features, rows.labels.tolist(), strict=True))
-    return spark.createDataFrame(pairs, "features array<float>, label float")
-
-
-def as_matrix(rows):
-    types = list(rows.feature_types)
-    return xgboost.DMatrix(rows.features, rows.labels, feature_types=types, enable_categorical=True)
 
 
 def classifier(rows, **parameters):
@@ -55,9 +42,9 @@ def test_warm_fit_keeps_the_parents_trees_and_intercept(spark, parent, workers, 
 
 
 def test_warm_fit_on_one_worker_matches_native_continuation(spark, parent):
-    rows, unseen = training_rows(seed=2), as_matrix(training_rows(seed=3))
+    rows, unseen = training_rows(seed=2), training_rows(seed=3).matrix()
     child = classifier(rows, num_round=5).setInitModel(parent).fit(as_frame(spark, rows))
-    native = xgboost.train(SHARED, as_matrix(rows), 5, xgb_model=parent)
+    native = xgboost.train(SHARED, rows.matrix(), 5, xgb_model=parent)
 
     ours, theirs, before = (
         booster.predict(unseen, output_margin=True)
@@ -73,11 +60,11 @@ def test_interrupted_fit_resumes_from_its_checkpoint(spark, tmp_path, monkeypatc
     rows, rounds_fitted, real_fit = training_rows(seed=1), [], estimators.fit_on_jvm
     estimator = classifier(rows, num_round=5, checkpoint_interval=2).setCheckpointPath(tmp_path)
 
-    def fit_that_dies_once(rows, parameters, *rest):
-        rounds_fitted.append(parameters["num_round"])
+    def fit_that_dies_once(spark, rows, step, watched):
+        rounds_fitted.append(step.parameters["num_round"])
         if len(rounds_fitted) == 2:
             raise FitError("lost an executor")
-        return real_fit(rows, parameters, *rest)
+        return real_fit(spark, rows, step, watched)
 
     monkeypatch.setattr(estimators, "fit_on_jvm", fit_that_dies_once)
     with pytest.raises(FitError):
@@ -94,7 +81,7 @@ def test_transform_gives_the_boosters_scores(spark):
     frame = as_frame(spark, rows)
     model = classifier(rows, num_round=3).fit(frame)
     chances = [row.probability[1] for row in model.transform(frame).collect()]
-    assert chances == pytest.approx(model.get_booster().predict(as_matrix(rows)))
+    assert chances == pytest.approx(model.get_booster().predict(rows.matrix()))
 
     model = XGBoostRegressor(n_estimators=3).fit(frame)
     values = [row.prediction for row in model.transform(frame).collect()]
@@ -115,7 +102,7 @@ def test_aliases_reach_the_jvm(spark):
     [
         ({"max_dept": 3}, "did you mean max_depth"),
         ({"eta": 0.1, "learning_rate": 0.2}, "set under two names"),
-        ({"num_workers": 64}, "more than local"),
+        ({"num_workers": 9}, "more than local"),
         ({"label_col": "lable"}, "did you mean label"),
         ({"init_model": "no-such.ubj"}, "init_model: cannot load"),
     ],

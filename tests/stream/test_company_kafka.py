@@ -53,6 +53,9 @@ def secured(tmp_path_factory):
     settings = {
         "listeners": listeners,
         "advertised.listeners": listeners,
+        "listener.security.protocol.map": ",".join(
+            ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in ("PLAINTEXT", *addresses))]
+        ),
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": folder / "broker.pem",
         "ssl.truststore.type": "PEM",
@@ -189,7 +192,7 @@ def test_store_on_s3_is_trained_operated_and_served(tmp_path, kafka, spark, monk
     for name, value in s3_environment(port).items():
         monkeypatch.setenv(name, value)
     local = make_config(tmp_path / "local", kafka=kafka)
-    settings = {"kafka": kafka, "store": "s3://models/fraud/", "checkpoint_dir": "./scratch"}
+    settings = {"kafka": kafka, "store": "s3://streamtrain/fraud/", "checkpoint_dir": "./scratch"}
     config, path = make_config(tmp_path, **settings), tmp_path / "config.yaml"
     send(config, payments(range(4)))
     train(local, spark)
@@ -202,4 +205,4 @@ def test_store_on_s3_is_trained_operated_and_served(tmp_path, kafka, spark, monk
         live = [commit.version.number for commit in commits(config) if commit.version.promoted][-2]
         with serving(config) as client:
             assert client.post("/predict", {"amount": 5})[1]["version"] == live
-    assert "s3-secret" not in said + streamtrain("status", "-c", path, exit_code=1).stderr
+    assert "for-development" not in said + streamtrain("status", "-c", path, exit_code=1).stderr

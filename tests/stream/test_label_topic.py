@@ -8,7 +8,7 @@ from connectors.datafiles import DataFile
 from connectors.storage import Store
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import ConfigError
-from streamtrain.ml.engine import XGBoost4JEngine
+from streamtrain.ml.engine import SparkEngine
 from streamtrain.records.files import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
@@ -53,7 +53,9 @@ def test_live_training_gives_the_models_of_a_backtest(tmp_path, settings, spark)
         sent = produce(records, config)
         wait_until(lambda: len(commits(config)) == 4, running)
     assert sent.labels == sum(bool(record["fraud"]) for record in records)
-    assert_same_models(config, replayed(records, config, XGBoost4JEngine(spark, tmp_path / "fits")))
+    assert_same_models(
+        config, replayed(records, config, SparkEngine("xgboost4j", spark, tmp_path / "fits"))
+    )
 
 
 def test_labels_are_joined_in_any_order_across_restarts(tmp_path, settings, spark):

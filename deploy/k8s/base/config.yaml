@@ -1,0 +1,22 @@
+# For the payments that `streamtrain simulate` sends. An overlay replaces it with your own.
+name: payments
+store: s3://streamtrain/payments # shared by the trainer and the servers, with no shared volume
+kafka:
+  bootstrap_servers: kafka:9092
+  topic: payments
+  label_topic: chargebacks
+schema:
+  id: payment_id
+  time: time
+  label: fraud
+  label_time: reported_at
+  amount: amount
+  features: [amount, merchant, online, km_from_home, device_days, recent_payments]
+  categorical: [merchant]
+window:
+  size: 1m
+  label_delay: 1m
+  label_horizon: 15m
+  unlabelled: negative
+decision:
+  flag_share: 0.01

@@ -1,0 +1,48 @@
+# Nothing comes in, and nothing goes out but to DNS and the store, unless a policy below allows it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: dns-and-store-only
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/name: streamtrain }
+  policyTypes: [Ingress, Egress]
+  egress:
+    - ports:
+        - { port: 53, protocol: UDP }
+        - { port: 53, protocol: TCP }
+        - { port: 443 } # S3
+        - { port: 9000 } # MinIO
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: to-kafka
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/name: streamtrain }
+    matchExpressions:
+      - { key: app.kubernetes.io/component, operator: In, values: [trainer, executor] }
+  policyTypes: [Egress]
+  egress:
+    - ports:
+        - { port: 9092, endPort: 9098 }
+        - { port: 8081 } # a schema registry
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: from-clients
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: streamtrain
+      app.kubernetes.io/component: server
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector: {}
+        - namespaceSelector:
+            matchLabels: { streamtrain-client: "true" }
+      ports:
+        - { port: http }

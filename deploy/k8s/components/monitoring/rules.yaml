@@ -1,0 +1,174 @@
+# `spec` is a plain Prometheus rule file too. docs/runbook.md has an entry for each alert.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: streamtrain
+  labels: { release: kube-prometheus-stack }
+spec:
+  groups:
+    - name: streamtrain-freshness
+      rules:
+        - alert: StreamtrainTrainerDown
+          expr: |
+            max by (model) (max_over_time(streamtrain_ingesting[1d]))
+            unless max by (model) (streamtrain_ingesting)
+          for: 10m
+          labels: { severity: critical }
+          annotations:
+            summary: "The trainer of {{ $labels.model }} is not running."
+            runbook: docs/runbook.md#streamtraintrainerdown
+        - alert: StreamtrainTrainerStalled
+          expr: streamtrain_ingesting == 0 or streamtrain_heartbeat_age_seconds > 300
+          for: 10m
+          labels: { severity: critical }
+          annotations:
+            summary: "The trainer of {{ $labels.model }} is stuck, or waiting for Kafka or the store."
+            runbook: docs/runbook.md#streamtraintrainerstalled
+        - alert: StreamtrainModelStale
+          expr: |
+            time() - streamtrain_last_train_success_timestamp_seconds
+              > 3 * streamtrain_window_size_seconds + 1800
+          for: 10m
+          labels: { severity: warning }
+          annotations:
+            summary: "{{ $labels.model }} has had no new version for over three windows."
+            runbook: docs/runbook.md#streamtrainmodelstale
+        - alert: StreamtrainFitsFailing
+          expr: increase(streamtrain_fit_failures_total[1h]) >= 2
+          for: 1m
+          labels: { severity: warning }
+          annotations:
+            summary: "Fits of {{ $labels.model }} fail or pass their deadline."
+            runbook: docs/runbook.md#streamtrainfitsfailing
+        - alert: StreamtrainLagGrowing
+          expr: streamtrain_kafka_lag_records > 10000 and deriv(streamtrain_kafka_lag_records[15m]) > 0
+          for: 15m
+          labels: { severity: warning }
+          annotations:
+            summary: "{{ $labels.model }} is falling behind {{ $labels.topic }}."
+            runbook: docs/runbook.md#streamtrainlaggrowing
+    - name: streamtrain-quality
+      rules:
+        - alert: StreamtrainAucDrift
+          expr: |
+            streamtrain_auc_drift > 0.05
+            and streamtrain_window_positives >= 30
+            and streamtrain_auc_high < streamtrain_auc + streamtrain_auc_drift
+          for: 1m
+          labels: { severity: critical }
+          annotations:
+            summary: "The AUC of {{ $labels.model }} has fallen by more than chance explains."
+            runbook: docs/runbook.md#streamtrainaucdrift
+        - alert: StreamtrainWindowHeld
+          expr: streamtrain_held_windows > 0
+          for: 1m
+          labels: { severity: warning }
+          annotations:
+            summary: "{{ $labels.model }} holds a window whose count of frauds is too {{ $labels.positives }}."
+            runbook: docs/runbook.md#streamtrainwindowheld
+        - alert: StreamtrainWindowSelfReleased
+          expr: increase(streamtrain_decisions_total{decision="self_released"}[1h]) > 0
+          for: 1m
+          labels: { severity: critical }
+          annotations:
+            summary: "{{ $labels.model }} took a lasting rise in fraud for an attack, and learned it."
+            runbook: docs/runbook.md#streamtrainwindowselfreleased
+        - alert: StreamtrainRepeatedRejections
+          expr: streamtrain_consecutive_rejections >= 3
+          for: 1m
+          labels: { severity: warning }
+          annotations:
+            summary: "The gate keeps rejecting candidates for {{ $labels.model }}."
+            runbook: docs/runbook.md#streamtrainrepeatedrejections
+        - alert: StreamtrainFlagRateRejection
+          expr: streamtrain_flag_rate_rejected == 1
+          for: 1m
+          labels: { severity: warning }
+          annotations:
+            summary: "A candidate for {{ $labels.model }} would have moved the flag rate too far."
+            runbook: docs/runbook.md#streamtrainflagraterejection
+    - name: streamtrain-data
+      rules:
+        - alert: StreamtrainFeatureDrift
+          expr: streamtrain_feature_psi > 0.25
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: "{{ $labels.feature }} has shifted for {{ $labels.model }}."
+            runbook: docs/runbook.md#streamtrainfeaturedrift
+        - alert: StreamtrainScoreDrift
+          expr: streamtrain_score_psi > 0.25
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: "The scores of {{ $labels.model }} have shifted."
+            runbook: docs/runbook.md#streamtrainscoredrift
+        - alert: StreamtrainMissingRateDrift
+          expr: |
+            abs(streamtrain_missing_rate - on (model, feature) group_left
+              avg by (model, feature) (quantile_over_time(0.5, streamtrain_missing_rate[7d]))) > 0.2
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: "{{ $labels.feature }} is missing far more or less often than usual for {{ $labels.model }}."
+            runbook: docs/runbook.md#streamtrainmissingratedrift
+        - alert: StreamtrainFlagRateDrift
+          expr: |
+            abs(log2(
+              sum by (model) (rate(streamtrain_flagged_rows_total[30m]))
+              / sum by (model) (rate(streamtrain_scored_rows_total[30m]))
+              / sum by (model) (rate(streamtrain_flagged_rows_total[1d]))
+              * sum by (model) (rate(streamtrain_scored_rows_total[1d]))
+            )) > 1
+            and sum by (model) (increase(streamtrain_scored_rows_total[30m])) > 5000
+          for: 15m
+          labels: { severity: critical }
+          annotations:
+            summary: "The share of payments that {{ $labels.model }} flags has doubled or halved."
+            runbook: docs/runbook.md#streamtrainflagratedrift
+        - alert: StreamtrainDeadLetterSurge
+          expr: |
+            sum by (model) (rate(streamtrain_records_total{outcome="dead_letter"}[10m]))
+            / sum by (model) (rate(streamtrain_records_total[10m])) > 0.02
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: "{{ $labels.model }} rejects over 2% of its records."
+            runbook: docs/runbook.md#streamtraindeadlettersurge
+    - name: streamtrain-serving
+      rules:
+        - alert: StreamtrainReplicasDisagree
+          expr: |
+            # A range, since a scrape can fall between two replicas' swaps.
+            min by (model) (streamtrain_model_version)
+              < max by (model) (min_over_time(streamtrain_model_version[1m]))
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: "The replicas of {{ $labels.model }}, or its trainer, are on different versions."
+            runbook: docs/runbook.md#streamtrainreplicasdisagree
+        - alert: StreamtrainServerCannotLoad
+          expr: streamtrain_model_stale == 1
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: "A server of {{ $labels.model }} cannot read the store or the live version."
+            runbook: docs/runbook.md#streamtrainservercannotload
+        - alert: StreamtrainServingErrors
+          expr: |
+            sum by (model) (rate(streamtrain_requests_total{code=~"5.."}[5m]))
+            / sum by (model) (rate(streamtrain_requests_total[5m])) > 0.01
+          for: 5m
+          labels: { severity: critical }
+          annotations:
+            summary: "Over 1% of the requests to {{ $labels.model }} fail."
+            runbook: docs/runbook.md#streamtrainservingerrors
+        - alert: StreamtrainServingSlow
+          expr: |
+            histogram_quantile(0.99,
+              sum by (model, le) (rate(streamtrain_request_duration_seconds_bucket[5m]))) > 0.05
+          for: 10m
+          labels: { severity: critical }
+          annotations:
+            summary: "The p99 of {{ $labels.model }} is over 50 ms."
+            runbook: docs/runbook.md#streamtrainservingslow

@@ -1,0 +1,3 @@
+images:
+  - kind: StatefulSet
+    path: spec/template/spec/containers[]/env[]/value

@@ -1,0 +1,1 @@
+"""One batch fit on a file, and handing its model to the stream."""

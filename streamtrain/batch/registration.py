@@ -1,0 +1,114 @@
+"""Hands a batch fit to the stream: the model, a reservoir of its rows, and where to start."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.errors import UsageError
+from connectors.storage import Store
+from streamtrain.batch.spool import Spool
+from streamtrain.boosting.model import Model
+from streamtrain.boosting.profile import Profile
+from streamtrain.config.settings import Config
+from streamtrain.errors import FitError
+from streamtrain.learning.duplicates import distinct_rows
+from streamtrain.learning.recipes import Recipes
+from streamtrain.learning.reservoir import Sampler, empty_sample
+from streamtrain.learning.sampling import SampledRows, WindowSampler
+from streamtrain.learning.scan import is_excluded
+from streamtrain.learning.schedule import Schedule
+from streamtrain.learning.scoring import score_column
+from streamtrain.records.clock import stream_clock
+from streamtrain.records.files import RecordFile
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import labels, window_starts, with_column
+from streamtrain.records.times import iso
+from streamtrain.registry.entries import Fit, Registered, TrainerStarted, Version, Window
+from streamtrain.registry.models import REFERENCE_ROWS
+from streamtrain.registry.shelf import Shelf
+from streamtrain.stream.ledger import Ledger
+
+# A few stray times must not make the stream skip a year. As for the stream clock, three decide.
+_ROWS_THAT_DECIDE = 3
+
+
+def check_store(config: Config, records: RecordFile) -> None:
+    if records.file.format == "libsvm":
+        raise UsageError("--register: LIBSVM has no times to start the stream after; give a table")
+    Ledger(Store(config.store)).check_settings(_settings(config), None)
+
+
+def register(config: Config, model: Model, fit: Fit, spool: Spool, source: str) -> int:
+    """Gives the new version's number. It is safe while the trainer runs."""
+    ledger, schema = Ledger(Store(config.store)), Schema.of(config)
+    shelf, (first, last) = Shelf(ledger.store), _span(spool, Schedule.of(config.window))
+    sampler, from_file = _sample(config, model, spool, last)
+    traffic = model.encoding.encode_table(from_file.traffic)
+    if not np.isfinite(scores := model.score(traffic)).all():
+        raise FitError("the model gives scores that are not finite, so it is not registered")
+    model = replace(model, profile=Profile.of(model.encoding, traffic, scores))
+    ledger.store.ensure()
+    while True:
+        ledger.refresh()
+        ledger.check_settings(_settings(config), None)
+        state, ingest = ledger.registry.state, ledger.ingest
+        number = state.lineup.count + 1
+        # The file's rows take the place of the stream's for the time that it covers.
+        past = SampledRows.load(state.samples, shelf, schema)
+        outside = (
+            rows.filter(~is_excluded(rows, [(first, last.end)])) for rows in vars(past).values()
+        )
+        rows = sampler.carry(
+            SampledRows(*outside), from_file, empty_sample(schema), state.exclusions
+        )
+        version = Version(
+            number=number,
+            parent=None,
+            promoted=True,
+            fit=fit,
+            model=shelf.put_model(number, model, traffic[:REFERENCE_ROWS]),
+            samples=rows.save(shelf, f"samples/registered-{number:06}"),
+        )
+        clock = stream_clock(ingest.progress(ingest.topic).clocks, ()) if state.last_plan else None
+        reason = (
+            f"registered from {source}: {fit.rows:,} rows; the stream goes on from {iso(last.end)}"
+        )
+        entry = Registered(
+            version, _settings(config), last, max(last.end, clock or last.end), reason
+        )
+        if ledger.registry.try_append(entry):
+            return number
+
+
+def _settings(config: Config) -> TrainerStarted:
+    return TrainerStarted(Schema.of(config), Schedule.of(config.window).size)
+
+
+def _span(spool: Spool, schedule: Schedule) -> tuple[int, Window]:
+    """The start of the file's first window, and its last."""
+    earliest, latest = [], []
+    for rows in spool.tables():
+        starts = np.sort(window_starts(rows, schedule.size))
+        earliest.append(int(starts[0]))
+        latest += starts[-_ROWS_THAT_DECIDE:].tolist()
+    return min(earliest), schedule.window(sorted(latest)[-_ROWS_THAT_DECIDE:][0])
+
+
+def _sample(
+    config: Config, model: Model, spool: Spool, last: Window
+) -> tuple[WindowSampler, SampledRows]:
+    def scored(rows: pa.Table) -> pa.Table:
+        rows = distinct_rows(rows, np.empty(0, np.uint64))
+        rows = with_column(rows, "score", score_column(model.score_rows(rows)))
+        return with_column(rows, "excluded", is_excluded(rows, [(last.end, 2**62)]))
+
+    mean = None
+    if config.task == "binary":
+        negatives = [model.score_rows(rows)[labels(rows) == 0] for rows in spool.tables()]
+        mean = float(np.concatenate(negatives).sum(dtype=float)) / max(sum(map(len, negatives)), 1)
+    capacity, by_label = Recipes.of(config).capacity, config.task != "regression"
+    sampler = WindowSampler(
+        Sampler(last, config.training.seed, capacity, by_label), 2**62, mean or None
+    )
+    return sampler, sampler.sample_of(map(scored, spool.tables()))

@@ -1,0 +1,47 @@
+"""Checkpoints of a fit, each of which only the very same fit can pick up."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import xgboost
+
+from connectors.storage import Store
+from streamtrain.boosting.trees import booster_bytes, load_booster
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Files called `<rounds>.ubj`, in a folder named by a hash of all that defines the fit."""
+
+    store: Store
+    folder: str
+
+    @classmethod
+    def of(cls, path: str, start: xgboost.Booster | None, *definition: object) -> Self:
+        # A function's repr has its address, so a fit with one resumes only in the same process.
+        described = json.dumps([xgboost.__version__, *definition], sort_keys=True, default=repr)
+        digest = hashlib.sha256(described.encode())
+        digest.update(b"" if start is None else booster_bytes(start))
+        store = Store(path.rstrip("/") if path.startswith("s3://") else Path(path).absolute())
+        return cls(store, f"fit-v{_FORMAT}-{digest.hexdigest()[:24]}")
+
+    def latest(self) -> xgboost.Booster | None:
+        saved = self._saved()
+        return load_booster(self.store.get(saved[-1])) if saved else None
+
+    def save(self, booster: xgboost.Booster) -> None:
+        self.store.ensure()
+        self.store.create(
+            f"{self.folder}/{booster.num_boosted_rounds()}.ubj", booster_bytes(booster)
+        )
+        self.store.delete(self._saved()[:-1])
+
+    def _saved(self) -> list[str]:
+        paths = (Path(path) for path in self.store.list(self.folder))
+        ours = [path for path in paths if path.suffix == ".ubj" and path.stem.isdecimal()]
+        return [str(path) for path in sorted(ours, key=lambda path: int(path.stem))]

@@ -1,0 +1,92 @@
+"""Picks out of a user's DataFrame the columns that an estimator's parameters name."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import structlog
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
+
+from streamtrain.errors import ConfigError
+from streamtrain.ml.frames import FrameRows
+from streamtrain.ml.layout import Layout, quoted
+from streamtrain.ml.params import XGBoostParams
+from streamtrain.ml.parents import Parent
+from streamtrain.ml.survey import Survey, survey
+
+_ROLES = {
+    "label_col": "CAST({} AS float) AS label",
+    "weight_col": "CAST({} AS float) AS weight",
+    "base_margin_col": "CAST({} AS float) AS margin",
+    "group_col": "pmod(hash({}), 2147483647) AS `group`",
+}
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    params: XGBoostParams
+    data: DataFrame
+    layout: Layout
+    frame: DataFrame
+
+    @classmethod
+    def of(cls, params: XGBoostParams, data: DataFrame, parent: Parent | None) -> Self:
+        missing = params._value("missing")
+        missing = None if missing is None or math.isnan(missing) else missing
+        layout = Layout.of(data, _feature_columns(params, data, parent), missing)
+        layout = parent.laid_over(layout) if parent else layout
+        if missing and not params._value("allow_non_zero_for_missing"):
+            _refuse_sparse_vectors(data, layout)
+        return cls(params, data, layout, _selected(params, layout, data))
+
+    def surveyed(self, workers: int, parent: Parent | None) -> tuple[FrameRows, Survey]:
+        found = survey(self.frame, workers, bool(self.params._value("checkpoint_path")))
+        layout = found.coded(self.layout.sized(self.data, found.width), cold=parent is None)
+        by_sets = {name for name, codes in layout.categories.items() if codes.set_splits}
+        types = (
+            self.params._value("feature_types")
+            or (parent and parent.booster.feature_types)
+            or ["c" if name in by_sets else "q" for name in layout.names]
+        )
+        if len(types) != found.width and not parent:
+            raise ConfigError(f"feature_types: give one for each of the {found.width} features")
+        types = types if len(types) == found.width else ["q"] * found.width
+        return FrameRows(self.frame, layout, tuple(types), found.rows, found.balanced_over), found
+
+    def like(self, rows: FrameRows, data: DataFrame) -> FrameRows:
+        """An evaluation set, read as the training rows are."""
+        frame = _selected(self.params, rows.layout, data)
+        return replace(rows, frame=frame, count=frame.count(), balanced_over=0)
+
+
+def _feature_columns(params: XGBoostParams, data: DataFrame, parent: Parent | None) -> list[str]:
+    given = params._value("features_col")
+    if params.isSet(params.featuresCol) or given in data.columns:
+        return [given] if isinstance(given, str) else list(given)
+    if parent and parent.names:
+        return list(parent.names)
+    taken = {params._value(role) for role in _ROLES}
+    others = [name for name in data.columns if name not in taken]
+    log.info("there is no features column, so every other column is a feature", features=others)
+    return others or [given]
+
+
+def _selected(params: XGBoostParams, layout: Layout, data: DataFrame) -> DataFrame:
+    roles = {form: name for role, form in _ROLES.items() if (name := params._value(role))}
+    others = (sql.expr(form.format(quoted(data, name))) for form, name in roles.items())
+    return data.select(*layout.select(data), *others)
+
+
+def _refuse_sparse_vectors(data: DataFrame, layout: Layout) -> None:
+    name = layout.columns[0]
+    if isinstance(data.schema[name].dataType, VectorUDT):
+        is_sparse = sql.unwrap_udt(sql.col(quoted(data, name)))["type"] == 0
+        if not data.where(is_sparse).isEmpty():
+            raise ConfigError(
+                "missing: a sparse vector's gaps are zeros, so they would not be missing; "
+                "set it to 0, or set allow_non_zero_for_missing if that is what you want"
+            )

@@ -1,0 +1,65 @@
+"""Saves estimators and models wherever Spark can write, alone or in a Pipeline."""
+
+import base64
+from typing import Any, Self
+
+import msgspec
+from pyspark.ml.util import (
+    DefaultParamsReader,
+    DefaultParamsWriter,
+    MLReadable,
+    MLReader,
+    MLWritable,
+    MLWriter,
+)
+
+from streamtrain.registry.formats import FORMAT, check_format
+
+LIVE_PARAMS = ("customEval", "customObj", "evalSets", "initModel")
+"""Objects that JSON cannot hold."""
+
+
+class Saveable(MLWritable, MLReadable[Any]):
+    def _state(self) -> dict[str, bytes]:
+        """What there is to save beside the parameters."""
+        return {}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, bytes]) -> Self:
+        return cls()
+
+    def write(self) -> MLWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> MLReader[Any]:
+        return _Reader(cls)
+
+
+class _Writer(MLWriter):
+    def __init__(self, instance: Any) -> None:
+        super().__init__()
+        self._instance = instance
+
+    def saveImpl(self, path: str) -> None:
+        instance = self._instance
+        state = {name: base64.b64encode(part).decode() for name, part in instance._state().items()}
+        plain = {p.name: v for p, v in instance._paramMap.items() if p.name not in LIVE_PARAMS}
+        extra = {"streamtrain": {"format": FORMAT, "state": state}}
+        DefaultParamsWriter.saveMetadata(instance, path, self.sc, extra, plain)
+
+
+class _Reader(MLReader[Any]):
+    def __init__(self, kind: type[Saveable]) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def load(self, path: str) -> Any:
+        metadata = DefaultParamsReader.loadMetadata(path, self.sc)
+        check_format(metadata["streamtrain"]["format"], path)
+        instance: Any = self._kind._from_state(
+            msgspec.convert(metadata["streamtrain"]["state"], dict[str, bytes])
+        )
+        instance._resetUid(metadata["uid"])
+        DefaultParamsReader.getAndSetParams(instance, metadata)
+        return instance

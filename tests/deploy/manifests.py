@@ -1,0 +1,96 @@
+"""Renders the manifests, and runs a container's command here as a kubelet would there."""
+
+import base64
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from connectors.jars import cache_dir
+from connectors.java import find_java
+from connectors.processes import child_process
+from tests.tools import tool
+
+ROOT = Path(__file__).parents[2]
+K8S = ROOT / "deploy" / "k8s"
+MONITORING = K8S / "components" / "monitoring"
+
+
+def render(folder):
+    return list(yaml.safe_load_all(subprocess.check_output([tool("kubectl"), "kustomize", folder])))
+
+
+def with_executors(folder, overlay):
+    """An overlay of the user's, which adds the executors' component and renames the image."""
+    document = {
+        "namespace": "streamtrain",
+        "resources": [os.path.relpath(K8S / "overlays" / overlay, folder)],
+        "components": [os.path.relpath(K8S / "components" / "spark-executors", folder)],
+        "images": [{"name": "streamtrain-trainer", "newName": "example.com/mine", "newTag": "7"}],
+    }
+    (folder / "kustomization.yaml").write_text(yaml.safe_dump(document))
+    return folder
+
+
+def find(objects, kind, name):
+    [found] = (o for o in objects if o["kind"] == kind and o["metadata"]["name"] == name)
+    return found
+
+
+def pod_of(objects, name):
+    return find(objects, "StatefulSet" if name == "trainer" else "Deployment", name)["spec"][
+        "template"
+    ]["spec"]
+
+
+def run_container(objects, pod, folder, programs=None, swaps=None, **environment):
+    """Runs it as its user, in a read-only home. `swaps` are the addresses to replace."""
+    [container], home = pod["containers"], folder / "home"
+    home.mkdir(0o555, parents=True)
+    swaps, volumes = dict(swaps or {}), {volume["name"]: volume for volume in pod["volumes"]}
+
+    def local(text):
+        return re.sub("|".join(map(re.escape, swaps)), lambda found: swaps[found[0]], text)
+
+    for mount in container["volumeMounts"]:
+        (place := folder / mount["name"]).mkdir()
+        if mount["mountPath"] != "/tmp":
+            swaps[mount["mountPath"]] = str(place)
+        if source := volumes.get(mount["name"], {}).get("configMap"):
+            for name, text in find(objects, "ConfigMap", source["name"])["data"].items():
+                (place / name).write_text(local(text))
+            place.chmod(0o555)
+    variables = {}
+    for source in container.get("envFrom", ()):
+        for secret in (o for o in objects if o["metadata"]["name"] == source["secretRef"]["name"]):
+            variables |= {k: base64.b64decode(v).decode() for k, v in secret["data"].items()}
+    fields = {
+        "status.podIP": "127.0.0.1",
+        "metadata.namespace": "streamtrain",
+        "metadata.name": folder.name,
+    }
+    for each in container.get("env", ()):
+        value = (
+            fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
+            if "valueFrom" in each
+            else each["value"]
+        )
+        variables[each["name"]] = re.sub(r"\$\((\w+)\)", lambda found: variables[found[1]], value)
+    path = [programs or Path(sys.executable).parent, ROOT / "deploy"]
+    path += [] if programs else [find_java().parent, os.defpath]
+    image = {
+        "HOME": home,
+        "PATH": os.pathsep.join(map(str, path)),
+        "STREAMTRAIN_CACHE_DIR": cache_dir(),
+    }
+    variables = {k: local(v) for k, v in variables.items()} | {k: str(v) for k, v in image.items()}
+    user, start_in = (
+        pod["securityContext"]["runAsUser"],
+        folder / "tmp" if "workingDir" in container else home,
+    )
+    unshare = [tool("unshare"), f"--map-user={user}", f"--map-group={user}", f"--wd={start_in}"]
+    command = [*unshare, *map(local, container["command"])]
+    return child_process(command, folder / "log", 60, variables | environment)

@@ -1,0 +1,117 @@
+import subprocess
+
+import yaml
+
+from tests.deploy.manifests import MONITORING, ROOT
+from tests.tools import tool
+
+RULES = yaml.safe_load((MONITORING / "rules.yaml").read_text())["spec"]
+ALERTS = [rule for group in RULES["groups"] for rule in group["rules"]]
+
+
+def steady(value, then=None):
+    """A sample a minute for five hours, of which the last is `then`."""
+    return f"{value}+0x239 {value if then is None else then}+0x60"
+
+
+def rising(step, then=None):
+    return f"0+{step}x239 {240 * step}+{step if then is None else then}x60"
+
+
+TRAINER = {
+    "ingesting": steady(1),
+    "heartbeat_age_seconds": steady(0.2),
+    "last_train_success_timestamp_seconds": rising(60),
+    "window_size_seconds": steady(60),
+    "fit_failures_total": steady(0, 1),
+    "kafka_lag_records": "90000-200x300",
+    "auc": steady(0.9),
+    "auc_high": steady(0.92),
+    "auc_drift": steady(0.01),
+    "window_positives": steady(80),
+    "held_windows": steady(0),
+    'decisions_total,decision="self_released"': steady(2),
+    "consecutive_rejections": steady(1),
+    "flag_rate_rejected": steady(0),
+    "feature_psi": steady(0.05),
+    "score_psi": steady(0.05),
+    "missing_rate": steady(0.6, 0.65),
+    'records_total,outcome="landed"': rising(1000),
+    'records_total,outcome="dead_letter"': rising(1),
+    "model_version": rising(1),
+}
+SERVER = {
+    "model_version": "0 " + rising(1),  # always scraped just before its swap
+    "model_stale": steady(0),
+    "scored_rows_total": rising(1000),
+    "flagged_rows_total": rising(10, 13),
+    'requests_total,code="200"': rising(1000),
+    'requests_total,code="503"': rising(1),
+    'request_duration_seconds_bucket,le="0.005"': rising(999),
+    'request_duration_seconds_bucket,le="0.25"': rising(1000),
+    'request_duration_seconds_bucket,le="+Inf"': rising(1000),
+}
+AUC_FALL = {"auc": steady(0.9, 0.7), "auc_high": steady(0.92, 0.75), "auc_drift": steady(0, 0.2)}
+# The alert, if any, and what the trainer and the server report that a healthy run does not.
+CASES = [
+    (None, {}, {}),
+    (None, AUC_FALL | {"window_positives": steady(80, 5)}, {}),
+    ("AucDrift", AUC_FALL, {}),
+    ("TrainerDown", {"ingesting": "1+0x240"}, {}),
+    ("TrainerStalled", {"ingesting": steady(1, 0)}, {}),
+    ("TrainerStalled", {"heartbeat_age_seconds": rising(0, 60)}, {}),
+    ("ModelStale", {"last_train_success_timestamp_seconds": rising(60, 0)}, {}),
+    ("FitsFailing", {"fit_failures_total": rising(0, 0.1)}, {}),
+    ("LagGrowing", {"kafka_lag_records": rising(0, 1000)}, {}),
+    ("WindowHeld", {"held_windows": steady(0, 1)}, {}),
+    ("WindowSelfReleased", {'decisions_total,decision="self_released"': "0+0x270 1+0x30"}, {}),
+    ("RepeatedRejections", {"consecutive_rejections": steady(0, 3)}, {}),
+    ("FlagRateRejection", {"flag_rate_rejected": steady(0, 1)}, {}),
+    ("FeatureDrift", {"feature_psi": steady(0, 0.4)}, {}),
+    ("ScoreDrift", {"score_psi": steady(0, 0.4)}, {}),
+    ("MissingRateDrift", {"missing_rate": steady(0.6, 1)}, {}),
+    ("DeadLetterSurge", {'records_total,outcome="dead_letter"': rising(1, 100)}, {}),
+    ("FlagRateDrift", {}, {"flagged_rows_total": rising(10, 60)}),
+    ("FlagRateDrift", {}, {"flagged_rows_total": rising(10, 0)}),
+    ("ReplicasDisagree", {}, {"model_version": rising(1, 0)}),
+    ("ServerCannotLoad", {}, {"model_stale": steady(0, 1)}),
+    ("ServingErrors", {}, {'requests_total,code="503"': rising(1, 50)}),
+    ("ServingSlow", {}, {'request_duration_seconds_bucket,le="0.005"': rising(999, 500)}),
+]
+
+
+def rule_test(alert, trainer, server):
+    series = [
+        {
+            "series": f'streamtrain_{name}{{model="m",instance="{instance}",{labels}}}',
+            "values": values,
+        }
+        for instance, metrics in {"trainer": TRAINER | trainer, "server": SERVER | server}.items()
+        for key, values in metrics.items()
+        for name, _, labels in [key.partition(",")]
+    ]
+    ever_fired = 'group by (alertname) (max_over_time(ALERTS{alertstate="firing"}[5h]))'
+    expected = [{"labels": f'{{alertname="Streamtrain{alert}"}}', "value": 1}] if alert else []
+    check = {"expr": ever_fired, "eval_time": "5h", "exp_samples": expected}
+    return {
+        "name": str(alert),
+        "interval": "1m",
+        "input_series": series,
+        "promql_expr_test": [check],
+    }
+
+
+def test_each_alert_fires_on_its_fault_alone_and_none_on_a_healthy_run(tmp_path):
+    assert {f"Streamtrain{alert}" for alert, *_ in CASES if alert} == {a["alert"] for a in ALERTS}
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(RULES))
+    tests = {"rule_files": ["rules.yaml"], "tests": [rule_test(*case) for case in CASES]}
+    (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
+    done = subprocess.run(
+        [tool("promtool"), "test", "rules", tmp_path / "tests.yaml"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_each_alert_has_a_runbook_entry():
+    runbook = (ROOT / "docs" / "runbook.md").read_text()
+    assert [rule["alert"] for rule in ALERTS if f"\n### {rule['alert']}\n" not in runbook] == []

@@ -1,0 +1,121 @@
+"""A real Spark standalone cluster on loopback: a master and two worker processes."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyspark
+import pytest
+
+from connectors.ports import free_port
+from connectors.processes import child_process
+from tests.commands import COMMAND, streamtrain
+from tests.payments import make_config, payments, write_config
+from tests.services import is_listening
+from tests.streaming import commits, send, wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A config's spark section, and the workers' processes."""
+    folder, port, home = (
+        tmp_path_factory.mktemp("cluster"),
+        free_port(),
+        Path(pyspark.__file__).parent,
+    )
+    url = f"spark://127.0.0.1:{port}"
+    environment = os.environ | {
+        "SPARK_HOME": str(home),
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "SPARK_DAEMON_JAVA_OPTS": "-XX:TieredStopAtLevel=1",
+        "SPARK_SCALA_VERSION": "2.12",
+    }
+
+    def start(kind, name, *arguments):
+        command = [
+            home / "bin" / "spark-class",
+            f"org.apache.spark.deploy.{kind}",
+            "--host",
+            "127.0.0.1",
+        ]
+        command += ["--webui-port", str(free_port()), *arguments]
+        return stack.enter_context(child_process(command, folder / f"{name}.log", 5, environment))
+
+    with ExitStack() as stack:
+        start("master.Master", "master", "--port", str(port))
+        wait_until(lambda: is_listening(port))
+        workers = [
+            start("worker.Worker", n, "--cores", "2", "--work-dir", folder / n, url) for n in "ab"
+        ]
+        quick = {"executor.extraJavaOptions": "-XX:TieredStopAtLevel=1", "executor.memory": "700m"}
+        yield {"master": url, "memory_overhead": "512m"} | quick, workers
+
+
+def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_path, cluster):
+    pq.write_table(pa.Table.from_pylist(payments(range(10), 3000)), tmp_path / "rows.parquet")
+    training = {"engine": "xgboost4j", "cold": {"num_round": 300, "checkpoint_interval": 100}}
+    path = write_config(tmp_path, spark=cluster[0], training=training)
+    command = [*COMMAND, "fit", tmp_path / "rows.parquet", "-c", path, "--json"]
+
+    def rounds_begun():
+        logs = Path(cluster[1][0].args[-2]).parent.glob("*/app-*/*/stderr")
+        return sum(log.read_text().count("[0]\ttrain-") for log in logs)
+
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as fit:
+        try:
+            wait_until(
+                lambda: (
+                    fit.poll() is not None or list(tmp_path.glob("state/checkpoints/fit/*/100.ubj"))
+                )
+            )
+            [first] = tmp_path.glob("state/checkpoints/fit/*/100.ubj")
+            checkpoint = first.read_bytes()
+            wait_until(lambda: fit.poll() is not None or rounds_begun() == 2)
+            psutil.Process(cluster[1][0].pid).children()[0].kill()
+            printed, said = fit.communicate(timeout=300)
+        finally:
+            fit.kill()
+
+    assert fit.returncode == 0, said
+    assert "runs again" in said
+    assert (json.loads(printed)["rounds"], rounds_begun()) == (300, 4)
+    assert checkpoint[-5000:-1000] in first.with_name("300.ubj").read_bytes()
+
+
+def test_stream_trains_on_the_cluster(tmp_path, kafka, cluster):
+    settings = {"kafka": kafka, "spark": cluster[0], "training": {"engine": "xgboost4j"}}
+    config = make_config(tmp_path, **settings)
+    send(config, payments(range(3)))
+    streamtrain("train", "-c", tmp_path / "config.yaml", "--once")
+    assert [commit.version.fit.mode for commit in commits(config)] == ["cold", "warm"]
+
+
+def test_check_finds_a_store_that_executors_cannot_reach(tmp_path, cluster):
+    # A relative path means another folder to each process, as a local one does to each machine.
+    path = write_config(tmp_path, spark=cluster[0])
+    program = (
+        "import dataclasses, pathlib, sys; from streamtrain.config.loading import load_config;"
+        "from streamtrain.stream.checks import run_checks;"
+        "config = load_config(pathlib.Path(sys.argv[1]));"
+        "print(*run_checks(dataclasses.replace(config, store=pathlib.Path('state'))), sep='\\n')"
+    )
+    said = subprocess.check_output([sys.executable, "-c", program, path], cwd=tmp_path, text=True)
+    assert "an executor cannot reach the store" in said.splitlines()[-1]
+
+
+def test_fit_waits_for_slots_only_until_its_deadline(tmp_path, cluster):
+    pq.write_table(pa.Table.from_pylist(payments([0])), tmp_path / "rows.parquet")
+    params = {"num_workers": 5, "timeout_request_workers": 500}
+    path = write_config(
+        tmp_path, spark=cluster[0], training={"engine": "pyspark", "params": params}
+    )
+    said = streamtrain("fit", tmp_path / "rows.parquet", "-c", path, exit_code=1).stderr
+    assert "lower it, or add executors" in said
