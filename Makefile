@@ -1,8 +1,10 @@
 PYTHON ?= python3
 DATA ?= $(error set DATA to the folder with the data sets; see docs/benchmarks.md)
 BIN := .venv/bin
+BENCH := $(BIN)/python -m benchmarks
 
-.PHONY: demo test bench-quality lint setup prerequisites
+.PHONY: demo test chaos soak bench bench-quality bench-serving bench-sampling acceptance \
+	lint setup prerequisites
 
 demo: setup
 	$(BIN)/streamtrain demo
@@ -10,10 +12,32 @@ demo: setup
 test: lint setup
 	$(BIN)/pytest
 
-bench-quality: .venv/installed
-	$(BIN)/python -m benchmarks.quality $(DATA) $(STUDIES)
+chaos: .venv/dev setup
+	$(BIN)/pytest -m chaos
 
-lint: .venv/installed
+soak: .venv/dev setup
+	$(BENCH).soak
+
+bench: .venv/dev setup
+	$(BENCH).freshness $(DATA)
+	$(BENCH).ingest
+	$(BENCH).estimators warm cold
+	$(BENCH).quality $(DATA) cost
+	$(BENCH).scale
+
+bench-quality: .venv/dev
+	$(BENCH).quality $(DATA) seeds corrupt late category
+
+bench-sampling: .venv/dev setup
+	$(BENCH).estimators sampling
+
+bench-serving: .venv/dev .tools/mlserver/installed
+	$(BENCH).serving $(CURDIR)/.tools/mlserver/bin/mlserver
+
+acceptance: .venv/dev setup
+	$(BENCH).acceptance $(DATA)
+
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -24,7 +48,18 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml | prerequisites
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable .
+	@touch $@
+
+.venv/dev: .venv/installed
 	$(BIN)/pip install --editable '.[dev]'
+	@touch $@
+
+# In an environment of its own, since its pins clash with ours.
+.tools/mlserver/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install mlserver==1.7.1 uvloop==0.21.0 xgboost-cpu==3.2.0 scikit-learn
+	$(@D)/bin/pip install --no-deps mlserver-xgboost==1.7.1
 	@touch $@
 
 # Checked first, so that nobody waits for the install to learn that Java is missing.

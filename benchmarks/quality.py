@@ -16,7 +16,9 @@ from statistics import fmean
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from sklearn.metrics import average_precision_score
 
+from benchmarks.figures import REPEATS, Figures
 from connectors.datafiles import DataFile
 from streamtrain.backtest.results import PolicyResult
 from streamtrain.backtest.run import run_backtest
@@ -68,11 +70,15 @@ def seeds(folder: Path) -> None:
 
 
 def cost(folder: Path) -> None:
-    ours, full = backtest(folder, "handbook", {}, policies=("incremental", "full"))
-    show("handbook, incremental", ours)
-    show("handbook, full", full)
-    print(f"full takes {full.training_cpu_seconds / ours.training_cpu_seconds:.1f} times the CPU")
-    print(f"and {full.wall_seconds / ours.wall_seconds:.1f} times the wall time")
+    """Each run has one thread, so runs go side by side on as many cores as there are."""
+    both = partial(backtest, folder, "handbook", policies=("incremental", "full"))
+    with ProcessPoolExecutor() as pool, Figures("backtest") as figures:
+        runs = list(zip(*pool.map(both, [{}] * REPEATS), strict=True))
+        for side in runs:
+            show(f"handbook, {side[0].policy}", *side)
+        for name in ("training_cpu_seconds", "wall_seconds"):
+            found = {side[0].policy: [getattr(run, name) for run in side] for side in runs}
+            figures.compare(f"A backtest of handbook: {name.replace('_', ' ')}", found)
 
 
 def _days(rows: pa.Table) -> np.ndarray:
@@ -82,8 +88,6 @@ def _days(rows: pa.Table) -> np.ndarray:
 
 def corrupt(folder: Path) -> None:
     """Scores are judged by the true labels, which the policy never sees."""
-    from sklearn.metrics import average_precision_score
-
     rows = pq.read_table(folder / "handbook.parquet")
     truth = rows["TX_FRAUD"].to_numpy()
     is_spoilt = (_days(rows) % 15 == 14) & (_days(rows) > 21)

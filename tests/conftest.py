@@ -1,6 +1,7 @@
 """One real broker and one real Spark session serve the whole run."""
 
 import itertools
+import os
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,9 @@ from tests.payments import write_config
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# These JVMs are too short-lived to repay the optimising compiler, which would take a core.
+os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1"
 
 _topic_numbers = itertools.count()
 

@@ -59,7 +59,7 @@ class KafkaSettings:
     label_topic: TopicName | None = None
     """Its records hold an id, a label and perhaps the label's time."""
     batch_interval: PositiveDuration = timedelta(seconds=1)
-    """How often a micro-batch starts."""
+    """The least time between the starts of two micro-batches."""
     max_batch_records: PositiveInt = 1_000_000
     """Bounds a micro-batch, so that a backlog lands in steps."""
     sasl: SaslSettings | None = None

@@ -17,7 +17,7 @@ from streamtrain.boosting.trees import (
 )
 from streamtrain.errors import ConfigError
 from streamtrain.ml.layout import Layout
-from streamtrain.ml.models import XGBoostModel
+from streamtrain.ml.models import XGBoostModel, XGBoostRegressionModel
 from streamtrain.records.encoding import CategoryCodes
 from streamtrain.registry.export import read_exported
 
@@ -66,7 +66,7 @@ def parent_of(given: object) -> Parent | None:
     if given is None:
         return None
     if isinstance(given, str | Path) and Path(given).is_dir():
-        given = XGBoostModel.load(str(given))
+        given = XGBoostRegressionModel.load(str(given))  # either kind has the same parts
     if isinstance(given, XGBoostModel):
         layout = given.layout
         return Parent(

@@ -9,6 +9,7 @@ from connectors.errors import UsageError
 from connectors.storage import Store
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.trees import load_booster
+from streamtrain.errors import ConfigError
 from streamtrain.records.encoding import CategoryCodes, Encoding
 from streamtrain.records.schema import Schema
 from streamtrain.registry.commits import Registry
@@ -62,7 +63,7 @@ def read_exported(path: Path, option: str) -> tuple[xgboost.Booster, Encoding | 
             for name, codes in found["categories"].items()
         }
     except (OSError, LookupError, TypeError, ValueError) as error:
-        raise UsageError(
+        raise ConfigError(
             f"{option}: cannot load {path}; give a booster's file, as `export` and `fit` write it"
         ) from error
     return booster, Encoding(schema, categories)

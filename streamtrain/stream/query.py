@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +21,8 @@ from streamtrain.stream.landing import KAFKA_COLUMNS, Lander, Ranges, Receipt, i
 from streamtrain.stream.ledger import Ledger
 from streamtrain.stream.offsets import resume_offsets
 from streamtrain.stream.watch import Topics
+
+_LOOK_INTERVAL = "50 milliseconds"
 
 log = structlog.get_logger()
 
@@ -41,7 +44,7 @@ class IngestQuery:
         self._topic_ids = {name: topic.id for name, topic in topics.items()}
         self._offsets = resume_offsets(ledger.ingest, topics)
         self._in_batch = threading.Lock()
-        self._stopping = False
+        self._stopping = threading.Event()
         self._failure: Exception | None = None
 
     @contextmanager
@@ -55,14 +58,14 @@ class IngestQuery:
         if once:
             writer = writer.trigger(availableNow=True)
         else:
-            interval_ms = round(self._kafka.batch_interval.total_seconds() * 1000)
-            writer = writer.trigger(processingTime=f"{interval_ms} milliseconds")
+            writer = writer.trigger(processingTime=_LOOK_INTERVAL)
+        self._gap_seconds = 0 if once else self._kafka.batch_interval.total_seconds()
         self._query = writer.start()
         try:
             yield
         finally:
             # The batch in hand may finish first, which Spark's own stop does not allow.
-            self._stopping = True
+            self._stopping.set()
             if self._in_batch.acquire(timeout=STOP_GRACE_SECONDS):
                 self._in_batch.release()
             with suppress(Py4JError, OSError):
@@ -97,14 +100,17 @@ class IngestQuery:
         return spark.readStream.format("kafka").options(**options).load().select(*KAFKA_COLUMNS)
 
     def _on_batch(self, batch: DataFrame, batch_id: int) -> None:
+        began = time.monotonic()
         with self._in_batch, self._heartbeat.batch():
-            if self._stopping:
+            if self._stopping.is_set():
                 return
             try:
                 self._land(batch, self._ranges(batch_id))
             except (StreamtrainError, OSError) as error:
                 self._failure = error
                 raise
+        # Spaced out here and not by the trigger, so that a record after a lull waits for nothing.
+        self._stopping.wait(began + self._gap_seconds - time.monotonic())
 
     def _land(self, batch: DataFrame, ranges: dict[str, Ranges]) -> None:
         if not ranges:

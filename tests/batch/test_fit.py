@@ -81,7 +81,13 @@ def test_backfilled_file_brings_a_new_feature_into_a_running_store(tmp_path, kaf
     send(make_config(tmp_path, kafka=kafka), payments(range(5)))
     train(make_config(tmp_path, kafka=kafka, gate=LENIENT), spark)
     with_risk = {"features": ["risk", "merchant"]}
-    config = make_config(tmp_path, kafka=kafka, gate=LENIENT, schema=with_risk)
+    config = make_config(
+        tmp_path,
+        kafka=kafka,
+        gate=LENIENT,
+        schema=with_risk,
+        training={"params": {"min_child_weight": 0, "lambda": 0}},
+    )
     assert register([r | {"risk": r["fraud"]} for r in payments(range(1, 5))], config).version == 5
 
     send(config, [r | {"risk": r["fraud"]} for r in payments([5, 6])])

@@ -53,7 +53,7 @@ class Api:
         return done
 
     def apply(self, objects):
-        self.kubectl("apply", "--server-side", "-f", "-", objects=objects)
+        self.kubectl("create", "--save-config", "-f", "-", objects=objects)
 
     def dry_run(self, objects):
         flags = ("--dry-run=server", "--warnings-as-errors", "--validate=strict")

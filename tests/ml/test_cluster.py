@@ -63,9 +63,9 @@ def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_pat
     path = write_config(tmp_path, spark=cluster[0], training=training)
     command = [*COMMAND, "fit", tmp_path / "rows.parquet", "-c", path, "--json"]
 
-    def rounds_begun():
+    def steps_begun():
         logs = Path(cluster[1][0].args[-2]).parent.glob("*/app-*/*/stderr")
-        return sum(log.read_text().count("[0]\ttrain-") for log in logs)
+        return sum(log.read_text().count("[5]\ttrain-") for log in logs)
 
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
@@ -77,8 +77,8 @@ def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_pat
                 )
             )
             [first] = tmp_path.glob("state/checkpoints/fit/*/100.ubj")
-            checkpoint = first.read_bytes()
-            wait_until(lambda: fit.poll() is not None or rounds_begun() == 2)
+            checkpoint, lines_a_step = first.read_bytes(), steps_begun()
+            wait_until(lambda: fit.poll() is not None or steps_begun() == 2 * lines_a_step)
             psutil.Process(cluster[1][0].pid).children()[0].kill()
             printed, said = fit.communicate(timeout=300)
         finally:
@@ -86,7 +86,7 @@ def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_pat
 
     assert fit.returncode == 0, said
     assert "runs again" in said
-    assert (json.loads(printed)["rounds"], rounds_begun()) == (300, 4)
+    assert (json.loads(printed)["rounds"], steps_begun() / lines_a_step) == (300, 4)
     assert checkpoint[-5000:-1000] in first.with_name("300.ubj").read_bytes()
 
 
@@ -102,10 +102,11 @@ def test_check_finds_a_store_that_executors_cannot_reach(tmp_path, cluster):
     # A relative path means another folder to each process, as a local one does to each machine.
     path = write_config(tmp_path, spark=cluster[0])
     program = (
-        "import dataclasses, pathlib, sys; from streamtrain.config.loading import load_config;"
+        "import pathlib, sys; from streamtrain.config.loading import load_config;"
         "from streamtrain.stream.checks import run_checks;"
         "config = load_config(pathlib.Path(sys.argv[1]));"
-        "print(*run_checks(dataclasses.replace(config, store=pathlib.Path('state'))), sep='\\n')"
+        "object.__setattr__(config, 'store', pathlib.Path('state'));"
+        "print(*run_checks(config), sep='\\n')"
     )
     said = subprocess.check_output([sys.executable, "-c", program, path], cwd=tmp_path, text=True)
     assert "an executor cannot reach the store" in said.splitlines()[-1]

@@ -251,7 +251,9 @@ JAVA = """
 import ml.dmlc.xgboost4j.scala.*;
 public class Squared implements ObjectiveTrait, EvalTrait {
   public scala.collection.immutable.List getGradient(float[][] p, DMatrix d) {
-    float[] y = d.getLabel(), g = new float[y.length], h = new float[y.length];
+    float[] y;
+    try { y = d.getLabel(); } catch (Exception e) { throw new RuntimeException(e); }
+    float[] g = new float[y.length], h = new float[y.length];
     for (int i = 0; i < y.length; i++) { g[i] = p[i][0] - y[i] - 10; h[i] = 1; }
     java.util.List both = java.util.Arrays.asList(new Object[] {g, h});
     return scala.collection.JavaConverters.asScalaBuffer(both).toList();

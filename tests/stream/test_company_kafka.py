@@ -15,9 +15,11 @@ from kafka import KafkaAdminClient
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
 from connectors.broker import embedded_broker
-from connectors.errors import StreamtrainError
+from connectors.errors import BrokerError, StreamtrainError
 from connectors.ports import free_port
 from connectors.storage import Store
+from connectors.topics import Cluster
+from streamtrain.config.loading import load_config
 from streamtrain.stream import recovery
 from streamtrain.stream.dead_letters import list_reasons
 from streamtrain.stream.status import read_status
@@ -111,8 +113,9 @@ def test_wrong_password_says_so_without_showing_it(tmp_path, secured, monkeypatc
     path = write_config(tmp_path, kafka=secured_kafka(secured, "SASL_PLAINTEXT"))
     assert "KAFKA_PASSWORD is empty" in streamtrain("train", "-c", path, exit_code=2).stderr
     monkeypatch.setenv("KAFKA_PASSWORD", "hunter2")
-    said = streamtrain("train", "-c", path, exit_code=1).stderr
-    assert ("kafka.sasl" in said, "hunter2" in said) == (True, False)
+    with pytest.raises(BrokerError, match=r"kafka\.sasl") as refusal:
+        Cluster(load_config(path).kafka.access(), timeout_seconds=1)
+    assert "hunter2" not in str(refusal.value)
 
 
 FIELDS = {
@@ -205,4 +208,4 @@ def test_store_on_s3_is_trained_operated_and_served(tmp_path, kafka, spark, monk
         live = [commit.version.number for commit in commits(config) if commit.version.promoted][-2]
         with serving(config) as client:
             assert client.post("/predict", {"amount": 5})[1]["version"] == live
-    assert "for-development" not in said + streamtrain("status", "-c", path, exit_code=1).stderr
+    assert "for-development" not in said

@@ -1,0 +1,145 @@
+"""From the record that matures a window entering Kafka, to the new version answering a request.
+
+python -m benchmarks.freshness DATA_FOLDER
+"""
+
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import fmean
+
+import pandas as pd
+import psutil
+import yaml
+
+from benchmarks.figures import REPEATS, Figures, write_config
+from benchmarks.trainers import await_that, running, running_trainer, send_records
+from connectors.broker import embedded_broker
+from connectors.ports import free_port
+from connectors.producer import Producer
+from connectors.storage import Store
+from streamtrain.config.loading import load_config
+from streamtrain.config.settings import Config
+from streamtrain.demo.traffic import ask
+from streamtrain.registry.commits import Registry
+
+MARKS = {"day 30": 25, "day 100": 100, "day 140": 135}
+"""Each with the first of its timed days."""
+TIMED_DAYS = 10
+"""One cold step and nine warm ones."""
+THEIR_TIMED_DAYS = 1
+# The stream clock goes by the median of five records, so it takes three to mature a window.
+MATURING = 3
+_DAY_SECONDS = 86_400
+_QUIET_SECONDS = 1.5
+
+
+class Handbook:
+    def __init__(self, data: Path) -> None:
+        self.settings = yaml.safe_load((data / "handbook.yaml").read_text())
+        schema = self.settings["schema"]
+        names = [schema["id"], schema["time"], schema["label"], *schema["features"]]
+        rows = pd.read_parquet(data / "handbook.parquet", columns=names)
+        by_day = rows.groupby(rows[schema["time"]].dt.floor("D"))
+        self.starts = [int(day.timestamp()) for day, _ in by_day]
+        self.days = [
+            part.to_json(orient="records", lines=True, date_format="iso").encode().splitlines()
+            for _, part in by_day
+        ]
+
+    def config(self, folder: Path, broker: str) -> Config:
+        kafka = {"bootstrap_servers": broker, "topic": folder.name}
+        given = {key: self.settings[key] for key in ("schema", "window")}
+        return load_config(
+            write_config(folder, kafka=kafka, serving={"port": free_port()}, **given), {}
+        )
+
+    def before(self, day: int, since: int) -> list[bytes]:
+        """What comes between the records that mature the two days' windows."""
+        return [record for each in self.days[since:day] for record in each][
+            MATURING * bool(since) :
+        ]
+
+
+def _timed(
+    config: Config, records: list[bytes], is_done: Callable[[], object], job: psutil.Process
+) -> float:
+    with Producer(config.kafka.access(), config.kafka.topic) as producer:
+        time.sleep(_QUIET_SECONDS)
+        for record in records[:MATURING]:
+            producer.send(record)
+        producer.flush()
+        began = time.perf_counter()
+        await_that(is_done, job, pause=0.02)
+        return time.perf_counter() - began
+
+
+def ours(handbook: Handbook, folder: Path, broker: str) -> dict[str, float]:
+    config, seconds, sent = handbook.config(folder, broker), defaultdict(list), 0
+    registry, server = Registry(Store(config.store)), f"127.0.0.1:{config.serving.port}"
+    delay, request = config.window.label_delay.days, [{config.schema.features[0]: 1}]
+    send_records(config, [])
+    with ExitStack() as stack:
+        serve = ("-m", "streamtrain", "serve", "-c", folder / "config.yaml")
+        stack.enter_context(running(*serve, log=folder / "serve.log", ready="listening"))
+        trainer = stack.enter_context(running_trainer(folder / "config.yaml"))
+
+        def is_served(windows: int) -> bool:
+            # A candidate that the gate rejects is timed to its commit.
+            state = registry.refresh()
+            return (
+                state.windows >= windows
+                and (ask(server, request) or [{}])[0].get("version") == state.live.number
+            )
+
+        for mark, first in MARKS.items():
+            for day in range(first, first + TIMED_DAYS):
+                send_records(config, handbook.before(day, sent))
+                await_that(lambda day=day: is_served(day - delay - 1), trainer, pause=0.1)
+                seconds[mark].append(
+                    _timed(
+                        config, handbook.days[day], lambda day=day: is_served(day - delay), trainer
+                    )
+                )
+                sent = day
+    return {mark: fmean(found) for mark, found in seconds.items()}
+
+
+def theirs(handbook: Handbook, folder: Path, broker: str) -> float:
+    """Only until the model's file is written: loading and serving it are left out."""
+    config, seconds, sent, first = handbook.config(folder, broker), [], 0, MARKS["day 100"]
+
+    def has_model(day: int) -> bool:
+        return (
+            folder / f"{handbook.starts[day] - config.window.label_delay.days * _DAY_SECONDS}.ubj"
+        ).exists()
+
+    send_records(config, handbook.before(first - 1, 0))
+    command = ("-m", "benchmarks.refitting_job", folder / "config.yaml")
+    with running(*command, log=folder / "job.log", ready="started") as job:
+        await_that(lambda: has_model(first - 2), job)
+        for day in range(first - 1, first + THEIR_TIMED_DAYS):
+            send_records(config, handbook.before(day, sent) if sent else [])
+            seconds.append(_timed(config, handbook.days[day], lambda day=day: has_model(day), job))
+            sent = day
+    return fmean(seconds[1:])  # the first still warms the JVM
+
+
+if __name__ == "__main__":
+    book, found = Handbook(Path(sys.argv[1])), defaultdict(list)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        embedded_broker(Path(scratch, "kafka"), free_port()) as kafka,
+        Figures("freshness") as figures,
+    ):
+        for run in range(REPEATS):
+            for name, mean in ours(book, Path(scratch, f"ours-{run}"), kafka.address).items():
+                found[name].append(mean)
+            found["theirs"].append(theirs(book, Path(scratch, f"theirs-{run}"), kafka.address))
+        beside = {"streamtrain": found["day 100"], "refitting on all history": found["theirs"]}
+        figures.compare("Seconds to a fresh model, at day 100", beside)
+        figures.compare("Our seconds as history grows", {mark: found[mark] for mark in MARKS})

@@ -1,0 +1,90 @@
+"""Our ingest, with validation, beside bare Spark's from_json into Parquet.
+
+python -m benchmarks.ingest
+"""
+
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as sql
+
+from benchmarks.figures import REPEATS, Figures, write_config
+from benchmarks.synthetic import feature_names, matrix_and_labels
+from benchmarks.trainers import send_records
+from connectors.broker import embedded_broker
+from connectors.ports import free_port
+from connectors.spark import borrowed_session
+from connectors.storage import Store
+from streamtrain.config.loading import load_config
+from streamtrain.config.settings import Config
+from streamtrain.stream.ledger import Ledger
+from streamtrain.stream.trainer import Trainer
+
+RECORDS, PART = 2_000_000, 100_000
+FEATURES = feature_names(27)  # and an id, a time and a label
+
+
+def payloads(count: int) -> Iterator[bytes]:
+    for start in range(0, count, PART):
+        matrix, labels = matrix_and_labels(PART, len(FEATURES), seed=start)
+        rows = pd.DataFrame(matrix, columns=FEATURES).assign(label=labels.astype(int))
+        rows["id"] = [f"p{number}" for number in range(start, start + PART)]
+        rows["time"] = pd.to_datetime(1_740_787_200_000 + start + rows.index, unit="ms", utc=True)
+        text = rows.to_json(orient="records", lines=True, date_format="iso", double_precision=4)
+        yield from text.encode().splitlines()
+
+
+def config_for(folder: Path, broker: str, topic: str) -> Config:
+    schema = {"id": "id", "time": "time", "label": "label", "features": FEATURES}
+    kafka = {"bootstrap_servers": broker, "topic": topic}
+    return load_config(
+        write_config(Path(tempfile.mkdtemp(dir=folder)), schema=schema, kafka=kafka), {}
+    )
+
+
+def ours(spark: SparkSession, config: Config) -> int:
+    ledger = Ledger(Store(config.store))
+    Trainer(config, ledger).run(spark, threading.Event(), once=True)
+    return ledger.ingest.counts["landed"]
+
+
+def bare(spark: SparkSession, config: Config) -> int:
+    fields = ", ".join(["id string, time timestamp, label int", *(f"{n} float" for n in FEATURES)])
+    options = {
+        "kafka.bootstrap.servers": config.kafka.bootstrap_servers,
+        "subscribe": config.kafka.topic,
+        "startingOffsets": "earliest",
+        # The same client settings as ours.
+        "kafka.fetch.max.wait.ms": "20",
+        "kafka.max.poll.records": "10000",
+        "kafka.receive.buffer.bytes": "-1",
+    }
+    records = spark.readStream.format("kafka").options(**options).load()
+    parsed = records.select(sql.from_json(sql.col("value").cast("string"), fields).alias("r"))
+    writer = parsed.select("r.*").writeStream.trigger(availableNow=True)
+    query = writer.option("checkpointLocation", f"{config.store}-query").start(str(config.store))
+    query.awaitTermination()
+    return sum(progress["numInputRows"] for progress in query.recentProgress)
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        embedded_broker(Path(scratch, "kafka"), free_port()) as kafka,
+        borrowed_session(2, log_file=Path(scratch, "spark.log")) as session,
+        Figures("ingest") as figures,
+    ):
+        for topic, count in {"warm-up": 2 * PART, "timed": RECORDS}.items():
+            send_records(config_for(Path(scratch), kafka.address, topic), payloads(count), 2)
+            rates = defaultdict(list)
+            for name, side in [("bare Spark", bare), ("streamtrain", ours)] * REPEATS:
+                began = time.perf_counter()
+                assert side(session, config_for(Path(scratch), kafka.address, topic)) == count
+                rates[name].append(count / (time.perf_counter() - began))
+        figures.compare("Records a second, of 2,000,000 with 30 fields", rates)
