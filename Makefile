@@ -1,6 +1,8 @@
 PYTHON ?= python3
 DATA ?= $(error set DATA to the folder with the data sets; see docs/benchmarks.md)
 BIN := .venv/bin
+# Compiling every module of every dependency would take minutes.
+INSTALL := install --no-compile
 BENCH := $(BIN)/python -m benchmarks
 
 .PHONY: demo test chaos soak bench bench-quality bench-serving bench-sampling acceptance \
@@ -46,20 +48,22 @@ lint: .venv/dev
 setup: .venv/installed
 	@$(BIN)/streamtrain jars
 
-.venv/installed: pyproject.toml | prerequisites
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable .
+.venv/installed: pyproject.toml | $(BIN)/pip prerequisites
+	$(BIN)/pip $(INSTALL) --editable .
 	@touch $@
 
-.venv/dev: .venv/installed
-	$(BIN)/pip install --editable '.[dev]'
-	@touch $@
+.venv/dev: pyproject.toml | $(BIN)/pip prerequisites
+	$(BIN)/pip $(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/installed
+
+$(BIN)/pip: | prerequisites
+	$(PYTHON) -m venv .venv
 
 # In an environment of its own, since its pins clash with ours.
 .tools/mlserver/installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install mlserver==1.7.1 uvloop==0.21.0 xgboost-cpu==3.2.0 scikit-learn
-	$(@D)/bin/pip install --no-deps mlserver-xgboost==1.7.1
+	$(@D)/bin/pip $(INSTALL) mlserver==1.7.1 uvloop==0.21.0 xgboost-cpu==3.2.0 scikit-learn
+	$(@D)/bin/pip $(INSTALL) --no-deps mlserver-xgboost==1.7.1
 	@touch $@
 
 # Checked first, so that nobody waits for the install to learn that Java is missing.

@@ -47,9 +47,8 @@ def published(spark: SparkSession, rows: pd.DataFrame, features: list[str]) -> N
     given = {"engine": "local", "tree_method": "exact", "base_score": 0.5, "label_col": "TX_FRAUD"}
     scored = XGBoostClassifier(given, features_col=features).fit(train).transform(test).collect()
     pair = ([row.TX_FRAUD for row in scored], [row.probability[1] for row in scored])
-    print(
-        f"Published split: AUC {roc_auc_score(*pair):.4f}, average precision {average_precision_score(*pair):.4f}"
-    )
+    auc, precision = roc_auc_score(*pair), average_precision_score(*pair)
+    print(f"Published split: AUC {auc:.4f}, average precision {precision:.4f}")
 
 
 def registered(

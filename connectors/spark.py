@@ -43,10 +43,6 @@ _SETTINGS = {
     "spark.sql.streaming.stopTimeout": "20s",
     "spark.redaction.regex": "(?i)secret|password|token|access[.]?key|keystore[.]key|jaas",
     "spark.python.daemon.module": "connectors.spark_daemon",
-    # Hadoop's default starts a `readlink` or `chmod` process several times for each batch.
-    "spark.sql.streaming.checkpointFileManagerClass": (
-        "org.apache.spark.sql.execution.streaming.FileSystemBasedCheckpointFileManager"
-    ),
     "spark.sql.session.timeZone": "UTC",
     # Adaptive plans run a shuffle just to count its partitions, which xgboost4j asks before a fit.
     "spark.sql.adaptive.enabled": "false",

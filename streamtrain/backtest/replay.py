@@ -78,10 +78,8 @@ def replay(
 ) -> Replay:
     began, run, state = time.perf_counter(), Replay(policy), RegistryState()
     schedule, schema = Schedule.of(policy.config.window), Schema.of(policy.config)
-    workers, shelf = (
-        LocalWorkers(landed.tables.__getitem__, schedule.size, schema),
-        Shelf(store=None),
-    )
+    workers = LocalWorkers(landed.tables.__getitem__, schedule.size, schema)
+    shelf = Shelf(store=None)
     learner = Learner(policy, engine, workers, shelf, schema)
 
     def score(start: int) -> None:

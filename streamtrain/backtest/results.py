@@ -12,7 +12,7 @@ from streamtrain.boosting.model import Model, Scores
 from streamtrain.boosting.profile import single_scores
 from streamtrain.config.settings import Config
 from streamtrain.learning.evaluation import Tally, measure
-from streamtrain.records.tables import labels
+from streamtrain.learning.labels import presumed_labels
 from streamtrain.records.times import iso
 from streamtrain.registry.figures import Drift, Quality
 from streamtrain.registry.state import decisions_of
@@ -106,9 +106,7 @@ def scores_in_file_order(run: Replay, landed: Landed, rows: int) -> pa.Array:
 
 
 def _tally(rows: pa.Table, scores: Scores, config: Config) -> Tally:
-    known = labels(rows)
-    if config.window.unlabelled == "negative":
-        known = np.where(np.isnan(known) & np.asarray(rows["observed"]), np.float32(0), known)
+    known = presumed_labels(rows, config.window.unlabelled == "negative")
     counts = ~np.isnan(known) & ~np.isnan(single_scores(scores))
     return Tally.of(config.task, scores[counts], known[counts], np.asarray(rows["amount"])[counts])
 

@@ -62,10 +62,8 @@ class FitResult(msgspec.Struct, frozen=True):
 
 
 def run_fit(request: FitRequest, config: Config) -> FitResult:
-    engine, parameters = (
-        config.training.engine or "xgboost4j",
-        batch_parameters(config, request.register),
-    )
+    engine = config.training.engine_name
+    parameters = batch_parameters(config, request.register)
     start, known = _parent(request.init_model, config, parameters)
     check_fit(engine, parameters, start is not None, "training.engine")
     if request.out:

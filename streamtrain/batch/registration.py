@@ -36,7 +36,7 @@ _ROWS_THAT_DECIDE = 3
 def check_store(config: Config, records: RecordFile) -> None:
     if records.file.format == "libsvm":
         raise UsageError("--register: LIBSVM has no times to start the stream after; give a table")
-    Ledger(Store(config.store)).check_settings(_settings(config), None)
+    Ledger(Store(config.store)).check_settings(TrainerStarted.of(config), None)
 
 
 def register(config: Config, model: Model, fit: Fit, spool: Spool, source: str) -> int:
@@ -51,7 +51,7 @@ def register(config: Config, model: Model, fit: Fit, spool: Spool, source: str) 
     ledger.store.ensure()
     while True:
         ledger.refresh()
-        ledger.check_settings(_settings(config), None)
+        ledger.check_settings(TrainerStarted.of(config), None)
         state, ingest = ledger.registry.state, ledger.ingest
         number = state.lineup.count + 1
         # The file's rows take the place of the stream's for the time that it covers.
@@ -75,14 +75,10 @@ def register(config: Config, model: Model, fit: Fit, spool: Spool, source: str) 
             f"registered from {source}: {fit.rows:,} rows; the stream goes on from {iso(last.end)}"
         )
         entry = Registered(
-            version, _settings(config), last, max(last.end, clock or last.end), reason
+            version, TrainerStarted.of(config), last, max(last.end, clock or last.end), reason
         )
         if ledger.registry.try_append(entry):
             return number
-
-
-def _settings(config: Config) -> TrainerStarted:
-    return TrainerStarted(Schema.of(config), Schedule.of(config.window).size)
 
 
 def _span(spool: Spool, schedule: Schedule) -> tuple[int, Window]:

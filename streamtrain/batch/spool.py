@@ -11,6 +11,7 @@ from connectors.errors import DataFileError
 from connectors.storage import Store
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.config.settings import Config
+from streamtrain.learning.labels import presumed_labels
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.files import RecordFile
 from streamtrain.records.tables import event_times, feature_columns, labels, with_column
@@ -74,9 +75,7 @@ def training_rows(rows: pa.Table, encoding: Encoding) -> TrainingRows:
 
 def _labelled(records: RecordFile, config: Config) -> Iterator[pa.Table]:
     for rows in records.tables():
-        known = labels(rows)
-        if config.window.unlabelled == "negative":
-            known = np.where(np.isnan(known) & np.asarray(rows["observed"]), np.float32(0), known)
+        known = presumed_labels(rows, config.window.unlabelled == "negative")
         yield with_column(rows, "label", known).filter(~np.isnan(known))
 
 

@@ -63,10 +63,8 @@ class Fit(Generic[R]):
         if self.parameters["auto_subsample"]:
             rate = choose_rate(self._trial, self.rows.sample(), self.parameters, self.start)
             self.parameters, judge.summary.subsample = self.parameters | {"subsample": rate}, rate
-        kept, resumed = (
-            rounds_of(self.start),
-            self.checkpoints.latest() if self.checkpoints else None,
-        )
+        kept = rounds_of(self.start)
+        resumed = self.checkpoints.latest() if self.checkpoints else None
         booster, ends = self.start if resumed is None else resumed, self._step_ends()
         for before, (done, end) in zip([0, *ends], pairwise(ends), strict=False):
             if booster is not None:

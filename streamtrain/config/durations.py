@@ -8,6 +8,8 @@ _LONGEST = timedelta(days=3650)
 
 
 def parse_duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):  # a section is checked again when it is copied
+        return value
     text = str(value).strip()
     if text == "0":
         return timedelta()

@@ -120,6 +120,10 @@ class TrainingSettings:
     fit_retries: NonNegativeInt = 2
     """After these the window is committed without a version. Its rows stay for the next fit."""
 
+    @property
+    def engine_name(self) -> EngineName:
+        return self.engine or "xgboost4j"
+
 
 @dataclass(frozen=True, config=STRICT)
 class RetentionSettings:

@@ -68,6 +68,15 @@ def standing_labels(rows: pa.Table, found: pa.Table) -> NDArray[np.float32]:
     return np.where(np.isnan(reported), labels(rows), reported)
 
 
+def presumed_labels(
+    rows: pa.Table, presume_negative: bool | NDArray[np.bool_]
+) -> NDArray[np.float32]:
+    """A row with no label is taken for a good one only if its outcome could be seen."""
+    known = labels(rows)
+    is_good = np.isnan(known) & np.asarray(rows["observed"]) & presume_negative
+    return np.where(is_good, np.float32(0), known)
+
+
 @dataclass(frozen=True)
 class Labeller:
     book: LabelBook
@@ -83,13 +92,10 @@ class Labeller:
         since = int(starts[is_covered].min(initial=window.start)) - LOOKBACK
         is_early = np.asarray(pc.fill_null(self._is_timed_later(rows), False))
         rows = with_column(rows, "label", np.where(is_early, np.float32("nan"), labels(rows)))
-        known = labels(rows)
         if self.book.files:
-            known = standing_labels(rows, self.book.for_ids(rows["id"], since))
-        if self.presume_negative:
-            is_good = np.isnan(known) & np.asarray(rows["observed"]) & is_covered
-            known = np.where(is_good, np.float32(0), known)
-        return with_column(rows, "label", known)
+            found = self.book.for_ids(rows["id"], since)
+            rows = with_column(rows, "label", standing_labels(rows, found))
+        return with_column(rows, "label", presumed_labels(rows, is_covered & self.presume_negative))
 
     def _is_timed_later(self, rows: pa.Table) -> pa.ChunkedArray:
         """Without an id a label stays on its row, where it must still not be seen early."""

@@ -1,10 +1,12 @@
 """What the commit log holds. Times are microseconds since the Unix epoch."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 
+from streamtrain.config.settings import Config
 from streamtrain.records.schema import Schema
+from streamtrain.records.times import micros
 from streamtrain.registry.actions import AnyAction
 from streamtrain.registry.figures import Comparison, Drift, LabelCheck, Quality, RowCounts
 from streamtrain.registry.formats import StoredFile
@@ -75,6 +77,10 @@ class TrainerStarted(msgspec.Struct, frozen=True, tag="trainer"):
 
     schema: Schema
     window_size: int
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(Schema.of(config), micros(config.window.size))
 
 
 class StepPlanned(msgspec.Struct, frozen=True, tag="plan"):

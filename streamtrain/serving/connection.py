@@ -39,12 +39,10 @@ class Connection(asyncio.Protocol):
         self._request: Request | None = None
         self._url, self._size, self._head_size = b"", 0, 0
         self._parts: list[bytes] = []
-        self._in_head, self._is_paused, self._is_clogged, self._is_ending = (
-            True,
-            False,
-            False,
-            False,
-        )
+        self._in_head = True
+        self._is_paused = False
+        self._is_clogged = False
+        self._is_ending = False
 
     def end(self) -> None:
         """Closes once the requests in hand have been answered."""

@@ -104,10 +104,8 @@ def _ensemble(graph: _Graph, features: str, columns: Indices, forest: Forest) ->
     for name, array in tensors.items():
         node.attribute.add(name=name, type=AttributeProto.TENSOR, t=numpy_helper.from_array(array))
     for name, parts in lists.items():
-        ints, values = (
-            node.attribute.add(name=name, type=AttributeProto.INTS).ints,
-            np.hstack(parts),
-        )
+        ints = node.attribute.add(name=name, type=AttributeProto.INTS).ints
+        values = np.hstack(parts)
         for start in range(0, len(values), _INTS_AT_A_TIME):
             ints.extend(values[start : start + _INTS_AT_A_TIME].tolist())
             give_way()

@@ -20,7 +20,6 @@ from connectors.storage import Store
 from connectors.topics import Cluster
 from streamtrain.config.settings import Config
 from streamtrain.learning.policy import Policy
-from streamtrain.learning.schedule import Schedule
 from streamtrain.ml.engines import check_engine, workers_for
 from streamtrain.ml.slots import check_allocation, check_stream_slots
 from streamtrain.records.schema import Schema
@@ -42,7 +41,7 @@ class Finding(msgspec.Struct, frozen=True):
 
 def run_checks(config: Config) -> Iterator[Finding]:
     policy, settings = Policy.of(config), config.spark.settings()
-    check_engine(config.training.engine or "xgboost4j", policy.recipes.all, config)
+    check_engine(config.training.engine_name, policy.recipes.all, config)
     for_spark: dict[str, Callable[[], str]] = {
         "java": lambda: str(find_java()),
         "versions": _versions,
@@ -98,8 +97,7 @@ def _allocation(settings: dict[str, str]) -> str:
 
 def _store(config: Config) -> str:
     ledger = Ledger(Store(config.store))
-    wanted = TrainerStarted(Schema.of(config), Schedule.of(config.window).size)
-    ledger.check_settings(wanted, config.kafka.topic if config.kafka else None)
+    ledger.check_settings(TrainerStarted.of(config), config.kafka.topic if config.kafka else None)
     ledger.store.ensure()
     ledger.store.check_writable()
     return f"{config.store} is writable, with {ledger.registry.state.lineup.count} versions"

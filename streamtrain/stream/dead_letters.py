@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from connectors.errors import StoreError
 from connectors.storage import Store
 from streamtrain.config.settings import Config
-from streamtrain.learning.schedule import Schedule
 from streamtrain.records.schema import Schema
 from streamtrain.registry.entries import TrainerStarted
 from streamtrain.registry.shelf import Shelf
@@ -58,7 +57,7 @@ def replay_dead_letters(config: Config) -> tuple[int, int]:
     """
     ledger, schema = Ledger(Store(config.store)), Schema.of(config)
     topic = config.require_kafka().topic
-    ledger.check_settings(TrainerStarted(schema, Schedule.of(config.window).size), topic)
+    ledger.check_settings(TrainerStarted.of(config), topic)
     lander = Lander.of(config, Shelf(ledger.store).row_schema(schema, ledger.registry.state))
     tried: set[DeadLetterFile] = set()
     landed, until = 0, max((f.latest for f in ledger.ingest.dead_letters), default=0)

@@ -53,11 +53,11 @@ class Trainer:
     def __init__(self, config: Config, ledger: Ledger) -> None:
         self._config, self._kafka, self._ledger = config, config.require_kafka(), ledger
         self._policy, self._schedule = Policy.of(config), Schedule.of(config.window)
-        self._engine_name = config.training.engine or "xgboost4j"
+        self._engine_name = config.training.engine_name
         check_engine(self._engine_name, self._policy.recipes.all, config)
         check_allocation(config.spark.settings())
         self.workers = workers_for(self._policy.recipes.all)
-        self._started = TrainerStarted(Schema.of(config), self._schedule.size)
+        self._started = TrainerStarted.of(config)
         ledger.check_settings(self._started, self._kafka.topic)
         self.heartbeat = Heartbeat(config.metrics.stall_after.total_seconds())
         self.metrics = TrainerMetrics(config.name, ledger, self.heartbeat)

@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import time
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -64,8 +65,9 @@ def test_broker_restarts(tmp_path, spark):
     port = free_port()
     kafka = {"bootstrap_servers": f"127.0.0.1:{port}", "topic": "payments"}
     config = make_config(tmp_path, kafka=kafka)
-    with trainer(tmp_path / "config.yaml") as process:
+    with ExitStack() as stack:
         with embedded_broker(tmp_path / "kafka", port):
+            process = stack.enter_context(trainer(tmp_path / "config.yaml"))
             send(config, payments(range(3)))
             wait_for_windows(config, 2, process)
         time.sleep(20)
@@ -151,8 +153,6 @@ def test_dead_jvm_ends_the_trainer_with_an_error(tmp_path, kafka):
         psutil.Process(process.pid).children()[0].kill()
         assert process.wait(60) == 1
     said = (tmp_path / "train.log").read_text()
-    assert ("Spark has stopped" in said, "Traceback" in said, len(commits(config))) == (
-        True,
-        False,
-        1,
-    )
+    assert "Spark has stopped" in said
+    assert "Traceback" not in said
+    assert len(commits(config)) == 1

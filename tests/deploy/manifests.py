@@ -87,10 +87,8 @@ def run_container(objects, pod, folder, programs=None, swaps=None, **environment
         "STREAMTRAIN_CACHE_DIR": cache_dir(),
     }
     variables = {k: local(v) for k, v in variables.items()} | {k: str(v) for k, v in image.items()}
-    user, start_in = (
-        pod["securityContext"]["runAsUser"],
-        folder / "tmp" if "workingDir" in container else home,
-    )
+    user = pod["securityContext"]["runAsUser"]
+    start_in = folder / "tmp" if "workingDir" in container else home
     unshare = [tool("unshare"), f"--map-user={user}", f"--map-group={user}", f"--wd={start_in}"]
     command = [*unshare, *map(local, container["command"])]
     return child_process(command, folder / "log", 60, variables | environment)

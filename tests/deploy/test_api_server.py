@@ -114,18 +114,11 @@ def test_drivers_role_starts_executors_and_allows_no_more(api, tmp_path):
     api.apply([o for o in objects if o["kind"] in ("ServiceAccount", "Role", "RoleBinding")])
 
     def allowed(user):
-        return set(
-            map(
-                tuple,
-                map(
-                    str.split,
-                    api.kubectl("auth", "can-i", "--list", "--as", user).stdout.splitlines(),
-                ),
-            )
-        )
+        rules = api.kubectl("auth", "can-i", "--list", "--as", user).stdout.splitlines()
+        return {" ".join(rule.split()) for rule in rules}
 
     [more] = allowed(DRIVER) - allowed(DRIVER.replace("trainer", "default"))
-    assert " ".join(more) == "pods [] [] [get list watch create delete deletecollection]"
+    assert more == "pods [] [] [get list watch create delete deletecollection]"
 
     scratch = {"name": "scratch", "emptyDir": {}}
     as_created = {

@@ -24,11 +24,9 @@ from tests.streaming import commits, send, wait_until
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """A config's spark section, and the workers' processes."""
-    folder, port, home = (
-        tmp_path_factory.mktemp("cluster"),
-        free_port(),
-        Path(pyspark.__file__).parent,
-    )
+    folder = tmp_path_factory.mktemp("cluster")
+    port = free_port()
+    home = Path(pyspark.__file__).parent
     url = f"spark://127.0.0.1:{port}"
     environment = os.environ | {
         "SPARK_HOME": str(home),
