@@ -12,7 +12,7 @@ demo: setup
 	$(BIN)/streamtrain demo
 
 test: lint setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 chaos: .venv/dev setup
 	$(BIN)/pytest -m chaos

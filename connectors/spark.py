@@ -100,6 +100,9 @@ def spark_session(
         raise JavaError(
             f"Spark did not start ({root_cause(error)}): check the master and its settings"
         ) from error
+    if log_file:
+        # It would print a traceback when the JVM dies, which our commands report in one line.
+        context._accumulatorServer.handle_error = lambda *_: None  # type: ignore[method-assign]
     # pyspark takes Ctrl-C over, even from a program that uses it to stop in good order.
     if on_interrupt not in (signal.getsignal(signal.SIGINT), signal.default_int_handler, None):
         signal.signal(signal.SIGINT, on_interrupt)

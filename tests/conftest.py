@@ -20,6 +20,14 @@ os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1"
 _topic_numbers = itertools.count()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process has the broker and the session. A second runs the tests that need neither."""
+    for item in items:
+        is_sharing = {"broker", "spark"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("sharing" if is_sharing else "apart"))
+
+
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     with embedded_broker(tmp_path_factory.mktemp("kafka"), free_port()) as running:

@@ -26,6 +26,8 @@ app.add_typer(mending.commands)
 
 
 def main() -> None:
+    # XGBoost imports it wherever it is installed, which would slow every command's start.
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
     configure_logs()
     try:
         app(prog_name="streamtrain")

@@ -123,8 +123,8 @@ def train(
 def serve(config_path: ConfigPath) -> None:
     """Serve the live version over HTTP, and swap to each new one."""
     stop, config = stop_event(), load_config(config_path)
-    # XGBoost imports these wherever they are installed, which costs a server 100 MB.
-    sys.modules.update(dict.fromkeys({"pandas", "sklearn"} - sys.modules.keys()))  # type: ignore[arg-type]
+    # XGBoost imports it wherever it is installed, which only costs a server memory.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     from streamtrain.serving.server import run_server
 
     run_server(config, stop)

@@ -23,8 +23,6 @@ from streamtrain.stream.offsets import resume_offsets
 from streamtrain.stream.watch import Topics
 
 _LOOK_INTERVAL = "50 milliseconds"
-# The default one starts `readlink` processes for each of a batch's files.
-_CHECKPOINT_WRITER = "org.apache.spark.sql.execution.streaming.FileSystemBasedCheckpointFileManager"
 
 log = structlog.get_logger()
 
@@ -55,7 +53,6 @@ class IngestQuery:
     ) -> Iterator[None]:
         """`checkpoint` must be new: an old one could be ahead of the log, and skip records."""
         self._checkpoint, self._on_commit = checkpoint, on_commit
-        spark.conf.set("spark.sql.streaming.checkpointFileManagerClass", _CHECKPOINT_WRITER)
         writer = self._records(spark).writeStream.foreachBatch(self._on_batch)
         writer = writer.option("checkpointLocation", str(checkpoint))
         if once:

@@ -55,6 +55,7 @@ def cluster(tmp_path_factory):
         yield {"master": url, "memory_overhead": "512m"} | quick, workers
 
 
+@pytest.mark.chaos
 def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_path, cluster):
     pq.write_table(pa.Table.from_pylist(payments(range(10), 3000)), tmp_path / "rows.parquet")
     training = {"engine": "xgboost4j", "cold": {"num_round": 300, "checkpoint_interval": 100}}
@@ -62,29 +63,25 @@ def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_pat
     command = [*COMMAND, "fit", tmp_path / "rows.parquet", "-c", path, "--json"]
 
     def steps_begun():
-        logs = Path(cluster[1][0].args[-2]).parent.glob("*/app-*/*/stderr")
-        return sum(log.read_text().count("[5]\ttrain-") for log in logs)
+        log = tmp_path / "state" / "checkpoints" / "spark.log"
+        return log.read_text().count("[5]\ttrain-") if log.exists() else 0
 
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as fit:
         try:
-            wait_until(
-                lambda: (
-                    fit.poll() is not None or list(tmp_path.glob("state/checkpoints/fit/*/100.ubj"))
-                )
-            )
+            wait_until(lambda: fit.poll() is not None or steps_begun() == 2)
+            for worker in cluster[1]:  # either executor may hold both tasks
+                psutil.Process(worker.pid).children()[0].kill()
             [first] = tmp_path.glob("state/checkpoints/fit/*/100.ubj")
-            checkpoint, lines_a_step = first.read_bytes(), steps_begun()
-            wait_until(lambda: fit.poll() is not None or steps_begun() == 2 * lines_a_step)
-            psutil.Process(cluster[1][0].pid).children()[0].kill()
+            checkpoint = first.read_bytes()
             printed, said = fit.communicate(timeout=300)
         finally:
             fit.kill()
 
     assert fit.returncode == 0, said
     assert "runs again" in said
-    assert (json.loads(printed)["rounds"], steps_begun() / lines_a_step) == (300, 4)
+    assert (json.loads(printed)["rounds"], steps_begun()) == (300, 4)
     assert checkpoint[-5000:-1000] in first.with_name("300.ubj").read_bytes()
 
 
@@ -96,6 +93,7 @@ def test_stream_trains_on_the_cluster(tmp_path, kafka, cluster):
     assert [commit.version.fit.mode for commit in commits(config)] == ["cold", "warm"]
 
 
+@pytest.mark.chaos
 def test_check_finds_a_store_that_executors_cannot_reach(tmp_path, cluster):
     # A relative path means another folder to each process, as a local one does to each machine.
     path = write_config(tmp_path, spark=cluster[0])
@@ -110,6 +108,7 @@ def test_check_finds_a_store_that_executors_cannot_reach(tmp_path, cluster):
     assert "an executor cannot reach the store" in said.splitlines()[-1]
 
 
+@pytest.mark.chaos
 def test_fit_waits_for_slots_only_until_its_deadline(tmp_path, cluster):
     pq.write_table(pa.Table.from_pylist(payments([0])), tmp_path / "rows.parquet")
     params = {"num_workers": 5, "timeout_request_workers": 500}

@@ -1,0 +1,76 @@
+"""Landing, steps and housekeeping on a real store, fed Arrow batches as Spark feeds them."""
+
+from datetime import UTC, datetime
+from functools import partial
+
+import pyarrow as pa
+
+from connectors.storage import Store
+from streamtrain.boosting.local import LocalEngine
+from streamtrain.learning.learner import Learner
+from streamtrain.learning.policy import Policy
+from streamtrain.learning.workers import LocalWorkers
+from streamtrain.records.clock import stream_clock
+from streamtrain.records.parser import encode_json
+from streamtrain.records.schema import Schema
+from streamtrain.registry.entries import TrainerStarted
+from streamtrain.registry.shelf import Shelf
+from streamtrain.registry.tables import read_table
+from streamtrain.stream import housekeeping
+from streamtrain.stream.landing import Lander, ingest_entry
+from streamtrain.stream.ledger import Ledger
+from streamtrain.stream.stepper import Stepper
+from tests.payments import HOUR, make_config
+from tests.streaming import commits
+
+
+class Rig:
+    def __init__(self, folder, partitions=1):
+        self.config = config = make_config(
+            folder,
+            kafka={"bootstrap_servers": "127.0.0.1:1", "topic": "t"},
+            schema={"label_time": "reported_at"},
+            window={"label_delay": "30m", "label_horizon": "2h", "unlabelled": "negative"},
+            training={"reservoir_rows": 300},
+        )
+        self.store, schema = Store(config.store), Schema.of(config)
+        self.ledger, self.lander = Ledger(self.store), Lander.of(config, schema)
+        trainer = self.ledger.announce(TrainerStarted.of(config), "t")
+        workers = LocalWorkers(partial(read_table, self.store), HOUR, schema)
+        learner = Learner(Policy.of(config), LocalEngine(), workers, Shelf(self.store), schema)
+        self.stepper = Stepper(learner, self.ledger, self, trainer, lambda _: None)
+        self.keeper = housekeeping.Housekeeper(config, self.ledger, self.lander, trainer)
+        self.active = set(range(partitions))
+
+    def clock(self, _):
+        return stream_clock(self.ledger.ingest.progress("t").clocks, self.active)
+
+    def labels_read_to(self, clock, _):
+        return clock
+
+    def land(self, partition, records):
+        start = self.ledger.ingest.progress("t").offsets.get(partition, 0)
+        place = {"topic": "t", "partition": partition, "timestamp": datetime.now(UTC)}
+        rows = [
+            place | {"offset": start + at, "value": encode_json(r)} for at, r in enumerate(records)
+        ]
+        receipt = self.lander.land(pa.RecordBatch.from_pylist(rows))
+        ranges = {"t": {partition: (start, start + len(rows))}}
+        assert self.ledger.append(ingest_entry("t", {"t": "id"}, ranges, [receipt]))
+
+    def work(self, tidy=True):
+        while self.stepper.do_what_is_due(read_everything=False):
+            if tidy:
+                self.keeper.tidy()
+
+    def story(self):
+        self.active = set()
+        self.work()
+        samples = self.ledger.registry.state.samples
+        return (
+            [
+                (c.plan.window, c.counts, c.version and c.version.model.booster)
+                for c in commits(self.config)
+            ],
+            [repr(read_table(self.store, file).to_pylist()) for file in samples.files],
+        )
