@@ -46,7 +46,7 @@ class SchemaSettings:
     time_unit: TimeUnit | None = None
     """The unit of times that are numbers."""
     time_format: str | None = None
-    """A strptime pattern for times that do not start with the year."""
+    """A strptime pattern for times like 03/04/2026."""
     classes: Names = ()
     categorical: Names = ()
     label_time: str | None = None

@@ -52,6 +52,8 @@ class Guess:
 def guess_config(sample: Sample, label_name: str | None, time_name: str | None) -> Guess:
     time = _named(sample, time_name, "--time") if time_name else _find_time(sample)
     instants, unit = _instants(time)
+    if np.isnan(instants).any():  # such as a row of totals or of units, which is no record
+        return guess_config(sample.keeping(~np.isnan(instants)), label_name, time.name)
     others = [column for column in sample.columns if column is not time]
     label = _named(sample, label_name, "--label") if label_name else _find_label(others)
     guess = Guess(sample, time.name, unit, label.name)

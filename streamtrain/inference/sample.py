@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import TypeVar
 
 import numpy as np
@@ -79,6 +79,10 @@ class Sample:
     """In the whole file, over which the sampled ones are evenly spread."""
     columns: list[Column]
     time_format: str | None
+
+    def keeping(self, is_kept: NDArray[np.bool_]) -> "Sample":
+        columns = [replace(c, cells=list(compress(c.cells, is_kept))) for c in self.columns]
+        return replace(self, columns=columns)
 
 
 def read_sample(file: DataFile, decimal_comma: bool, time_format: str | None) -> Sample:

@@ -11,7 +11,19 @@ from streamtrain.records.values import NUMBER
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MICROS_PER_UNIT = {"s": 1_000_000, "ms": 1_000, "us": 1}
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ Tt]+(\d\d?)(:.*?))? *(?:UTC)?")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_YEAR, _DAY, _NAME = r"(?P<year>\d{4})", r"(?P<day>\d\d?)", f"(?P<month>{'|'.join(_MONTHS)})[a-z]*"
+_UNAMBIGUOUS = [
+    re.compile(
+        date + r"(?:[ T,]+(?P<hour>\d\d?)(?P<rest>:.*?))? *(?:UTC)?", re.IGNORECASE | re.ASCII
+    )
+    for date in (
+        rf"{_YEAR}[-/.](?P<month>\d\d?)[-/.]{_DAY}",
+        f"{_DAY}[- ]{_NAME}[-, ]+{_YEAR}",
+        f"{_NAME} {_DAY},? {_YEAR}",
+    )
+]
+_SPREADSHEET_DAYS = (20_000, 80_000)
 
 
 def micros(duration: timedelta) -> int:
@@ -47,6 +59,11 @@ def parse_time(value: object, unit: TimeUnit | None, pattern: str | None, wall_c
 
 
 def _from_number(number: float, unit: TimeUnit | None) -> float:
+    if unit is None and _SPREADSHEET_DAYS[0] < number < _SPREADSHEET_DAYS[1]:
+        raise ValueError(
+            "is a number; set schema.time_unit to s, ms or us, "
+            "or if it is a spreadsheet's count of days, save the column as dates"
+        )
     if unit is None:
         raise ValueError("is a number; set schema.time_unit to s, ms or us")
     return number * _MICROS_PER_UNIT[unit]
@@ -60,9 +77,10 @@ def _from_text(text: str, unit: TimeUnit | None, pattern: str | None) -> float:
         return _from_number(float(text), unit)
     with suppress(ValueError):
         return _instant(datetime.fromisoformat(text))
-    if parts := _YEAR_FIRST.fullmatch(text):
-        year, month, day, hour, rest = parts.groups("0")
-        clock = f"{hour:0>2}{rest.upper()}" if parts[4] else "00:00"
+    for parts in filter(None, (spelling.fullmatch(text) for spelling in _UNAMBIGUOUS)):
+        year, month, day, hour, rest = parts.group("year", "month", "day", "hour", "rest")
+        month = month if month.isdecimal() else _MONTHS.index(month.lower()) + 1
+        clock = f"{hour:0>2}{rest.upper()}" if hour else "00:00"
         with suppress(ValueError):
             return _instant(datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{clock}"))
     raise ValueError(

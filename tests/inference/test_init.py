@@ -60,3 +60,13 @@ def test_times_as_numbers_get_a_unit_and_ambiguous_ones_a_question(tmp_path):
     with pytest.raises(UsageError, match="--time-format"):
         infer(tmp_path, day_first)
     assert infer(tmp_path, day_first, time_format="%d/%m/%Y %H:%M").schema.time == "time"
+
+
+def test_rows_of_units_and_totals_change_nothing(tmp_path):
+    rows = [f"p{n},2026-03-01 10:{n:02}:00,{n % 7}.5,{n % 2}" for n in range(60)]
+    guesses = []
+    for lines in (rows, [",,EUR,", *rows, "Total,,207,30"]):
+        (tmp_path / "rows.csv").write_text("\n".join(["id,time,amount,fraud", *lines]))
+        guess = guess_config(read_sample(DataFile(tmp_path / "rows.csv"), False, None), None, None)
+        guesses.append((guess.task, guess.id, guess.features))
+    assert guesses == [("binary", "id", ["amount"])] * 2

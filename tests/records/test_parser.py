@@ -42,6 +42,9 @@ def host_in_tokyo(monkeypatch):
         "2026-03-01 10:00:00",
         "2026-03-01T10:00:00.000",
         "2026/3/1 10:00",
+        "1 Mar 2026 10:00:00",
+        "01-MAR-2026 10:00",
+        "March 1, 2026, 10:00",
     ],
 )
 def test_time_without_a_zone_is_utc(text):
