@@ -31,7 +31,7 @@ def has_all_of(found, known):
         return all(has_all_of(found[key], value) for key, value in known.items())
     if isinstance(known, list):
         return all(has_all_of(*pair) for pair in zip(found, known, strict=True))
-    return found == pytest.approx(known, rel=1e-5)
+    return found == (pytest.approx(known, rel=1e-5) if isinstance(known, float) else known)
 
 
 @pytest.mark.parametrize("with_snapshots", [True, False])
