@@ -36,7 +36,8 @@ from streamtrain.registry.commits import Registry, commit_log
 INFER = "/v2/models/bench/infer"
 FEATURES, TREES = 30, 300
 SECONDS = 5
-SWAPS, SWAP_SECONDS = 100, 0.5
+SWAPS, SWAP_SECONDS = 100, 1
+"""A promotion may take a second to go live, so more often would let one overtake another."""
 
 
 class Bench:

@@ -1,6 +1,7 @@
 """The fast scorer: a booster compiled for ONNX Runtime, and trusted only once it agrees with it."""
 
 import os
+from functools import partial
 
 import numpy as np
 
@@ -30,8 +31,9 @@ class FastScorer:
         probes = _probes(forest)
         try:
             providers = ["CPUExecutionProvider"]
-            self._session = onnxruntime.InferenceSession(graph_of(forest), options, providers)
-            self._outputs = [self._session.get_outputs()[0].name]
+            session = onnxruntime.InferenceSession(graph_of(forest), options, providers)
+            # Past the Python wrapper, whose checks of our one input slow every request.
+            self._run = partial(session._sess.run, [session.get_outputs()[0].name])
             ours = self.score(probes)
         except Exception as error:  # its errors share no root
             raise Uncompilable(f"ONNX Runtime refused it: {error}") from error
@@ -40,7 +42,7 @@ class FastScorer:
             raise Uncompilable("its scores differ from the booster's")
 
     def score(self, features: Matrix) -> Scores:
-        scores: Scores = self._session.run(self._outputs, {INPUT: features})[0]
+        scores: Scores = self._run({INPUT: features}, None)[0]
         return scores if self._is_multiclass else scores[:, 0]
 
 

@@ -44,39 +44,55 @@ def _overloaded() -> Refused:
 
 
 class QuickLane:
-    """Scores together whatever has arrived by the next turn of the event loop, with no timer."""
+    """Scores together whatever has arrived by the next turn of the event loop, with no timer.
+
+    While requests come one to a turn, the first of each turn does not wait for the next.
+    """
 
     def __init__(self, max_queue: int, on_result: Callable[[Result], None]) -> None:
-        self._max_queue, self._on_result, self._length = max_queue, on_result, 0
+        self._max_queue, self._on_result = max_queue, on_result
         self._waiting: dict[Scorer, list[tuple[Query, Respond]]] = {}
+        self._arrived, self._is_quiet = 0, False
 
     def add(self, scorer: Scorer, query: Query, respond: Respond) -> None:
-        if self._length >= self._max_queue:
+        if self._arrived >= self._max_queue:
             raise _overloaded()
-        if not self._length:
+        self._arrived += 1
+        if self._arrived == 1 and self._is_quiet:
+            self._answer(scorer, [(query, respond)])
+        else:
+            self._waiting.setdefault(scorer, []).append((query, respond))
+        if self._arrived == 1:
             asyncio.get_running_loop().call_soon(self._flush)
-        self._waiting.setdefault(scorer, []).append((query, respond))
-        self._length += 1
 
     def _flush(self) -> None:
-        batches, self._waiting, self._length = self._waiting, {}, 0
+        batches, self._waiting = self._waiting, {}
+        self._arrived, self._is_quiet = 0, self._arrived == 1
         for scorer, waiting in batches.items():
-            try:
-                replies = self._answer(scorer, [query for query, _ in waiting])
-            except Exception as error:  # noqa: BLE001  (each request must get an answer)
-                replies = [reply_for(error)] * len(waiting)
-            for (_, respond), reply in zip(waiting, replies, strict=True):
-                respond(reply)
+            self._answer(scorer, waiting)
 
-    def _answer(self, scorer: Scorer, queries: list[Query]) -> list[Reply]:
-        parts = [query.features for query in queries]
-        result = scorer.result(np.concatenate(parts) if len(parts) > 1 else parts[0], explain=False)
-        self._on_result(result)
-        replies, end = [], 0
-        for query in queries:
-            start, end = end, end + len(query.features)
-            replies.append(query.render(result.part(start, end)))
-        return replies
+    def _answer(self, scorer: Scorer, waiting: list[tuple[Query, Respond]]) -> None:
+        result = None
+        try:
+            result, replies = _scored_together(scorer, [query for query, _ in waiting])
+        except Exception as error:  # noqa: BLE001  (each request must get an answer)
+            replies = [reply_for(error)] * len(waiting)
+        for (_, respond), reply in zip(waiting, replies, strict=True):
+            respond(reply)
+        if result:
+            self._on_result(result)
+
+
+def _scored_together(scorer: Scorer, queries: list[Query]) -> tuple[Result, list[Reply]]:
+    if len(queries) == 1:
+        result = scorer.result(queries[0].features, explain=False)
+        return result, [queries[0].render(result)]
+    result = scorer.result(np.concatenate([query.features for query in queries]), explain=False)
+    replies, end = [], 0
+    for query in queries:
+        start, end = end, end + len(query.features)
+        replies.append(query.render(result.part(start, end)))
+    return result, replies
 
 
 class SlowLane:
