@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -38,6 +39,8 @@ FEATURES, TREES = 30, 300
 SECONDS = 5
 SWAPS, SWAP_SECONDS = 100, 1
 """A promotion may take a second to go live, so more often would let one overtake another."""
+SPELLS = 10
+"""Spells with and without swaps take turns, so that a machine's moods weigh on both alike."""
 
 
 class Bench:
@@ -117,7 +120,7 @@ def versus(bench: Bench, figures: Figures) -> None:
 def _swap(store: Path) -> None:
     registry, began = Registry(Store(store)), time.monotonic()
     registry.refresh()
-    for swap in range(SWAPS):
+    for swap in range(SWAPS // SPELLS):
         time.sleep(max(began + swap * SWAP_SECONDS - time.monotonic(), 0))
         assert registry.try_append(Promoted(registry.state.live.number % 3 + 1))
 
@@ -139,24 +142,25 @@ def _check_answers(bench: Bench, answers: list[tuple[float, int, bytes]], since:
 
 def swaps(bench: Bench, figures: Figures) -> None:
     p99s, memory, delays = defaultdict(list), defaultdict(list), []
-    seconds = SWAPS * SWAP_SECONDS + 1
+    store, seconds = bench.config.store, SWAPS // SPELLS * SWAP_SECONDS + 0.5
     for _ in range(REPEATS):
-        since = Registry(Store(bench.config.store)).refresh().entries
-        with bench.ours() as server:
-            rate = bench.rate() / 2
-            calm = send_load(bench.port, INFER, bench.bodies, 256, seconds / 2, rate)
-            operator = multiprocessing.Process(target=_swap, args=(bench.config.store,))
-            operator.start()
-            halves = []
-            for name in ("after 50 swaps", "after 100"):
-                halves.append(send_load(bench.port, INFER, bench.bodies, 256, seconds / 2, rate))
-                memory[name].append(server.memory_info().rss / 1e6)
-            operator.join()
-        assert not any(load.failed for load in (calm, *halves))
-        delays.append(_check_answers(bench, halves[0].answers + halves[1].answers, since))
-        p99s["without swaps"].append(1000 * np.quantile(calm.latencies, 0.99))
-        latencies = halves[0].latencies + halves[1].latencies
-        p99s["across 100 swaps"].append(1000 * np.quantile(latencies, 0.99))
+        since, calm, swapping = Registry(Store(store)).refresh().entries, [], []
+        # Spawned, since after a fork each write to memory would slow the load's generator.
+        with bench.ours() as server, multiprocessing.get_context("spawn").Pool(1) as operator:
+            operator.apply(feature_names, [1])
+            send = partial(send_load, bench.port, INFER, bench.bodies, 256, rate=bench.rate() / 2)
+            for spell in range(1, SPELLS + 1):
+                calm.append(send(seconds / 2))
+                promotions = operator.apply_async(_swap, [store])
+                swapping.append(send(seconds))
+                promotions.get()
+                if spell in (SPELLS // 2, SPELLS):
+                    swapped = spell * SWAPS // SPELLS
+                    memory[f"after {swapped} swaps"].append(server.memory_info().rss / 1e6)
+        assert not any(load.failed for load in calm + swapping)
+        delays.append(_check_answers(bench, [a for load in swapping for a in load.answers], since))
+        for name, loads in {"without swaps": calm, "across 100 swaps": swapping}.items():
+            p99s[name].append(1000 * np.quantile(np.hstack([x.latencies for x in loads]), 0.99))
     figures.compare("p99 ms at half of capacity, with no failed or wrong answer", p99s)
     figures.compare("The server's MB", memory)
     figures.compare("Seconds from a promotion to its first answer", {"the slowest": delays})
