@@ -12,8 +12,10 @@ from pathlib import Path
 from statistics import median
 
 import psutil
+import xgboost
 
-from benchmarks.figures import Figures, write_config
+from benchmarks.figures import REPEATS, Figures, write_config
+from benchmarks.synthetic import matrix_and_labels
 from benchmarks.trainers import await_windows, running_trainer, send_records
 from connectors.broker import embedded_broker
 from connectors.ports import free_port
@@ -29,6 +31,7 @@ MARKS = (100, 300)
 PER_WINDOW = 2000
 MOST_GROWTH = 1.15
 _LOGS = ("commits", "ingest")
+_YARDSTICK_ROWS = matrix_and_labels(30_000, 30)
 
 
 def _megabytes(trainer: psutil.Process, store: Path) -> dict[str, float]:
@@ -42,6 +45,15 @@ def _megabytes(trainer: psutil.Process, store: Path) -> dict[str, float]:
         "JVM MB": jvm.memory_info().rss / 1e6,
         "Store MB, log entries aside": sum(file.stat().st_size for file in files) / 1e6,
     }
+
+
+def _note_time(found: dict, what: str, mark: int, seconds: float) -> None:
+    """Also in yardsticks, a fixed fit timed just after, since a shared machine's speed wanders."""
+    began = time.monotonic()
+    xgboost.train({"nthread": 1}, xgboost.DMatrix(*_YARDSTICK_ROWS, nthread=1), 10)
+    yardstick = time.monotonic() - began
+    found[f"Seconds {what}"][f"window {mark}"].append(seconds)
+    found[f"Yardsticks {what}"][f"window {mark}"].append(seconds / yardstick)
 
 
 def _restart_seconds(config: Config, folder: Path) -> float:
@@ -79,13 +91,14 @@ def soak(folder: Path, broker: str) -> dict[str, dict[str, list[float]]]:
             began, windows = time.monotonic(), hour - 1
             await_windows(registry, windows, trainer)
             for mark in (mark for mark in MARKS if mark - 20 < windows <= mark):
-                found["Seconds a window"][f"window {mark}"].append(time.monotonic() - began)
+                seconds = time.monotonic() - began
                 time.sleep(0.2)  # for the housekeeping that follows a step
+                _note_time(found, "a window", mark, seconds)
                 for name, value in _megabytes(trainer, config.store).items():
                     found[name][f"window {mark}"].append(value)
-            if windows in MARKS:
-                restarts = [_restart_seconds(config, folder / f"{windows}-{n}") for n in range(3)]
-                found["Seconds to restart"][f"window {windows}"] = restarts
+            for copy in range(REPEATS * (windows in MARKS)):
+                seconds = _restart_seconds(config, folder / f"{windows}-{copy}")
+                _note_time(found, "to restart", windows, seconds)
     assert Ledger(Store(config.store)).ingest.counts["landed"] == (MARKS[-1] + 2) * PER_WINDOW
     assert not registry.state.decisions.get("failed")
     return found
@@ -100,6 +113,7 @@ if __name__ == "__main__":
         measured = soak(Path(scratch), kafka.address)
         for title, runs in measured.items():
             figures.compare(title, runs)
-    medians = {title: [median(run) for run in runs.values()] for title, runs in measured.items()}
+    judged = {title: runs for title, runs in measured.items() if not title.startswith("Seconds")}
+    medians = {title: [median(run) for run in runs.values()] for title, runs in judged.items()}
     if grown := [title for title, (early, late) in medians.items() if late > MOST_GROWTH * early]:
         sys.exit(f"Grew by over 15%: {', '.join(grown)}")

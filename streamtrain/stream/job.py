@@ -17,6 +17,9 @@ from streamtrain.stream.ledger import Ledger
 from streamtrain.stream.trainer import Trainer
 from streamtrain.stream.watch import describe_topics
 
+# Left to itself, the JVM shrinks its heap to the least and then grows it by a third at a time.
+_STEADY_HEAP = {"spark.driver.defaultJavaOptions": "-Xms512m -XX:+AlwaysPreTouch"}
+
 log = structlog.get_logger()
 
 
@@ -31,7 +34,7 @@ def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
             return
         log_file = config.scratch_dir / "spark.log"
         log.info("starting Spark", log_file=str(log_file))
-        spark = spark_session(trainer.workers, config.spark.settings(), log_file)
+        spark = spark_session(trainer.workers, _STEADY_HEAP | config.spark.settings(), log_file)
         try:
             if not stop.is_set():
                 trainer.run(spark, stop, once)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import pyarrow as pa
 import structlog
 
 from streamtrain.learning.drift import close_window
@@ -64,6 +65,7 @@ class Stepper:
                     self.on_fit(commit.version.fit)
                 _log_commit(commit)
         self.learner.shelf.keep_in_use(registry.state)
+        pa.default_memory_pool().release_unused()  # Arrow would keep each step's peak
 
 
 def _log_commit(commit: WindowCommitted) -> None:
