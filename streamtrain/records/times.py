@@ -59,13 +59,11 @@ def parse_time(value: object, unit: TimeUnit | None, pattern: str | None, wall_c
 
 
 def _from_number(number: float, unit: TimeUnit | None) -> float:
-    if unit is None and _SPREADSHEET_DAYS[0] < number < _SPREADSHEET_DAYS[1]:
-        raise ValueError(
-            "is a number; set schema.time_unit to s, ms or us, "
-            "or if it is a spreadsheet's count of days, save the column as dates"
-        )
     if unit is None:
-        raise ValueError("is a number; set schema.time_unit to s, ms or us")
+        advice = "set schema.time_unit to s, ms or us"
+        if _SPREADSHEET_DAYS[0] < number < _SPREADSHEET_DAYS[1]:
+            advice += ", or if it is a spreadsheet's count of days, save the column as dates"
+        raise ValueError(f"is a number; {advice}")
     return number * _MICROS_PER_UNIT[unit]
 
 
