@@ -74,6 +74,8 @@ _Share = Annotated[float, Field(gt=0, le=1)]
 _Chance = Annotated[float, Field(ge=0, le=1)]
 _NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Positive = Annotated[_NonNegative, Field(gt=0)]
+# xgboost4j sets heap aside for every round before the first, and running out ends its JVM.
+_Rounds = Annotated[int, Field(gt=0, le=1_000_000)]
 _AsList = BeforeValidator(_listed)
 
 BOOSTER_PARAMETERS: dict[str, Any] = {
@@ -139,7 +141,7 @@ PARAMETERS: dict[str, Any] = BOOSTER_PARAMETERS | {
     "eval_metric": Annotated[list[str], _AsList, Field(min_length=1)],
     "maximize_evaluation_metrics": bool,
     "num_early_stopping_rounds": NonNegativeInt,
-    "num_round": PositiveInt,
+    "num_round": _Rounds,
     "num_workers": PositiveInt,
     "objective_type": Literal["classification", "regression"],
     "train_test_ratio": _Share,
@@ -151,7 +153,7 @@ PARAMETERS: dict[str, Any] = BOOSTER_PARAMETERS | {
     "timeout_request_workers": PositiveInt,
     "use_external_memory": bool,
     # From BoostKit.
-    "auto_k": PositiveInt,
+    "auto_k": _Rounds,
     "auto_r": _Share,
     "auto_subsample": bool,
     "auto_subsample_ratio": Annotated[list[_Share], _AsList, Field(min_length=1)],

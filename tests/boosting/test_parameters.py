@@ -101,6 +101,8 @@ REFUSALS = {
     "multi_strategy": ("multi_output_tree", "one_output_per_tree"),
     "process_type": ("update", "should be 'default'"),
     "validate_parameters": (False, "should be True"),
+    "num_round": (10**6 + 1, "less than or equal to 1000000"),
+    "auto_k": (10**6 + 1, "less than or equal to 1000000"),
     "eta": (1.5, "less than or equal to 1"),
     "min_loss_ratio": (1, "less than 1"),
     "auto_subsample_ratio": ([0.5, 0], "greater than 0"),

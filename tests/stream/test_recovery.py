@@ -130,7 +130,7 @@ def test_hung_fit_ends_at_its_deadline_while_ingest_goes_on(tmp_path, kafka, spa
     settings = {"engine": "xgboost4j", "fit_deadline": "8s", "fit_retries": 1}
     send(make_config(tmp_path, kafka=kafka), payments(range(2)))
     train(make_config(tmp_path, kafka=kafka), spark)
-    endless = settings | {"warm": {"num_round": 10**8, "max_depth": 1}}
+    endless = settings | {"warm": {"num_round": 10**6, "max_depth": 1}}
     config = make_config(tmp_path, kafka=kafka, training=endless)
     send(config, payments([2]))
     with training(config, spark) as running:
@@ -168,7 +168,7 @@ def test_fit_that_fails_once_is_tried_again(tmp_path, kafka, spark, monkeypatch)
 
 def test_stop_cuts_a_long_fit_short_and_leaves_its_window_open(tmp_path, kafka, spark, monkeypatch):
     monkeypatch.setattr(deadline, "STOP_GRACE_SECONDS", 0.5)
-    config = make_config(tmp_path, kafka=kafka, training={"cold": {"num_round": 10**8}})
+    config = make_config(tmp_path, kafka=kafka, training={"cold": {"num_round": 10**6}})
     send(config, payments(range(2)))
     with training(config, spark) as running:
         wait_until(lambda: "fit" in (thread.name for thread in threading.enumerate()), running)
