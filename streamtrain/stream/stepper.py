@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import pyarrow as pa
 import structlog
 
+from connectors.memory import release_freed_memory
 from streamtrain.learning.drift import close_window
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.schedule import Schedule
@@ -65,7 +65,7 @@ class Stepper:
                     self.on_fit(commit.version.fit)
                 _log_commit(commit)
         self.learner.shelf.keep_in_use(registry.state)
-        pa.default_memory_pool().release_unused()  # Arrow would keep each step's peak
+        release_freed_memory()
 
 
 def _log_commit(commit: WindowCommitted) -> None:

@@ -62,6 +62,7 @@ CASES = [
     *gives("at", ['"2025-03-01T12:00:00+02:00"', '"2025-03-01 10:00:00"'], TEN_O_CLOCK),
     *gives("at", ['"2025-03-01T10:00:00.250000999Z"'], TEN_O_CLOCK + 250_000),
     *rejects("at", ["1740823200"], "at: .* set schema.time_unit"),
+    *rejects("at", ["45717"], "at: .* a spreadsheet's count of days"),
     *rejects("at", ['"03/04/2025"'], "at: .* set schema.time_format"),
     *rejects("at", [None, '"10:00:00"', '"2025-02-30"', '"2999-01-01T00:00:00Z"'], "at: "),
     Case(
