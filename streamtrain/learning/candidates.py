@@ -1,5 +1,6 @@
 """Turns a decision to fit into a version: fitted, gated, profiled and put on the shelf."""
 
+from concurrent.futures import Future
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +30,7 @@ def train_version(
     decision: Decision,
     sampler: Sampler,
     rows: SampledRows,
-    samples: Samples,
+    samples: Future[Samples],
     state: RegistryState,
 ) -> tuple[Version | None, str]:
     """The version, if the decision is to fit, and what became of it."""
@@ -73,7 +74,7 @@ def train_version(
         promoted=not (verdict.objection or withheld),
         fit=fit,
         model=shelf.put_model(number, model, traffic[:REFERENCE_ROWS]),
-        samples=samples,
+        samples=samples.result(),
         comparison=verdict.comparison,
         objection=verdict.objection,
     )

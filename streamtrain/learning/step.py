@@ -1,5 +1,6 @@
 """The window step. It knows no clock, broker or cluster, so any driver gets the same models."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import msgspec
@@ -56,13 +57,14 @@ class WindowStep:
             # 3. Sample.
             with self._learner.training_cpu.counting():
                 rows, held, rejoined = self._sample(shards, summary, admission, corrections)
-        samples = rows.save(self._shelf, self._folder)
-        # 4. Fit, warm or cold. 5. Gate.
+        # 4. Fit, warm or cold. 5. Gate. Meanwhile the samples go to the store.
         new_rows = int(summary.slots.sum()) + rejoined
         decision = Decision("") if held else self._decide(rows, new_rows, by_model)
-        version, verdict = train_version(
-            self._learner, decision, self._sampler, rows, samples, state
-        )
+        with ThreadPoolExecutor(1) as saver:
+            samples = saver.submit(rows.save, self._shelf, self._folder)
+            version, verdict = train_version(
+                self._learner, decision, self._sampler, rows, samples, state
+            )
 
         taken = sum(selection.rows for selection in selections)
         counts = msgspec.structs.replace(
@@ -81,7 +83,7 @@ class WindowStep:
             label_check=admission.check,
             held=held,
             self_released=admission.self_released,
-            samples=samples,
+            samples=samples.result(),
             version=version,
             reason="; ".join(filter(None, (admission.reason, decision.reason, verdict))),
             fit_failed=decision.recipe is not None and version is None,

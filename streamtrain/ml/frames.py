@@ -1,15 +1,17 @@
 """Training rows in a DataFrame, and how rows reach the workers of a fit."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
+from pyspark.sql.pandas.serializers import ArrowStreamSerializer
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from streamtrain.boosting.rows import SAMPLE_VALUES, TrainingRows
 from streamtrain.errors import FitError
@@ -22,6 +24,7 @@ LEAST_ROWS_A_WORKER = 64
 
 # Barrier mode refuses a stage that has one of these in it.
 _UNFIT_FOR_A_BARRIER = ("Union", "Coalesce", "PartitionPruning", "Cartesian", "Zipped", "Barrier")
+_LOCAL_RELATION_BYTES = "spark.sql.execution.arrow.localRelationThreshold"
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,26 @@ def spread(
         yield spark.range(0, workers, 1, workers), read
     finally:
         shared.destroy()
+
+
+def frame_of_parts(spark: SparkSession, parts: Sequence[TrainingRows]) -> DataFrame:
+    """A partition for each part. Its rows travel inside its task, so the parts must be small."""
+    context: Any = spark.sparkContext
+    batches, jvm = [*map(as_batch, parts)], context._jvm
+    sent = context._serialize_to_jvm(
+        batches,
+        ArrowStreamSerializer(),
+        jvm.PythonSQLUtils.readArrowStreamFromFile,
+        jvm.ArrowIteratorServer,
+    )
+    schema, usual = from_arrow_schema(batches[0].schema), spark.conf.get(_LOCAL_RELATION_BYTES)
+    # Under this size Spark would pool the parts, and deal their rows out anew.
+    spark.conf.set(_LOCAL_RELATION_BYTES, "0")
+    try:
+        made = jvm.PythonSQLUtils.toDataFrame(sent, schema.json(), spark._jsparkSession)
+    finally:
+        spark.conf.set(_LOCAL_RELATION_BYTES, str(usual))
+    return DataFrame(made, spark)
 
 
 def as_batch(rows: TrainingRows) -> pa.RecordBatch:

@@ -20,12 +20,14 @@ from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.step import Step
 from streamtrain.boosting.trees import load_booster
 from streamtrain.errors import ConfigError
-from streamtrain.ml.frames import FrameRows, ReadRows, as_batch, spread
+from streamtrain.ml.frames import FrameRows, ReadRows, as_batch, frame_of_parts, spread
 from streamtrain.ml.slots import TRACKER_TIMEOUT_SECONDS, on_slots
 
 AnyRows = FrameRows | TrainingRows
 
 _TYPES = {"label": "float", "weight": "float", "margin": "float", "group": "int"}
+# Up to this many, the driver prepares the rows in less time than Python workers would start a task.
+_FEW_VALUES = 2_000_000
 
 
 def fit_on_jvm(
@@ -58,7 +60,11 @@ def fit_on_jvm(
 
 
 def _prepared(stack: ExitStack, spark: SparkSession, rows: AnyRows, step: Step) -> DataFrame:
-    frame, read = stack.enter_context(spread(spark, rows, step.parameters["num_workers"]))
+    workers = step.parameters["num_workers"]
+    if isinstance(rows, TrainingRows) and rows.features.size <= _FEW_VALUES:
+        parts = [step.prepared(rows[n::workers], on_margins=True) for n in range(workers)]
+        return frame_of_parts(spark, parts)
+    frame, read = stack.enter_context(spread(spark, rows, workers))
     is_plain = step.start is None and not step.changes_rows
     if isinstance(rows, FrameRows) and is_plain and not rows.layout.needs_python:
         return frame

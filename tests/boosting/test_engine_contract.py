@@ -68,6 +68,17 @@ def test_same_arguments_give_the_same_booster_and_another_seed_does_not(new_engi
     assert first == again != other
 
 
+def test_few_rows_and_many_reach_the_jvm_alike(spark, tmp_path, monkeypatch):
+    def cold_then_warm(scratch):
+        engine = SparkEngine("xgboost4j", spark, scratch)
+        parent = engine.fit(training_rows(seed=1), BINARY, None)
+        return booster_bytes(engine.fit(training_rows(seed=2), BINARY, parent))
+
+    inside_tasks = cold_then_warm(tmp_path / "few")
+    monkeypatch.setattr("streamtrain.ml.jvm._FEW_VALUES", 0)
+    assert cold_then_warm(tmp_path / "many") == inside_tasks
+
+
 def test_weights_count(new_engine):
     rows = training_rows(seed=1)
     heavy = replace(rows, weights=np.where(rows.labels == 1, 9, 1).astype(np.float32))
