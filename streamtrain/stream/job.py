@@ -4,6 +4,7 @@ import threading
 
 import structlog
 
+from connectors.consumer_log import QUIET_EXECUTORS
 from connectors.errors import BrokerError
 from connectors.spark import shut_down, spark_session
 from connectors.storage import Store
@@ -34,7 +35,8 @@ def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
             return
         log_file = config.scratch_dir / "spark.log"
         log.info("starting Spark", log_file=str(log_file))
-        spark = spark_session(trainer.workers, _STEADY_HEAP | config.spark.settings(), log_file)
+        settings = _STEADY_HEAP | QUIET_EXECUTORS | config.spark.settings()
+        spark = spark_session(trainer.workers, settings, log_file)
         try:
             if not stop.is_set():
                 trainer.run(spark, stop, once)

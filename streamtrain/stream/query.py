@@ -12,6 +12,7 @@ import structlog
 from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame, SparkSession
 
+from connectors.consumer_log import quiet_driver
 from connectors.errors import StreamtrainError
 from connectors.spark import root_cause
 from streamtrain.config.kafka import KafkaSettings
@@ -53,6 +54,7 @@ class IngestQuery:
     ) -> Iterator[None]:
         """`checkpoint` must be new: an old one could be ahead of the log, and skip records."""
         self._checkpoint, self._on_commit = checkpoint, on_commit
+        quiet_driver(spark)
         writer = self._records(spark).writeStream.foreachBatch(self._on_batch)
         writer = writer.option("checkpointLocation", str(checkpoint))
         if once:

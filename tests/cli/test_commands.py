@@ -21,6 +21,7 @@ def test_shuffled_file_goes_from_produce_to_an_exported_model(tmp_path, config_p
     assert 'line 7: time: "yesterday"' in produced
     assert streamtrain_json("status", "-c", config_path)["lag"] == 3 * PER_HOUR
     assert streamtrain("train", "-c", config_path, "--once").stdout == ""
+    assert "UninterruptibleThread" not in (tmp_path / "state/checkpoints/spark.log").read_text()
 
     status = streamtrain_json("status", "-c", config_path)
     assert (status["live_version"], status["lag"], status["records"]["dead_letter"]) == (2, 0, 1)

@@ -91,6 +91,10 @@ def test_stream_trains_on_the_cluster(tmp_path, kafka, cluster):
     send(config, payments(range(3)))
     streamtrain("train", "-c", tmp_path / "config.yaml", "--once")
     assert [commit.version.fit.mode for commit in commits(config)] == ["cold", "warm"]
+    folders = [worker.args[worker.args.index("--work-dir") + 1] for worker in cluster[1]]
+    logs = [log.read_text() for folder in folders for log in Path(folder).rglob("stderr")]
+    assert logs
+    assert not any("UninterruptibleThread" in log for log in logs)
 
 
 @pytest.mark.chaos
