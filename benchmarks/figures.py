@@ -33,9 +33,9 @@ class Figures:
         }
         print(title)
         for name, side in sides.items():
-            spread = f"({min(side['runs']):.5g} to {max(side['runs']):.5g})"
+            spread = f"({min(side['runs']):.6g} to {max(side['runs']):.6g})"
             print(
-                f"  {name:<28}{side['median']:>10.5g}  {spread:<24}x {side['ratio']:.2f}",
+                f"  {name:<28}{side['median']:>10.6g}  {spread:<26}x {side['ratio']:.2f}",
                 flush=True,
             )
 

@@ -1,6 +1,7 @@
 """Decodes plain JSON records straight into columns. It leaves any other to the parser."""
 
 import math
+import struct
 from functools import cache
 from typing import Any
 
@@ -18,40 +19,46 @@ _SHALLOW_BRACKETS = 100
 def decode_columns(payloads: pa.Array, schema: Schema) -> tuple[pa.RecordBatch, NDArray[np.int64]]:
     """The schema's fields, and the positions of the payloads that they came from."""
     decode, as_tuple = _decoder(schema).decode, msgspec.structs.astuple
-    rows, is_taken = [], _is_safe(payloads)
+    numeric, others = _split_fields(schema)
+    width, is_taken = len(numeric), _is_safe(payloads)
+    pack, packed, other_rows = struct.Struct(f"{width}d").pack, bytearray(), []
     for position, payload in zip(
         np.flatnonzero(is_taken).tolist(), payloads.filter(is_taken).to_pylist(), strict=True
     ):
         try:
-            rows.append(as_tuple(decode(payload)))
+            row = as_tuple(decode(payload))
         except (msgspec.DecodeError, UnicodeError):
             is_taken[position] = False
-    cells = zip(*rows, strict=True) if rows else [()] * len(schema.fields)
-    numeric = _numeric_fields(schema)
-    columns = [
-        pa.array(np.fromiter(values, float, len(rows)), from_pandas=True)
-        if name in numeric
-        else _texts_or_numbers(values)
-        for name, values in zip(schema.fields, cells, strict=True)
-    ]
-    return pa.record_batch(columns, schema.fields), np.flatnonzero(is_taken)
+            continue
+        # Row by row, so that each number is copied out while it is still in the CPU's cache.
+        try:
+            packed += pack(*row[:width])
+        except struct.error:
+            packed += np.array(row[:width], float).tobytes()  # which turns a null into NaN
+        other_rows.append(row[width:])
+    numbers = np.frombuffer(packed).reshape(len(other_rows), width).T.copy()
+    cells = zip(*other_rows, strict=True) if other_rows else [()] * len(others)
+    columns = [*(pa.array(n, mask=np.isnan(n)) for n in numbers), *map(_texts_or_numbers, cells)]
+    return pa.record_batch(columns, [*numeric, *others]), np.flatnonzero(is_taken)
 
 
-def _numeric_fields(schema: Schema) -> set[str | None]:
+def _split_fields(schema: Schema) -> tuple[list[str], list[str]]:
+    """Those that hold only numbers, and the rest."""
     as_text = {*schema.categorical, schema.id, schema.time, schema.label_time}
-    return {*schema.numeric_fields, schema.outcome_observed} - as_text
+    numeric = {*schema.numeric_fields, schema.outcome_observed} - as_text
+    return [n for n in schema.fields if n in numeric], [
+        n for n in schema.fields if n not in numeric
+    ]
 
 
 @cache
 def _decoder(schema: Schema) -> msgspec.json.Decoder[Any]:
-    numeric = _numeric_fields(schema)
+    numeric, others = _split_fields(schema)
+    names = {f"field{at}": name for at, name in enumerate([*numeric, *others])}
     fields: list[Any] = [
-        (f"field{at}", float | bool | None, math.nan)
-        if name in numeric
-        else (f"field{at}", str | int | None, None)
-        for at, name in enumerate(schema.fields)
+        (key, float | bool | None, math.nan) if at < len(numeric) else (key, str | int | None, None)
+        for at, key in enumerate(names)
     ]
-    names = {f"field{at}": name for at, name in enumerate(schema.fields)}
     try:
         return msgspec.json.Decoder(msgspec.defstruct("Row", fields, rename=names, gc=False))
     except ValueError:

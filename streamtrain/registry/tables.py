@@ -12,8 +12,8 @@ _FORMAT_KEY = b"streamtrain.format"
 def write_table(store: Store, stem: str, table: pa.Table) -> StoredFile:
     sink = pa.BufferOutputStream()
     stamped = table.replace_schema_metadata({_FORMAT_KEY: str(FORMAT)})
-    # Dictionaries cost most of the writing time and save nothing on floats.
-    pq.write_table(stamped, sink, use_dictionary=False)
+    # Dictionaries and statistics cost most of the writing time, and save nothing on these files.
+    pq.write_table(stamped, sink, use_dictionary=False, write_statistics=False)
     return write_file(store, stem, ".parquet", sink.getvalue().to_pybytes())
 
 

@@ -15,7 +15,8 @@ from streamtrain.stream.ingest_log import DeadLetterFile
 
 FILES_MERGED = 16
 """So many files of about one size become one, so each row is rewritten only a few times."""
-_SMALL_VALUES = 500_000
+# About a megabyte. Merging larger files would take the driver's time from ingest, for little gain.
+_SMALL_VALUES = 250_000
 _SMALL_DEAD_LETTERS = 64
 
 F = TypeVar("F", RowFile, LabelFile, DeadLetterFile)
