@@ -1,6 +1,6 @@
 """Our estimator beside the others, and BoostKit's sampling strategies beside one another.
 
-python -m benchmarks.estimators [warm|cold|sampling]...
+python -m benchmarks.estimators [warm|cold|workers|sampling]...
 """
 
 import sys
@@ -119,6 +119,15 @@ def cold(spark: SparkSession, folder: Path, figures: Figures) -> None:
     race(figures, "A cold fit of 100 rounds on 1,000,000 x 30", sides)
 
 
+def workers(spark: SparkSession, folder: Path, figures: Figures) -> None:
+    data = frame_of(spark, folder, *matrix_and_labels(200_000, FEATURES))
+    sides = {
+        name: lambda count=count: ours(data, num_round=50, **SHARED | {"num_workers": count})
+        for name, count in {"one worker": 1, "two workers": 2}.items()
+    }
+    race(figures, "50 rounds on 200,000 x 30", sides)
+
+
 def sampling(spark: SparkSession, folder: Path, figures: Figures) -> None:
     data = frame_of(spark, folder, *matrix_and_labels(1_000_000, FEATURES))
     fifth, every_tenth = {"subsample": 0.2}, {"subsample": 0.2, "sampling_step": 10}
@@ -145,7 +154,7 @@ if __name__ == "__main__":
         tempfile.TemporaryDirectory() as scratch,
         borrowed_session(WORKERS, settings, Path(scratch, "spark.log")) as session,
     ):
-        for study in (warm, cold, sampling):
+        for study in (warm, cold, workers, sampling):
             if study.__name__ in (sys.argv[1:] or [study.__name__]):
                 with Figures(study.__name__) as results:
                     study(session, Path(scratch), results)
