@@ -126,32 +126,30 @@ def _instants(column: Column) -> tuple[NDArray[np.float64], TimeUnit | None]:
     )
 
 
-def _is_binary(column: Column) -> bool:
-    return column.numbers is not None and _present(column.numbers) <= {0, 1}
-
-
-def _present(numbers: NDArray[np.float64]) -> set[float]:
-    return set(numbers[~np.isnan(numbers)].tolist())
-
-
 def _find_label(columns: Iterable[Column]) -> Column:
     usable = [column for column in columns if column.texts is not None and column.times is None]
     if not usable:
         raise UsageError("no column can be the label: check the file's header and separator")
     named = [column for column in usable if _words(column) & _LABEL_WORDS]
-    return max(named, key=lambda c: (_is_binary(c), -len(c.name))) if named else usable[-1]
+    return max(named, key=lambda c: (c.binary_labels is not None, -len(c.name)), default=usable[-1])
 
 
 def _read_labels(label: Column, guess: Guess) -> NDArray[np.float64]:
+    if label.binary_labels is not None:
+        return label.binary_labels
     if label.texts is None or (label.numbers is None and not 2 <= label.distinct <= _MOST_CLASSES):
         raise UsageError(f"{label.name} holds neither classes nor numbers: choose with --label")
     labels = as_numbers(label)
-    if not _is_binary(label):
-        is_few = 2 <= label.distinct <= min(_MOST_CLASSES, len(labels) // 10)
-        is_class = label.numbers is None or (is_few and not any(n % 1 for n in _present(labels)))
-        guess.task = "multiclass" if is_class else "regression"
-    if guess.task == "multiclass":
+    is_few = 2 <= label.distinct <= min(_MOST_CLASSES, len(labels) // 10)
+    is_class = label.numbers is None or (is_few and not (labels % 1 > 0).any())
+    guess.task = "multiclass" if is_class else "regression"
+    if is_class:
         guess.classes = sorted(set(filter(None, label.texts)), key=lambda name: (len(name), name))
+    if len(guess.classes) == 2:
+        guess.warnings.append(
+            f"{label.name} is read as multiclass, since either value could be the positive one: "
+            "write it as 1 and 0 to get late labels, the label check and flags"
+        )
     return labels
 
 

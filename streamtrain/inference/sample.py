@@ -41,9 +41,19 @@ class Column:
 
     @cached_property
     def numbers(self) -> NDArray[np.float64] | None:
-        """This and the next two are None if the column is of another kind."""
+        """This and the next three are None if the column is of another kind."""
         found = self._read(values.parse_number)
         return None if found is None else np.array(found, float)
+
+    @cached_property
+    def binary_labels(self) -> NDArray[np.float64] | None:
+        if self.numbers is not None:  # a rare 2 is a class of its own, and no bad cell
+            return self.numbers if np.isin(np.nan_to_num(self.numbers), (0, 1)).all() else None
+        found = self._read(values.parse_binary_label)
+        # With "no" and "fraud", the cells that fail are the other class.
+        if found is None or (None in found and not {0, 1} <= set(found)):
+            return None
+        return np.array(found, float)
 
     @cached_property
     def texts(self) -> list[str | None] | None:

@@ -10,6 +10,8 @@ MAX_TEXT_LENGTH = 1024
 
 _MISSING_NUMBERS = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
+# For labels and flags only: as a feature, "N" may as well be north.
+_ANSWERS = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
 
 
 def is_blank(value: object) -> bool:
@@ -65,6 +67,8 @@ def as_kind(value: object, is_category: bool) -> float | str | None:
 
 
 def parse_binary_label(value: object) -> float:
+    if isinstance(value, str):
+        value = _ANSWERS.get(value.strip().lower(), value)
     try:
         label = parse_number(value)
         if label in (0, 1) or math.isnan(label):

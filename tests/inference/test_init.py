@@ -16,10 +16,14 @@ from tests.commands import streamtrain, streamtrain_json
 from tests.payments import payments
 
 
-def infer(tmp_path, rows, label=None, time_format=None):
+def guess_from(tmp_path, rows, label=None, time_format=None):
     path = tmp_path / "rows.parquet"
     pq.write_table(pa.Table.from_pylist(rows), path)
-    guess = guess_config(read_sample(DataFile(path), False, time_format), label, None)
+    return guess_config(read_sample(DataFile(path), False, time_format), label, None)
+
+
+def infer(tmp_path, rows, label=None, time_format=None):
+    guess = guess_from(tmp_path, rows, label, time_format)
     (tmp_path / "config.yaml").write_text(render_config(guess))
     return load_config(tmp_path / "config.yaml", {})
 
@@ -47,6 +51,23 @@ def test_inferred_config_backtests_and_leaves_out_ids_and_leaks(tmp_path):
 @pytest.mark.parametrize(("label", "task"), [("amount", "regression"), ("merchant", "multiclass")])
 def test_task_follows_the_label(tmp_path, label, task):
     assert infer(tmp_path, payments([0]), label).task == task
+
+
+@pytest.mark.parametrize(
+    ("good", "fraud", "task"),
+    [
+        ("No", "Yes", "binary"),
+        ("", "Y", "binary"),
+        ("legit", "fraud", "multiclass"),
+        ("no", "fraud", "multiclass"),
+        (0, 2, "multiclass"),
+    ],
+)
+def test_label_of_two_values_is_binary_or_says_why_not(tmp_path, good, fraud, task):
+    records = [r | {"fraud": fraud if r["fraud"] else good} for r in payments([0])]
+    guess = guess_from(tmp_path, records)
+    assert (guess.label, guess.task) == ("fraud", task)
+    assert any("write it as 1 and 0" in text for text in guess.warnings) == (task != "binary")
 
 
 def test_times_as_numbers_get_a_unit_and_ambiguous_ones_a_question(tmp_path):
