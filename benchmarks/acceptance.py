@@ -14,19 +14,19 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.freshness import Handbook
 from benchmarks.trainers import send_records
-from connectors.broker import embedded_broker
-from connectors.datafiles import DataFile
+from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
-from connectors.spark import borrowed_session
+from connectors.spark.session import borrowed_session
 from connectors.storage import Store
 from streamtrain import XGBoostClassifier
 from streamtrain.batch.fit import FitRequest, run_fit
 from streamtrain.config.loading import load_config
-from streamtrain.records.files import RecordFile
+from streamtrain.records.files.formats import DataFile
+from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
-from streamtrain.registry.commits import window_commits
-from streamtrain.stream.ledger import Ledger
-from streamtrain.stream.trainer import Trainer
+from streamtrain.store.commits.log import window_commits
+from streamtrain.store.logs import Ledger
+from streamtrain.trainer.loop import Trainer
 
 REGISTERED_DAYS = 60
 

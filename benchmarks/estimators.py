@@ -20,9 +20,9 @@ from pyspark.sql import DataFrame, SparkSession
 from sklearn.metrics import roc_auc_score
 from xgboost.spark import SparkXGBClassifier
 
-from benchmarks.figures import REPEATS, Figures
+from benchmarks.results import REPEATS, Figures
 from benchmarks.synthetic import matrix_and_labels
-from connectors.spark import borrowed_session
+from connectors.spark.session import borrowed_session
 from streamtrain import XGBoostClassifier
 
 FEATURES, WORKERS, DEPTH, BINS = 30, 2, 6, 256

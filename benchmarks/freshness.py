@@ -16,16 +16,16 @@ import pandas as pd
 import psutil
 import yaml
 
-from benchmarks.figures import REPEATS, Figures, write_config
+from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.trainers import await_that, running, running_trainer, send_records
-from connectors.broker import embedded_broker
+from connectors.kafka.broker import embedded_broker
+from connectors.kafka.producer import Producer
 from connectors.ports import free_port
-from connectors.producer import Producer
 from connectors.storage import Store
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
 from streamtrain.demo.traffic import ask
-from streamtrain.registry.commits import Registry
+from streamtrain.store.commits.log import Registry
 
 MARKS = {"day 30": 25, "day 100": 100, "day 140": 135}
 """Each with the first of its timed days."""

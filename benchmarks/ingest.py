@@ -14,17 +14,17 @@ import pandas as pd
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as sql
 
-from benchmarks.figures import REPEATS, Figures, write_config
+from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.synthetic import feature_names, matrix_and_labels
 from benchmarks.trainers import send_records
-from connectors.broker import embedded_broker
+from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
-from connectors.spark import borrowed_session
+from connectors.spark.session import borrowed_session
 from connectors.storage import Store
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
-from streamtrain.stream.ledger import Ledger
-from streamtrain.stream.trainer import Trainer
+from streamtrain.store.logs import Ledger
+from streamtrain.trainer.loop import Trainer
 
 RECORDS, PART = 2_000_000, 100_000
 FEATURES = feature_names(27)  # and an id, a time and a label

@@ -18,13 +18,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from sklearn.metrics import average_precision_score
 
-from benchmarks.figures import REPEATS, Figures
-from connectors.datafiles import DataFile
+from benchmarks.results import REPEATS, Figures
 from streamtrain.backtest.results import PolicyResult
 from streamtrain.backtest.run import run_backtest
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import PolicyName
-from streamtrain.records.files import RecordFile
+from streamtrain.records.files.formats import DataFile
+from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import with_column
 

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from xgboost.spark import SparkXGBClassifier
 
-from connectors.spark import spark_session
+from connectors.spark.session import spark_session
 from streamtrain.config.loading import load_config
 
 config = load_config(Path(sys.argv[1]), {})

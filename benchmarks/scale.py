@@ -14,21 +14,21 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.figures import REPEATS, Figures, write_config
+from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.synthetic import feature_names, matrix_and_labels
 from benchmarks.trainers import await_windows, running_trainer, send_records
-from connectors.broker import embedded_broker
+from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from connectors.storage import Store
 from streamtrain.config.loading import load_config
+from streamtrain.ingest.landing import Lander
 from streamtrain.records import times
 from streamtrain.records.columns import plain_table
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME
-from streamtrain.registry.commits import Registry, window_commits
-from streamtrain.stream.ingest_log import Ingested, TopicRead
-from streamtrain.stream.landing import Lander
-from streamtrain.stream.ledger import Ledger
+from streamtrain.store.commits.log import Registry, window_commits
+from streamtrain.store.ingest_log import Ingested, TopicRead
+from streamtrain.store.logs import Ledger
 
 SHAPES = ((200_000, 30), (2_000_000, 30), (50_000, 1000))
 WINDOWS = 1 + REPEATS

@@ -20,8 +20,8 @@ import numpy as np
 import psutil
 import xgboost
 
-from benchmarks.figures import REPEATS, Figures, write_config
 from benchmarks.load import send_load
+from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.stores import publish
 from benchmarks.synthetic import feature_names, matrix_and_labels
 from connectors.ports import LOOPBACK, free_port
@@ -31,8 +31,8 @@ from streamtrain.boosting.model import Model
 from streamtrain.config.loading import load_config
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Schema
-from streamtrain.registry.actions import Promoted
-from streamtrain.registry.commits import Registry, commit_log
+from streamtrain.store.commits.actions import Promoted
+from streamtrain.store.commits.log import Registry, commit_log
 
 INFER = "/v2/models/bench/infer"
 FEATURES, TREES = 30, 300

@@ -14,18 +14,18 @@ from statistics import median
 import psutil
 import xgboost
 
-from benchmarks.figures import REPEATS, Figures, write_config
+from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.synthetic import matrix_and_labels
 from benchmarks.trainers import await_windows, running_trainer, send_records
-from connectors.broker import embedded_broker
+from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from connectors.storage import Store
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
 from streamtrain.demo.simulator import SCHEMA, STOLEN_CARDS, simulate_hour, with_report_times
 from streamtrain.records.parser import encode_json
-from streamtrain.registry.commits import Registry
-from streamtrain.stream.ledger import Ledger
+from streamtrain.store.commits.log import Registry
+from streamtrain.store.logs import Ledger
 
 MARKS = (100, 300)
 PER_WINDOW = 2000

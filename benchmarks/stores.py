@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from connectors.storage import Store
 from streamtrain.boosting.model import Model
-from streamtrain.boosting.profile import Profile
 from streamtrain.config.settings import Config
-from streamtrain.learning.sampling import SampledRows
+from streamtrain.learning.sampling.window import SampledRows
 from streamtrain.records.encoding import Matrix
-from streamtrain.registry.commits import Registry
-from streamtrain.registry.entries import Fit, Registered, TrainerStarted, Version, Window
-from streamtrain.registry.shelf import Shelf
+from streamtrain.records.profile import Profile
+from streamtrain.registry.cache import Shelf
+from streamtrain.store.commits.entries import Fit, Registered, TrainerStarted, Version, Window
+from streamtrain.store.commits.log import Registry
 
 
 def publish(config: Config, model: Model, traffic: Matrix) -> Version:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import psutil
 
+from connectors.kafka.admin import Cluster
+from connectors.kafka.producer import Producer
 from connectors.processes import child_process, is_alive
-from connectors.producer import Producer
-from connectors.topics import Cluster
 from streamtrain.config.settings import Config
-from streamtrain.registry.commits import Registry
+from streamtrain.store.commits.log import Registry
 
 _PATIENCE_SECONDS = 900
 

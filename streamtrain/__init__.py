@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from connectors.spark import spark_session
+    from connectors.spark.session import spark_session
     from streamtrain.ml.estimators import XGBoostClassifier, XGBoostRegressor
 
 __all__ = ["XGBoostClassifier", "XGBoostRegressor", "spark_session"]

@@ -6,9 +6,9 @@ import os
 import pytest
 from hypothesis import settings
 
-from connectors.broker import embedded_broker
+from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
-from connectors.spark import shut_down, spark_session
+from connectors.spark.session import shut_down, spark_session
 from tests.payments import write_config
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -3,9 +3,9 @@
 import pyarrow as pa
 
 from streamtrain.backtest.replay import Landed, replay
-from streamtrain.boosting.local import LocalEngine
+from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.learning.policy import Policy
-from streamtrain.registry.state import decisions_of
+from streamtrain.store.commits.state import decisions_of
 from tests.payments import HOUR, as_table
 
 

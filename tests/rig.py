@@ -6,20 +6,20 @@ from functools import partial
 import pyarrow as pa
 
 from connectors.storage import Store
-from streamtrain.boosting.local import LocalEngine
+from streamtrain.boosting.engines.local import LocalEngine
+from streamtrain.ingest.landing import Lander, ingest_entry
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
-from streamtrain.learning.workers import LocalWorkers
 from streamtrain.records.clock import stream_clock
 from streamtrain.records.parser import encode_json
 from streamtrain.records.schema import Schema
-from streamtrain.registry.entries import TrainerStarted
-from streamtrain.registry.shelf import Shelf
-from streamtrain.registry.tables import read_table
-from streamtrain.stream import housekeeping
-from streamtrain.stream.landing import Lander, ingest_entry
-from streamtrain.stream.ledger import Ledger
-from streamtrain.stream.stepper import Stepper
+from streamtrain.registry.cache import Shelf
+from streamtrain.store.commits.entries import TrainerStarted
+from streamtrain.store.logs import Ledger
+from streamtrain.store.tables import read_table
+from streamtrain.store.workers import LocalWorkers
+from streamtrain.trainer import housekeeping
+from streamtrain.trainer.scheduler import Stepper
 from tests.payments import HOUR, make_config
 from tests.streaming import commits
 

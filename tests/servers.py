@@ -8,10 +8,10 @@ from http.client import HTTPConnection, parse_headers
 import numpy as np
 
 from benchmarks.stores import publish
-from streamtrain.boosting.local import LocalEngine
+from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.learning.recipes import Recipes
+from streamtrain.learning.specs import Recipes
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels

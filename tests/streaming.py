@@ -6,12 +6,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from connectors.producer import Producer
+from connectors.kafka.admin import Cluster
+from connectors.kafka.producer import Producer
 from connectors.storage import Store
-from connectors.topics import Cluster
-from streamtrain.registry.commits import window_commits
-from streamtrain.stream.ledger import Ledger
-from streamtrain.stream.trainer import Trainer
+from streamtrain.store.commits.log import window_commits
+from streamtrain.store.logs import Ledger
+from streamtrain.trainer.loop import Trainer
 
 PATIENCE_SECONDS = 180
 

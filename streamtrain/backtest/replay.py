@@ -8,25 +8,25 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from streamtrain.boosting.engine import Engine
+from streamtrain.boosting.engines.contract import Engine
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.errors import FitError
-from streamtrain.learning.drift import close_window
-from streamtrain.learning.inventory import Inventory, LabelFile, RowFile
-from streamtrain.learning.labels import split_labels
+from streamtrain.labels.join import split_labels
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
+from streamtrain.learning.quality.drift import close_window
 from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.scoring import LiveModels
 from streamtrain.learning.step import WindowStep
-from streamtrain.learning.workers import LocalWorkers
 from streamtrain.records.clock import PartitionClock
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, window_starts
-from streamtrain.registry.entries import StepPlanned, WindowClosed, WindowCommitted
-from streamtrain.registry.formats import StoredFile
-from streamtrain.registry.shelf import Shelf
-from streamtrain.registry.state import RegistryState
+from streamtrain.registry.cache import Shelf
+from streamtrain.store.catalog import Inventory, LabelFile, RowFile
+from streamtrain.store.commits.entries import StepPlanned, WindowClosed, WindowCommitted
+from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.formats import StoredFile
+from streamtrain.store.workers import LocalWorkers
 
 
 @dataclass(frozen=True)

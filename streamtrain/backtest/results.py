@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from streamtrain.backtest.replay import Landed, Replay
 from streamtrain.boosting.model import Model, Scores
-from streamtrain.boosting.profile import single_scores
 from streamtrain.config.settings import Config
-from streamtrain.learning.evaluation import Tally, measure
-from streamtrain.learning.labels import presumed_labels
+from streamtrain.labels.join import presumed_labels
+from streamtrain.learning.quality.evaluation import Tally, measure
+from streamtrain.records.profile import single_scores
 from streamtrain.records.times import iso
-from streamtrain.registry.figures import Drift, Quality
-from streamtrain.registry.state import decisions_of
+from streamtrain.store.commits.measurements import Drift, Quality
+from streamtrain.store.commits.state import decisions_of
 
 
 class WindowResult(msgspec.Struct, frozen=True):

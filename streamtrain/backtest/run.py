@@ -12,10 +12,10 @@ from connectors.errors import DataFileError
 from connectors.progress import progress_bar
 from streamtrain.backtest.replay import Landed, replay
 from streamtrain.backtest.results import BacktestResult, scores_in_file_order, summarise
+from streamtrain.boosting.engines.selection import check_engine, open_engine, workers_for
 from streamtrain.config.settings import Config, EngineName, PolicyName
 from streamtrain.learning.policy import Policy
-from streamtrain.ml.engines import check_engine, open_engine, workers_for
-from streamtrain.records.files import RecordFile
+from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.times import micros
 
 

@@ -17,24 +17,24 @@ import xgboost
 from connectors.errors import UsageError
 from connectors.storage import Store
 from streamtrain.batch.registration import check_store, register
-from streamtrain.batch.spool import Spool, training_rows
-from streamtrain.boosting.local import LocalEngine
+from streamtrain.batch.staging import Spool, training_rows
+from streamtrain.boosting.engines.local import LocalEngine
+from streamtrain.boosting.engines.selection import check_fit, workers_for
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.parameters import Parameters
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.trees import objective_of, rounds_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
-from streamtrain.learning.evaluation import Tally, measure
-from streamtrain.learning.recipes import Recipe, batch_parameters
-from streamtrain.ml.engines import check_fit, workers_for
+from streamtrain.learning.quality.evaluation import Tally, measure
+from streamtrain.learning.specs import Recipe, batch_parameters
 from streamtrain.records.encoding import Encoding
-from streamtrain.records.files import RecordFile
+from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels
-from streamtrain.registry.entries import Fit
 from streamtrain.registry.export import check_export_path, read_exported, write_exported
-from streamtrain.registry.figures import Quality
+from streamtrain.store.commits.entries import Fit
+from streamtrain.store.commits.measurements import Quality
 
 Train = Callable[[Spool, Encoding, xgboost.Booster | None], xgboost.Booster]
 
@@ -177,8 +177,8 @@ def _trainer(config: Config, engine: str, parameters: Parameters) -> Iterator[Tr
 
         yield train
         return
-    from connectors.spark import borrowed_session
-    from streamtrain.ml.engine import fit_parts
+    from connectors.spark.session import borrowed_session
+    from streamtrain.boosting.engines.spark import fit_parts
 
     workers, log_file = workers_for([Recipe("cold", parameters)]), config.scratch_dir / "spark.log"
     with borrowed_session(workers, config.spark.settings(), log_file) as spark:

@@ -7,27 +7,27 @@ import pyarrow as pa
 
 from connectors.errors import UsageError
 from connectors.storage import Store
-from streamtrain.batch.spool import Spool
+from streamtrain.batch.staging import Spool
 from streamtrain.boosting.model import Model
-from streamtrain.boosting.profile import Profile
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
-from streamtrain.learning.duplicates import distinct_rows
-from streamtrain.learning.recipes import Recipes
-from streamtrain.learning.reservoir import Sampler, empty_sample
-from streamtrain.learning.sampling import SampledRows, WindowSampler
+from streamtrain.labels.duplicates import distinct_rows
+from streamtrain.learning.sampling.reservoir import Sampler, empty_sample
+from streamtrain.learning.sampling.window import SampledRows, WindowSampler
 from streamtrain.learning.scan import is_excluded
 from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.scoring import score_column
+from streamtrain.learning.specs import Recipes
 from streamtrain.records.clock import stream_clock
-from streamtrain.records.files import RecordFile
+from streamtrain.records.files.reader import RecordFile
+from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels, window_starts, with_column
 from streamtrain.records.times import iso
-from streamtrain.registry.entries import Fit, Registered, TrainerStarted, Version, Window
+from streamtrain.registry.cache import Shelf
 from streamtrain.registry.models import REFERENCE_ROWS
-from streamtrain.registry.shelf import Shelf
-from streamtrain.stream.ledger import Ledger
+from streamtrain.store.commits.entries import Fit, Registered, TrainerStarted, Version, Window
+from streamtrain.store.logs import Ledger
 
 # A few stray times must not make the stream skip a year. As for the stream clock, three decide.
 _ROWS_THAT_DECIDE = 3

@@ -1,1 +1,1 @@
-"""Boosters: their parameters, the engine contract and the local engine."""
+"""Boosters: their parameters, their trees, and the engines that fit them."""

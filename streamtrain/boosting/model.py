@@ -7,8 +7,8 @@ import pyarrow as pa
 import xgboost
 from numpy.typing import NDArray
 
-from streamtrain.boosting.profile import Profile
 from streamtrain.records.encoding import Encoding, Matrix
+from streamtrain.records.profile import Profile
 
 Scores = NDArray[np.float32]
 """One for each row, or for multiclass one for each row and class."""

@@ -9,7 +9,7 @@ import structlog
 import typer
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.cli import inspecting, mending, offline, operating, running
+from streamtrain.cli.commands import files, inspection, operations, recovery, services
 from streamtrain.cli.output import configure_logs
 
 app = typer.Typer(
@@ -18,11 +18,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(running.commands)
-app.add_typer(offline.commands)
-app.add_typer(inspecting.commands)
-app.add_typer(operating.commands)
-app.add_typer(mending.commands)
+app.add_typer(services.commands)
+app.add_typer(files.commands)
+app.add_typer(inspection.commands)
+app.add_typer(operations.commands)
+app.add_typer(recovery.commands)
 
 
 def main() -> None:

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from connectors.access import KafkaAccess, Login, Tls
-from streamtrain.config.kinds import STRICT, LocalPath, PositiveDuration, Servers, TopicName
+from connectors.kafka.access import KafkaAccess, Login, Tls
 from streamtrain.config.secrets import Secret
+from streamtrain.config.types import STRICT, LocalPath, PositiveDuration, Servers, TopicName
 
 
 def _http_url(url: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import field
 from pydantic import model_validator
 from pydantic.dataclasses import dataclass
 
-from streamtrain.config.kinds import STRICT, LocalPath
+from streamtrain.config.types import STRICT, LocalPath
 from streamtrain.errors import ConfigError
 
 

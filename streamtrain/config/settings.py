@@ -12,7 +12,9 @@ from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
 from streamtrain.config.kafka import KafkaSettings
-from streamtrain.config.kinds import (
+from streamtrain.config.secrets import Secret
+from streamtrain.config.spark import SparkSettings
+from streamtrain.config.types import (
     STRICT,
     Duration,
     LocalPath,
@@ -23,8 +25,6 @@ from streamtrain.config.kinds import (
     Share,
     StorePlace,
 )
-from streamtrain.config.secrets import Secret
-from streamtrain.config.spark import SparkSettings
 from streamtrain.errors import ConfigError
 
 PolicyName = Literal["incremental", "frozen", "append", "full", "resample", "sliding"]

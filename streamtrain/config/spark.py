@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, model_validator
 from pydantic.dataclasses import dataclass
 
-from streamtrain.config.kinds import STRICT
+from streamtrain.config.types import STRICT
 
 _Size = Annotated[str, Field(pattern=r"^\d+[kmgtKMGT]?[bB]?$")]
 

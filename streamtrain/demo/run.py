@@ -12,16 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from connectors.datafiles import DataFile
 from connectors.jars import ensure_jars
-from connectors.producer import Producer
+from connectors.kafka.producer import Producer
 from connectors.storage import Store
-from streamtrain.backtest.report import render_report
+from streamtrain.backtest.report.page import render_report
 from streamtrain.backtest.run import run_backtest
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
+from streamtrain.demo.display import Screen, WindowResult
 from streamtrain.demo.folder import PAYMENTS, REPORT, demo_folder
-from streamtrain.demo.screen import Screen, WindowResult
 from streamtrain.demo.services import LABEL_DELAY_WINDOWS, Services, running_services
 from streamtrain.demo.simulator import (
     CARD_TESTING,
@@ -32,13 +31,14 @@ from streamtrain.demo.simulator import (
     with_report_times,
 )
 from streamtrain.demo.traffic import Traffic
-from streamtrain.learning.histogram import ScoreHistogram
-from streamtrain.records.files import RecordFile
+from streamtrain.learning.quality.histogram import ScoreHistogram
+from streamtrain.records.files.formats import DataFile
+from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
-from streamtrain.registry.commits import Registry
-from streamtrain.registry.entries import WindowCommitted
 from streamtrain.registry.models import read_model
+from streamtrain.store.commits.entries import WindowCommitted
+from streamtrain.store.commits.log import Registry
 
 WINDOWS = 24
 CHANGE_AT = WINDOWS // 2

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import yaml
 
-from connectors.broker import embedded_broker
 from connectors.errors import StreamtrainError
+from connectors.kafka.admin import Cluster
+from connectors.kafka.broker import embedded_broker
 from connectors.ports import LOOPBACK, free_port
 from connectors.processes import child_process
-from connectors.topics import Cluster
 from streamtrain.config.loading import is_override, load_config
 from streamtrain.config.settings import Config
 from streamtrain.demo.folder import CONFIG

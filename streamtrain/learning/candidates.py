@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamtrain.boosting.profile import Profile
 from streamtrain.errors import FitError
-from streamtrain.learning import gate
 from streamtrain.learning.fitting import Fitter
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Decision
-from streamtrain.learning.reservoir import Sampler
-from streamtrain.learning.sampling import SampledRows
+from streamtrain.learning.quality import gate
+from streamtrain.learning.sampling.reservoir import Sampler
+from streamtrain.learning.sampling.window import SampledRows
+from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
-from streamtrain.registry.entries import Samples, Version
 from streamtrain.registry.models import REFERENCE_ROWS
-from streamtrain.registry.state import RegistryState
+from streamtrain.store.commits.entries import Samples, Version
+from streamtrain.store.commits.state import RegistryState
 
 _WITHHELD = {
     "paused": "not promoted, since promotion is paused",

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from streamtrain.boosting.engine import Engine
+from streamtrain.boosting.engines.contract import Engine
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.trees import check_continuation
 from streamtrain.learning.policy import Decision
-from streamtrain.learning.reservoir import Sampler
+from streamtrain.learning.sampling.reservoir import Sampler
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.keys import hash_text
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels
-from streamtrain.registry.entries import Fit
+from streamtrain.store.commits.entries import Fit
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from streamtrain.boosting.engine import Engine
+from streamtrain.boosting.engines.contract import Engine
 from streamtrain.learning.policy import Policy
-from streamtrain.learning.workers import Workers
 from streamtrain.records.schema import Schema
-from streamtrain.registry.shelf import Shelf
+from streamtrain.registry.cache import Shelf
+from streamtrain.store.workers import Workers
 
 
 @dataclass

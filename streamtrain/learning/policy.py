@@ -8,11 +8,11 @@ from streamtrain.boosting.model import Model
 from streamtrain.boosting.trees import objective_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
-from streamtrain.learning.recipes import Recipe, Recipes
+from streamtrain.learning.specs import Recipe, Recipes
 from streamtrain.records.schema import Schema
-from streamtrain.registry.entries import Cause, Version
-from streamtrain.registry.figures import Quality
-from streamtrain.registry.state import RegistryState
+from streamtrain.store.commits.entries import Cause, Version
+from streamtrain.store.commits.measurements import Quality
+from streamtrain.store.commits.state import RegistryState
 
 _REJECTIONS_BEFORE_COLD = 3
 # A fall counts if even the top of the window's interval is this far below the recent mean.

@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamtrain.boosting.profile import single_scores
-from streamtrain.learning.duplicates import distinct_rows
-from streamtrain.learning.evaluation import Tally
-from streamtrain.learning.labels import Labeller
-from streamtrain.learning.reservoir import keys_of
+from streamtrain.labels.duplicates import distinct_rows
+from streamtrain.labels.join import Labeller
+from streamtrain.learning.quality.evaluation import Tally
+from streamtrain.learning.sampling.reservoir import keys_of
 from streamtrain.learning.scoring import LiveModels, score_column, scores_of
 from streamtrain.records.keys import Keys
+from streamtrain.records.profile import single_scores
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, labels, with_column
-from streamtrain.registry.entries import Window
-from streamtrain.registry.figures import RowCounts
+from streamtrain.store.commits.entries import Window
+from streamtrain.store.commits.measurements import RowCounts
 
 Spans = Sequence[tuple[int, int]]
 """Of event time, each with its start and without its end."""

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from streamtrain.config.settings import WindowSettings
-from streamtrain.learning.inventory import Inventory
 from streamtrain.records.times import micros
-from streamtrain.registry.entries import Window
-from streamtrain.registry.state import RegistryState
+from streamtrain.store.catalog import Inventory
+from streamtrain.store.commits.entries import Window
+from streamtrain.store.commits.state import RegistryState
 
 
 @dataclass(frozen=True)

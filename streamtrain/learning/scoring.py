@@ -9,9 +9,9 @@ import pyarrow as pa
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times
-from streamtrain.registry.entries import Window
-from streamtrain.registry.lineup import Lineup
-from streamtrain.registry.shelf import Shelf
+from streamtrain.registry.cache import Shelf
+from streamtrain.store.commits.entries import Window
+from streamtrain.store.commits.versions import Lineup
 
 
 @dataclass(frozen=True)

@@ -7,24 +7,24 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamtrain.labels.join import LabelBook, Labeller
+from streamtrain.labels.late import Corrections, LateLabels
 from streamtrain.learning.candidates import train_version
-from streamtrain.learning.evaluation import measure
-from streamtrain.learning.inventory import Inventory
-from streamtrain.learning.label_check import Admission, admit
-from streamtrain.learning.labels import LabelBook, Labeller
-from streamtrain.learning.late_labels import Corrections, LateLabels
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Decision, Evidence
-from streamtrain.learning.reservoir import Sampler, as_sample, empty_sample, keys_of
-from streamtrain.learning.sampling import SampledRows, WindowSampler, without_keys
+from streamtrain.learning.quality.evaluation import measure
+from streamtrain.learning.quality.label_check import Admission, admit
+from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample, keys_of
+from streamtrain.learning.sampling.window import SampledRows, WindowSampler, without_keys
 from streamtrain.learning.scan import Scan, Summary
 from streamtrain.learning.scoring import LiveModels
-from streamtrain.learning.workers import Shards
 from streamtrain.records.tables import conformed, labels
 from streamtrain.records.times import micros
-from streamtrain.registry.entries import HeldWindow, StepPlanned, WindowCommitted
-from streamtrain.registry.figures import Quality
-from streamtrain.registry.state import RegistryState
+from streamtrain.store.catalog import Inventory
+from streamtrain.store.commits.entries import HeldWindow, StepPlanned, WindowCommitted
+from streamtrain.store.commits.measurements import Quality
+from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.workers import Shards
 
 
 class WindowStep:

@@ -1,1 +1,1 @@
-"""Spark ML estimators on xgboost4j-spark, and the engine that fits through them."""
+"""The public Spark ML estimators and models. Saved pipelines name these modules."""

@@ -13,9 +13,13 @@ import xgboost
 from pyspark.ml import Estimator
 from pyspark.sql import DataFrame, SparkSession
 
-from streamtrain.boosting import local
-from streamtrain.boosting.checkpoints import Checkpoints
-from streamtrain.boosting.judge import Summary
+from streamtrain.boosting.compatibility import ParameterWarning, needs_steps, settled
+from streamtrain.boosting.engines import local
+from streamtrain.boosting.engines.frames import LEAST_ROWS_A_WORKER, FrameRows
+from streamtrain.boosting.engines.python_workers import fit_on_python_workers
+from streamtrain.boosting.engines.selection import check_fit, jvm_can_continue
+from streamtrain.boosting.engines.xgboost4j import fit_on_jvm
+from streamtrain.boosting.evaluator import Summary
 from streamtrain.boosting.parameters import (
     CLASSIFIER_OBJECTIVES,
     RANKING_OBJECTIVES,
@@ -24,19 +28,15 @@ from streamtrain.boosting.parameters import (
     check_parameters,
 )
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.boosting.sequence import Backend, Fit
-from streamtrain.boosting.settling import ParameterWarning, needs_steps, settled
+from streamtrain.boosting.stepwise import Backend, Fit
 from streamtrain.errors import ConfigError, FitError
-from streamtrain.ml.barrier import fit_on_python_workers
-from streamtrain.ml.engines import check_fit, jvm_can_continue
-from streamtrain.ml.frames import LEAST_ROWS_A_WORKER, FrameRows
+from streamtrain.ml.init_model import Parent, parent_of
 from streamtrain.ml.inputs import Inputs
-from streamtrain.ml.jvm import fit_on_jvm
 from streamtrain.ml.models import XGBoostClassificationModel, XGBoostModel, XGBoostRegressionModel
 from streamtrain.ml.params import XGBoostParams
-from streamtrain.ml.parents import Parent, parent_of
 from streamtrain.ml.saving import Saveable
-from streamtrain.ml.survey import Survey
+from streamtrain.ml.statistics import Survey
+from streamtrain.store.checkpoints import Checkpoints
 
 
 class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):

@@ -9,12 +9,12 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
+from streamtrain.boosting.engines.frames import FrameRows
 from streamtrain.errors import ConfigError
-from streamtrain.ml.frames import FrameRows
+from streamtrain.ml.init_model import Parent
 from streamtrain.ml.layout import Layout, quoted
 from streamtrain.ml.params import XGBoostParams
-from streamtrain.ml.parents import Parent
-from streamtrain.ml.survey import Survey, survey
+from streamtrain.ml.statistics import Survey, survey
 
 _ROLES = {
     "label_col": "CAST({} AS float) AS label",

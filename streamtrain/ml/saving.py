@@ -13,7 +13,7 @@ from pyspark.ml.util import (
     MLWriter,
 )
 
-from streamtrain.registry.formats import FORMAT, check_format
+from streamtrain.store.formats import FORMAT, check_format
 
 LIVE_PARAMS = ("customEval", "customObj", "evalSets", "initModel")
 """Objects that JSON cannot hold."""

@@ -1,1 +1,1 @@
-"""Immutable model versions and the commit log that lists them."""
+"""Model versions: loading them, their history, operators' actions and export."""

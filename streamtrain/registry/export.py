@@ -12,9 +12,9 @@ from streamtrain.boosting.trees import load_booster
 from streamtrain.errors import ConfigError
 from streamtrain.records.encoding import CategoryCodes, Encoding
 from streamtrain.records.schema import Schema
-from streamtrain.registry.commits import Registry
-from streamtrain.registry.formats import FORMAT, check_format
 from streamtrain.registry.models import read_model
+from streamtrain.store.commits.log import Registry
+from streamtrain.store.formats import FORMAT, check_format
 
 
 def export_version(store: Store, number: int | None, out: Path) -> tuple[int, Path]:

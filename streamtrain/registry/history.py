@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from connectors.storage import Store
 from streamtrain.records.times import iso
-from streamtrain.registry import actions
-from streamtrain.registry.commits import commit_log
-from streamtrain.registry.entries import Mode, Registered, Version, Window, WindowCommitted
-from streamtrain.registry.figures import Comparison, LabelCheck, Quality
+from streamtrain.store.commits import actions
+from streamtrain.store.commits.entries import Mode, Registered, Version, Window, WindowCommitted
+from streamtrain.store.commits.log import commit_log
+from streamtrain.store.commits.measurements import Comparison, LabelCheck, Quality
 
 
 class VersionSummary(msgspec.Struct, frozen=True, tag_field="event", tag="version"):

@@ -7,11 +7,11 @@ import xgboost
 from connectors.errors import StoreError
 from connectors.storage import Store
 from streamtrain.boosting.model import Model
-from streamtrain.boosting.profile import Profile
 from streamtrain.boosting.trees import booster_bytes, load_booster
 from streamtrain.records.encoding import Encoding, Matrix
-from streamtrain.registry.entries import ModelFiles, Version
-from streamtrain.registry.formats import from_json, to_json, write_file
+from streamtrain.records.profile import Profile
+from streamtrain.store.commits.entries import ModelFiles, Version
+from streamtrain.store.formats import from_json, to_json, write_file
 
 REFERENCE_ROWS = 8
 _REFERENCE_TOLERANCE = 1e-5

@@ -7,10 +7,10 @@ import structlog
 from connectors.errors import StoreError
 from connectors.storage import Store
 from streamtrain.config.settings import DecisionSettings
-from streamtrain.registry.commits import Registry
 from streamtrain.registry.models import read_model
 from streamtrain.serving.metrics import ServerMetrics
-from streamtrain.serving.scorer import Scorer
+from streamtrain.serving.scoring.scorer import Scorer
+from streamtrain.store.commits.log import Registry
 
 _POLL_SECONDS = 0.1
 _REMOTE_POLL_SECONDS = 0.5  # each request to S3 is paid for

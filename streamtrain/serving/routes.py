@@ -6,14 +6,15 @@ import time
 from functools import lru_cache, partial
 
 from streamtrain.config.settings import Config
-from streamtrain.serving import monitoring, protocol
 from streamtrain.serving.follower import Follower
-from streamtrain.serving.http import Refused, Reply, Request, Respond
-from streamtrain.serving.lanes import QuickLane, SlowLane, reply_for
+from streamtrain.serving.http import monitoring
+from streamtrain.serving.http.messages import Refused, Reply, Request, Respond
 from streamtrain.serving.metrics import ServerMetrics
-from streamtrain.serving.openapi import describe_api
-from streamtrain.serving.predict import read_records
-from streamtrain.serving.scorer import FEW_ROWS, Query, Scorer
+from streamtrain.serving.protocols import open_inference
+from streamtrain.serving.protocols.openapi import describe_api
+from streamtrain.serving.protocols.predict import read_records
+from streamtrain.serving.scoring.queues import QuickLane, SlowLane, reply_for
+from streamtrain.serving.scoring.scorer import FEW_ROWS, Query, Scorer
 
 _MODEL_ROUTE = re.compile(r"/v2/models/(.+?)(?:/versions/([^/]+))?(/infer|/ready)?/?")
 # Larger bodies take over a millisecond to read, which is too long for the event loop.
@@ -73,8 +74,10 @@ class Routes:
                 ready = self._follower.scorer is not None and bool(self._scorer(version))
                 return Reply.json(200 if ready else 503, {"name": self._name, "ready": ready})
             case None:
-                return Reply.json(200, protocol.model_metadata(self._scorer(version), self._name))
-        return Reply.json(200, protocol.server_metadata())
+                return Reply.json(
+                    200, open_inference.model_metadata(self._scorer(version), self._name)
+                )
+        return Reply.json(200, open_inference.server_metadata())
 
     def _scorer(self, version: str | None) -> Scorer:
         scorer = self._follower.scorer
@@ -92,8 +95,10 @@ class Routes:
         if headers.get(b"content-encoding", b"identity") != b"identity":
             raise Refused(415, "the body is compressed: send it plain")
         if as_tensors:
-            length = headers.get(protocol.JSON_LENGTH)
-            read = partial(protocol.read_tensors, scorer, self._name, body, length, limits.max_rows)
+            length = headers.get(open_inference.JSON_LENGTH)
+            read = partial(
+                open_inference.read_tensors, scorer, self._name, body, length, limits.max_rows
+            )
         else:
             read = partial(read_records, scorer, body, request.query, limits.max_rows)
         if len(body) <= _QUICK_BODY_BYTES:

@@ -10,10 +10,10 @@ import structlog
 from connectors.storage import Store
 from streamtrain.config.settings import Config
 from streamtrain.serving.follower import Follower
-from streamtrain.serving.lanes import run_in_the_background
-from streamtrain.serving.listener import background_server
+from streamtrain.serving.http.listener import background_server
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.routes import Routes
+from streamtrain.serving.scoring.queues import run_in_the_background
 
 # How long a request may wait for the GIL behind a slow lane. Python's default is 5 ms.
 _SWITCH_SECONDS = 0.0002

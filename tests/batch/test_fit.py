@@ -4,11 +4,11 @@ import pyarrow.parquet as pq
 import pytest
 import xgboost
 
-from connectors.datafiles import DataFile
 from connectors.storage import Store
 from streamtrain.batch.fit import FitRequest, run_fit
 from streamtrain.errors import ConfigError
-from streamtrain.records.files import RecordFile
+from streamtrain.records.files.formats import DataFile
+from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.registry.history import read_history
 from tests.commands import streamtrain, streamtrain_json

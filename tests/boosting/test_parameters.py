@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import xgboost
 
-from streamtrain.boosting import local
+from streamtrain.boosting.compatibility import ParameterWarning, settled
+from streamtrain.boosting.engines import local
 from streamtrain.boosting.parameters import PARAMETERS, check_parameters
-from streamtrain.boosting.sequence import Backend, Fit
-from streamtrain.boosting.settling import ParameterWarning, settled
+from streamtrain.boosting.stepwise import Backend, Fit
 from streamtrain.boosting.trees import booster_bytes, check_continuation
 from streamtrain.errors import ConfigError
 from tests.matrices import training_rows

@@ -10,9 +10,9 @@ from contextlib import suppress
 import psutil
 
 from connectors.storage import Store
+from streamtrain.boosting.engines.spark import SparkEngine
 from streamtrain.cli.main import main
-from streamtrain.ml.engine import SparkEngine
-from streamtrain.stream.query import IngestQuery
+from streamtrain.ingest.query import IngestQuery
 
 PLACE, COUNT, SECONDS = os.environ["DOOM"].split(":")
 visits = []

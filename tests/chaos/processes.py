@@ -5,7 +5,7 @@ import sys
 from contextlib import contextmanager
 
 from connectors.processes import child_process
-from streamtrain.stream.status import read_status
+from streamtrain.trainer.status import read_status
 from tests.streaming import booster_checksums, commits, wait_until
 
 

@@ -10,11 +10,11 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from connectors.broker import embedded_broker
+from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from connectors.storage import Store
-from streamtrain.stream.ledger import Ledger
-from streamtrain.stream.status import read_status
+from streamtrain.store.logs import Ledger
+from streamtrain.trainer.status import read_status
 from tests.chaos.processes import outcome, trainer, wait_for_windows
 from tests.payments import make_config, payments
 from tests.services import fetched, minio, s3_environment

@@ -1,7 +1,7 @@
 import pytest
 
 from connectors.ports import free_port
-from streamtrain.stream.checks import run_checks
+from streamtrain.trainer.checks import run_checks
 from tests.commands import streamtrain
 from tests.payments import make_config, write_config
 from tests.streaming import send

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 import yaml
 
-from connectors.broker import embedded_broker
+from connectors.kafka.broker import embedded_broker
 from connectors.processes import child_process
 from tests.deploy.manifests import K8S, MONITORING, pod_of, render, run_container
 from tests.services import fetched, minio

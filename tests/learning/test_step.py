@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from streamtrain.boosting.local import LocalEngine
+from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.demo.simulator import CARD_TESTING
 from tests.payments import make_config, payments
 from tests.replays import decisions, replayed, versions, with_frauds

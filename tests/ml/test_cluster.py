@@ -103,7 +103,7 @@ def test_check_finds_a_store_that_executors_cannot_reach(tmp_path, cluster):
     path = write_config(tmp_path, spark=cluster[0])
     program = (
         "import pathlib, sys; from streamtrain.config.loading import load_config;"
-        "from streamtrain.stream.checks import run_checks;"
+        "from streamtrain.trainer.checks import run_checks;"
         "config = load_config(pathlib.Path(sys.argv[1]));"
         "object.__setattr__(config, 'store', pathlib.Path('state'));"
         "print(*run_checks(config), sep='\\n')"

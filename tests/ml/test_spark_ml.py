@@ -16,8 +16,8 @@ from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from pyspark.sql import functions as sql
 
 from streamtrain import XGBoostClassifier, XGBoostRegressor
+from streamtrain.boosting.compatibility import ParameterWarning
 from streamtrain.boosting.parameters import BOOSTER_PARAMETERS, booster_parameters, check_parameters
-from streamtrain.boosting.settling import ParameterWarning
 from streamtrain.errors import ConfigError, FitError
 from tests.matrices import as_frame, training_rows
 from tests.payments import payments
@@ -70,7 +70,7 @@ def test_one_worker_equals_single_machine_xgboost(frame, engine):
 
 
 def test_jvm_takes_every_parameter_that_it_is_not_refused(spark):
-    from streamtrain.ml.engines import _UNKNOWN_TO_THE_JVM
+    from streamtrain.boosting.engines.selection import _UNKNOWN_TO_THE_JVM
 
     known = spark._jvm.ml.dmlc.xgboost4j.scala.spark.XGBoostRanker().params()
     assert BOOSTER_PARAMETERS.keys() - {param.name() for param in known} == set(_UNKNOWN_TO_THE_JVM)

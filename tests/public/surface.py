@@ -19,16 +19,16 @@ from streamtrain.backtest.results import BacktestResult
 from streamtrain.batch.fit import FitResult
 from streamtrain.cli.main import app
 from streamtrain.config.settings import Config
+from streamtrain.ingest.dead_letters import Reason
+from streamtrain.ingest.offset_poller import TopicWatch
 from streamtrain.registry.history import Event, VersionSummary
 from streamtrain.serving.metrics import ServerMetrics
-from streamtrain.serving.openapi import describe_api
-from streamtrain.stream.checks import Finding
-from streamtrain.stream.dead_letters import Reason
-from streamtrain.stream.heartbeat import Heartbeat
-from streamtrain.stream.ledger import Ledger
-from streamtrain.stream.metrics import TrainerMetrics
-from streamtrain.stream.status import Status
-from streamtrain.stream.watch import TopicWatch
+from streamtrain.serving.protocols.openapi import describe_api
+from streamtrain.store.logs import Ledger
+from streamtrain.trainer.checks import Finding
+from streamtrain.trainer.heartbeat import Heartbeat
+from streamtrain.trainer.metrics import TrainerMetrics
+from streamtrain.trainer.status import Status
 
 PYTHON_NAMES = {
     "streamtrain": "XGBoostClassifier XGBoostRegressor spark_session",

@@ -9,17 +9,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connectors.datafiles import DataFile
 from connectors.storage import Store
 from streamtrain.errors import RecordRejected
-from streamtrain.records import files, times
+from streamtrain.records import times
 from streamtrain.records.batches import parse_records
-from streamtrain.records.files import RecordFile
+from streamtrain.records.files import reader
+from streamtrain.records.files.formats import DataFile
+from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, to_table
-from streamtrain.registry.tables import read_table
-from streamtrain.stream.ledger import Ledger
+from streamtrain.store.logs import Ledger
+from streamtrain.store.tables import read_table
 from tests.payments import make_config
 from tests.records.cases import CASES, PLAIN, SCHEMA, payload
 from tests.servers import published, serving
@@ -57,7 +58,7 @@ def test_stream(tmp_path, kafka, spark):
 
 
 def test_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_REJECTIONS_SHOWN", len(CASES))
+    monkeypatch.setattr(reader, "_REJECTIONS_SHOWN", len(CASES))
     (tmp_path / "rows.jsonl").write_bytes(b"\n".join(case.payload for case in PADDED))
     schema = Schema.of(make_config(tmp_path, schema=SCHEMA))
     records = RecordFile(DataFile(tmp_path / "rows.jsonl"), schema)

@@ -15,10 +15,10 @@ import xgboost
 
 from connectors.ports import free_port
 from connectors.storage import Store
-from streamtrain.registry.commits import Registry
 from streamtrain.registry.export import export_version
-from streamtrain.serving import graph
-from streamtrain.serving.scorer import Scorer
+from streamtrain.serving.scoring import onnx_graph
+from streamtrain.serving.scoring.scorer import Scorer
+from streamtrain.store.commits.log import Registry
 from tests.commands import COMMAND
 from tests.payments import as_table, make_config, payments, write_config
 from tests.servers import Client, published, serving
@@ -97,7 +97,7 @@ def test_fault_in_the_store_leaves_the_old_version_serving(tmp_path, fault):
 def test_fast_scorer_that_differs_gives_way_to_xgboost(tmp_path, monkeypatch, capsys):
     config, asked = make_config(tmp_path), payments([0], 60)
     model = published(config)
-    monkeypatch.setattr(graph, "_LESS_THAN", 0)  # wrong only for values exactly at a split
+    monkeypatch.setattr(onnx_graph, "_LESS_THAN", 0)  # wrong only for values exactly at a split
     with serving(config) as client:
         scores = [answer["score"] for answer in client.post("/predict", asked)[1]]
         assert client.metric("scorer_fallback") == 1

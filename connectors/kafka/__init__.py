@@ -1,0 +1,1 @@
+"""Kafka: access, topics, a producer, Avro and an embedded broker."""

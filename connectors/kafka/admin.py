@@ -1,0 +1,97 @@
+"""Looks at and creates Kafka topics."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
+
+from kafka import KafkaAdminClient, TopicPartition
+from kafka.admin import OffsetSpec
+from kafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    KafkaTimeoutError,
+    TopicAlreadyExistsError,
+    UnknownTopicOrPartitionError,
+    for_code,
+)
+
+from connectors.errors import BrokerError
+from connectors.kafka.access import KafkaAccess
+
+Offsets = dict[int, int]
+"""An offset for each partition."""
+
+_READ_COMMITTED = 1
+
+
+@dataclass(frozen=True)
+class Topic:
+    id: str
+    """Changes when the topic is deleted and created again."""
+    first_offsets: Offsets
+    end_offsets: Offsets
+    """Where a reader of committed records would stop now."""
+
+
+@contextmanager
+def explained_kafka_errors(access: KafkaAccess) -> Iterator[None]:
+    servers = access.servers
+    try:
+        yield
+    except (KafkaTimeoutError, KafkaConnectionError) as error:
+        raise BrokerError(
+            f"Kafka at {servers} does not answer: start it (`streamtrain broker` runs one), "
+            "or check kafka.bootstrap_servers, kafka.sasl and kafka.tls"
+        ) from error
+    except KafkaError as error:
+        raise BrokerError(f"Kafka at {servers} refused a request: {error}") from error
+
+
+class Cluster:
+    """One admin connection. Every call gives up after about `timeout_seconds`."""
+
+    def __init__(self, access: KafkaAccess, timeout_seconds: float = 30) -> None:
+        self._access = access
+        timeout_ms = int(timeout_seconds * 1000)
+        with explained_kafka_errors(access):
+            self._admin = KafkaAdminClient(
+                **access.python_options(),
+                bootstrap_timeout_ms=timeout_ms,
+                request_timeout_ms=timeout_ms,
+                reconnect_backoff_max_ms=1000,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._admin.close()
+
+    def describe(self, name: str) -> Topic | None:
+        """None if there is no such topic."""
+        with explained_kafka_errors(self._access):
+            [topic] = self._admin.describe_topics([name])
+            if topic["error_code"] == UnknownTopicOrPartitionError.errno:
+                return None
+            if topic["error_code"]:
+                raise for_code(topic["error_code"])(name)
+            partitions = [TopicPartition(name, p["partition_index"]) for p in topic["partitions"]]
+            return Topic(
+                id=str(topic["topic_id"]),
+                first_offsets=self._offsets(partitions, OffsetSpec.EARLIEST),
+                end_offsets=self._offsets(partitions, OffsetSpec.LATEST),
+            )
+
+    def ensure_topic(self, name: str, partitions: int | None = None) -> None:
+        """Creates the topic unless it exists, by default as the broker would."""
+        if self.describe(name) is None:
+            options = {"num_partitions": partitions} if partitions else {}
+            with explained_kafka_errors(self._access), suppress(TopicAlreadyExistsError):
+                self._admin.create_topics({name: options}, wait_for_metadata=True)
+
+    def _offsets(self, partitions: list[TopicPartition], which: OffsetSpec) -> Offsets:
+        found = self._admin.list_partition_offsets(
+            dict.fromkeys(partitions, which), isolation_level=_READ_COMMITTED
+        )
+        return {place.partition: answer.offset for place, answer in found.items()}

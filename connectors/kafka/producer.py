@@ -1,0 +1,49 @@
+"""Sends records to a Kafka topic, and knows whether each one arrived."""
+
+from collections import deque
+from typing import Any, Self
+
+from kafka import KafkaProducer
+
+from connectors.kafka.access import KafkaAccess
+from connectors.kafka.admin import explained_kafka_errors
+
+# kafka-python buffers without limit, so the sender waits once this many are unconfirmed.
+_MAX_UNCONFIRMED = 20_000
+
+
+class Producer:
+    """Leaving the `with` block normally means that the broker has confirmed every record.
+
+    Records are stamped with the present: retention would delete old stamps at once.
+    """
+
+    def __init__(self, access: KafkaAccess, topic: str) -> None:
+        self._access, self._topic = access, topic
+        self._unconfirmed: deque[Any] = deque()
+        with explained_kafka_errors(access):
+            self._client = KafkaProducer(
+                **access.python_options(), batch_size=256 * 1024, linger_ms=20
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self.flush()
+        finally:
+            self._client.close(timeout=1)
+
+    def send(self, value: bytes | None, key: bytes | None = None) -> None:
+        with explained_kafka_errors(self._access):
+            self._unconfirmed.append(self._client.send(self._topic, value, key))
+            if len(self._unconfirmed) > _MAX_UNCONFIRMED:
+                self._unconfirmed.popleft().get()
+
+    def flush(self) -> None:
+        with explained_kafka_errors(self._access):
+            self._client.flush()
+            while self._unconfirmed:
+                self._unconfirmed.popleft().get()

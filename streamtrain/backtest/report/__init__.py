@@ -1,0 +1,1 @@
+"""A backtest's results, for the terminal and as an HTML page."""

@@ -1,0 +1,102 @@
+"""The commands that only look."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from connectors.storage import Store
+from streamtrain.cli.options import AsJson, ConfigPath
+from streamtrain.cli.output import print_json, print_table
+from streamtrain.config.loading import load_config
+
+commands = typer.Typer()
+
+
+@commands.command()
+def check(config_path: ConfigPath, as_json: AsJson = False) -> None:
+    """Check Java, the jars, versions, the store, Kafka, task slots and the executors."""
+    config = load_config(config_path)
+    from streamtrain.trainer.checks import run_checks
+
+    findings = []
+    for finding in run_checks(config):
+        findings.append(finding)
+        if not as_json:
+            print(
+                f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<12}{finding.detail}",
+                flush=True,
+            )
+    if as_json:
+        print_json(findings)
+    raise typer.Exit(0 if all(finding.ok for finding in findings) else 1)
+
+
+@commands.command()
+def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
+    """Show the live version, the lag and the record counts."""
+    from streamtrain.trainer.status import read_status
+
+    found = read_status(load_config(config_path))
+    if as_json:
+        print_json(found)
+        return
+    counts = (f"{count:,} {kind.replace('_', ' ')}" for kind, count in found.records.items())
+    lag = "unknown: cannot reach the topic" if found.lag is None else f"{found.lag:,} records"
+    print_table(
+        [
+            ("model", found.name),
+            ("live version", found.live_version),
+            ("promotion", found.promotion),
+            ("lag", lag),
+            ("records", ", ".join(counts)),
+            ("late labels", "{learned:,} learned, {expired:,} expired".format(**found.late_labels)),
+            ("held windows", ", ".join(found.held_windows) or None),
+            ("windows done", found.windows),
+            ("last window", found.last_window_start),
+            ("its decision", found.last_decision),
+            ("its AUC", found.auc),
+            ("its AUC drift", found.auc_drift),
+        ]
+    )
+
+
+@commands.command()
+def history(
+    config_path: ConfigPath,
+    events: Annotated[
+        bool, typer.Option("--events", help="Held windows and operators' actions too.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List every version, with the reason for it."""
+    from streamtrain.registry.history import read_events, read_history
+
+    config = load_config(config_path)
+    versions = (read_events if events else read_history)(Store(config.store))
+    if as_json:
+        print_json(versions)
+    elif not versions:
+        print(f"{config.store} has no version yet")
+    elif events:
+        columns = ["time", "event", "version", "window_start", "promoted", "reason"]
+        print_table([columns, *(map(msgspec.to_builtins(row).get, columns) for row in versions)])
+    else:
+        measures = ["rmse"] if config.task == "regression" else ["auc", "auc_drift"]
+        columns = ["version", "parent", "window_start", "mode", "rounds", "train_seconds"]
+        columns += [*measures, "promoted", "reason"]
+        print_table([columns, *([getattr(row, name) for name in columns] for row in versions)])
+
+
+@commands.command()
+def export(
+    config_path: ConfigPath,
+    out: Annotated[Path, typer.Option(help="The booster's file, ending in .ubj or .json.")],
+    version: Annotated[int | None, typer.Option(show_default="the live one")] = None,
+) -> None:
+    """Write a booster that stock XGBoost loads, with its schema beside it."""
+    from streamtrain.registry.export import export_version
+
+    number, schema_path = export_version(Store(load_config(config_path).store), version, out)
+    print(f"Wrote version {number} to {out}, and its schema and category codes to {schema_path}")

@@ -1,0 +1,53 @@
+"""The commands that deal with rejected and lost records."""
+
+from typing import Annotated
+
+import typer
+
+from connectors.storage import Store
+from streamtrain.cli.options import AsJson, ConfigPath
+from streamtrain.cli.output import print_json, print_table
+from streamtrain.config.loading import load_config
+
+commands = typer.Typer()
+
+
+@commands.command()
+def dead_letters(
+    config_path: ConfigPath,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Land those that this config now accepts.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List rejected records by reason, or replay them once the config is mended."""
+    from streamtrain.ingest.dead_letters import list_reasons, replay_dead_letters
+
+    config = load_config(config_path)
+    if replay:
+        landed, left = replay_dead_letters(config)
+        if as_json:
+            print_json({"landed": landed, "dead_letter": left})
+        else:
+            print(f"{landed:,} landed, for the next step to learn; {left:,} are still rejected")
+        return
+    reasons = list_reasons(Store(config.store))
+    if as_json:
+        print_json(reasons)
+    elif not reasons:
+        print("There are no dead letters")
+    else:
+        firsts = ((found, found.examples[0]) for found in reasons)
+        rows = ((f.count, f.reason, f"{e.topic}/{e.partition}@{e.offset}") for f, e in firsts)
+        print_table([("count", "reason", "example"), *rows])
+
+
+@commands.command()
+def skip_lost(config_path: ConfigPath) -> None:
+    """Go on from what Kafka holds, after it deleted unread records or a topic was recreated."""
+    from streamtrain.ingest import offsets
+    from streamtrain.store.logs import Ledger
+
+    config = load_config(config_path)
+    stories = offsets.skip_lost(Ledger(Store(config.store)), config.require_kafka())
+    print("\n".join(f"Skipped: {story}" for story in stories) or "Nothing has been lost")

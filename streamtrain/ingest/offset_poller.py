@@ -1,0 +1,74 @@
+"""Polls the topics' offsets on a thread of its own, since Spark's figures freeze with a batch."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import structlog
+
+from connectors.errors import BrokerError
+from connectors.kafka.admin import Cluster, Topic
+from streamtrain.config.kafka import KafkaSettings
+
+_POLL_SECONDS = 1.0
+_TIMEOUT_SECONDS = 5.0
+
+Topics = Mapping[str, Topic]
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Sighting:
+    topics: Topics
+    at: float
+    """When they were asked for, on the monotonic clock."""
+
+
+def describe_topics(cluster: Cluster, kafka: KafkaSettings) -> Topics:
+    """Those that exist."""
+    return {name: topic for name in kafka.topics if (topic := cluster.describe(name))}
+
+
+class TopicWatch:
+    def __init__(
+        self, kafka: KafkaSettings, topics: Topics, on_sighting: Callable[[], None]
+    ) -> None:
+        self.latest = Sighting(topics, time.monotonic())
+        self.reachable = True
+        self._kafka, self._on_sighting = kafka, on_sighting
+        self._stop, self._hurry = threading.Event(), threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._run, name="topic-watch", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+
+    def look_now(self) -> None:
+        self._hurry.set()
+
+    def _run(self) -> None:
+        while not self._stop.is_set():
+            try:
+                with Cluster(self._kafka.access(), _TIMEOUT_SECONDS) as cluster:
+                    self._poll(cluster)
+            except BrokerError as error:
+                if self.reachable:
+                    log.warning("cannot read the topic's offsets", reason=str(error))
+                self.reachable = False
+                self._stop.wait(_POLL_SECONDS)
+
+    def _poll(self, cluster: Cluster) -> None:
+        while not self._stop.is_set():
+            self._hurry.clear()
+            asked_at = time.monotonic()
+            topics = describe_topics(cluster, self._kafka)
+            if gone := set(self._kafka.topics) - topics.keys():
+                raise BrokerError(f"the topic {gone.pop()} has been deleted")
+            self.latest, self.reachable = Sighting(topics, asked_at), True
+            self._on_sighting()
+            self._hurry.wait(_POLL_SECONDS)

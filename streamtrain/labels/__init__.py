@@ -1,0 +1,1 @@
+"""Which label a record has at a given moment."""

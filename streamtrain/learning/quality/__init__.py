@@ -1,0 +1,1 @@
+"""How good the scores, the labels and a candidate are."""

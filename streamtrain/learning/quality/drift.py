@@ -1,0 +1,89 @@
+"""What a window shows as soon as it closes, weeks before its labels: drift and missing values."""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamtrain.boosting.model import Model
+from streamtrain.records.profile import Bins, single_scores
+from streamtrain.records.tables import feature_columns
+from streamtrain.registry.cache import Shelf
+from streamtrain.store.catalog import Inventory
+from streamtrain.store.commits.entries import Window, WindowClosed
+from streamtrain.store.commits.measurements import Drift
+from streamtrain.store.commits.versions import Lineup
+from streamtrain.store.workers import Workers
+
+# With fewer rows, chance alone gives a PSI of 0.1.
+LEAST_ROWS_FOR_PSI = 100
+_LEAST_SHARE = 1e-4
+
+
+@dataclass(frozen=True)
+class _Counts:
+    rows: int
+    missing: dict[str, int]
+    bins: list[NDArray[np.int64]]
+    """For each of the model's features, and then for its score."""
+
+    def __add__(self, other: "_Counts") -> "_Counts":
+        return _Counts(
+            self.rows + other.rows,
+            {name: count + other.missing[name] for name, count in self.missing.items()},
+            [ours + theirs for ours, theirs in zip(self.bins, other.bins, strict=True)],
+        )
+
+
+def close_window(
+    window: Window, inventory: Inventory, workers: Workers, lineup: Lineup, shelf: Shelf
+) -> WindowClosed:
+    """Compares the window with the traffic that the version live at its end was trained beside."""
+    live = lineup.live_during(window.end - 1, window.end)
+    version = live[-1][1] if live else None
+    model = shelf.model(version) if version else None
+    selections = list(inventory.select(lambda start, _: start == window.start))
+    counts = reduce(_Counts.__add__, workers.each(selections, partial(_count, model)))
+    return WindowClosed(window, version.number if version else None, _drift(counts, model))
+
+
+def psi(expected: Bins, counts: NDArray[np.int64]) -> float:
+    """The population stability index. Under 0.1 counts as stable, over 0.25 as a shift."""
+    before, now = (
+        np.maximum(c / c.sum(), _LEAST_SHARE) for c in (np.array(expected.counts), counts)
+    )
+    return round(float((now - before) @ np.log(now / before)), 5)
+
+
+def _count(model: Model | None, rows: pa.Table) -> _Counts:
+    missing = {
+        name: pc.sum(column.is_null(nan_is_null=True), min_count=0).as_py()
+        for name, column in feature_columns(rows).items()
+    }
+    if model is None or model.profile is None:
+        return _Counts(rows.num_rows, missing, [])
+    features = model.encoding.encode_table(rows)
+    columns = [*np.ascontiguousarray(features.T), single_scores(model.score(features))]
+    bins = map(Bins.count, [*model.profile.features, model.profile.score], columns)
+    return _Counts(rows.num_rows, missing, list(bins))
+
+
+def _drift(counts: _Counts, model: Model | None) -> Drift:
+    rows = counts.rows
+    missing = {name: count / rows for name, count in counts.missing.items()}
+    if model is None or model.profile is None:
+        return Drift(rows, missing)
+    names, profile = model.encoding.schema.features, model.profile
+    # An unseen category is encoded as missing.
+    unseen = {
+        name: float(bins[-1] - counts.missing[name]) / rows
+        for name, bins in zip(names, counts.bins, strict=False)
+        if name in model.encoding.categories and name in missing
+    }
+    if rows < LEAST_ROWS_FOR_PSI:
+        return Drift(rows, missing, unseen)
+    by_feature = dict(zip(names, map(psi, profile.features, counts.bins), strict=True))
+    return Drift(rows, missing, unseen, by_feature, psi(profile.score, counts.bins[-1]))

@@ -1,0 +1,106 @@
+"""Measures scores against labels, through tallies that merge."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Self
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from streamtrain.boosting.model import Scores
+from streamtrain.config.settings import Task
+from streamtrain.learning.quality.histogram import ScoreHistogram
+from streamtrain.store.commits.measurements import Quality
+
+_LEAST_CHANCE = float(np.finfo(np.float32).eps)
+
+
+def losses(task: Task, scores: Scores, labels: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Each row's log loss, or in a regression its squared error."""
+    exact = scores.astype(np.float64)
+    if task == "regression":
+        return np.square(exact - labels)
+    if task == "binary":
+        chances = np.where(labels == 1, exact, 1 - exact)
+    else:
+        chances = exact[np.arange(len(labels)), labels.astype(np.int64)]
+    return np.asarray(-np.log(np.clip(chances, _LEAST_CHANCE, 1 - _LEAST_CHANCE)))
+
+
+@dataclass(frozen=True)
+class Tally:
+    rows: int = 0
+    loss: float = 0
+    predicted: float = 0
+    actual: float = 0
+    histograms: tuple[ScoreHistogram, ...] = ()
+    """One for a binary task, one for each class of a multiclass one, none for regression."""
+
+    @classmethod
+    def of(
+        cls, task: Task, scores: Scores, labels: NDArray[np.float32], amounts: Scores | None = None
+    ) -> Self:
+        if not len(labels):
+            return cls()
+        histograms: Iterable[ScoreHistogram] = ()
+        if task == "binary":
+            histograms = [ScoreHistogram.of(scores, labels == 1, amounts)]
+        elif task == "multiclass":
+            histograms = (ScoreHistogram.of(c, labels == at) for at, c in enumerate(scores.T))
+        totals = (float(x.sum(dtype=float)) for x in (losses(task, scores, labels), scores, labels))
+        loss, predicted, actual = totals
+        return cls(len(labels), loss, predicted, actual, tuple(histograms))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        if not self.rows or not other.rows:
+            return self if self.rows else other
+        pairs = zip(self.histograms, other.histograms, strict=True)
+        return Tally(
+            self.rows + other.rows,
+            self.loss + other.loss,
+            self.predicted + other.predicted,
+            self.actual + other.actual,
+            tuple(ours + theirs for ours, theirs in pairs),
+        )
+
+
+def measure(tally: Tally, review_share: float, recent_aucs: Sequence[float] = ()) -> Quality:
+    if not tally.rows:
+        return Quality()
+    loss = tally.loss / tally.rows
+    calibration = tally.predicted / tally.actual if tally.actual else None
+    if not tally.histograms:
+        return Quality(rows=tally.rows, rmse=math.sqrt(loss), calibration=calibration)
+    auc = _mean_of_defined(histogram.auc() for histogram in tally.histograms)
+    intervals = [found for histogram in tally.histograms if (found := histogram.auc_interval())]
+    quality = Quality(
+        rows=tally.rows,
+        auc=auc,
+        auc_drift=fmean(recent_aucs) - auc if recent_aucs and auc is not None else None,
+        average_precision=_mean_of_defined(h.average_precision() for h in tally.histograms),
+        log_loss=loss,
+    )
+    if len(tally.histograms) > 1:
+        return quality
+    [histogram] = tally.histograms
+    reviewed, caught, amount_caught = histogram.reviewed(review_share)
+    amount = float(histogram.amounts.sum())
+    return replace(
+        quality,
+        positives=round(tally.actual),
+        auc_low=intervals[0][0] if intervals else None,
+        auc_high=intervals[0][1] if intervals else None,
+        calibration=calibration,
+        review_precision=caught / reviewed,
+        review_recall=caught / tally.actual if tally.actual else None,
+        fraud_amount=amount or None,
+        fraud_amount_caught=amount_caught if amount else None,
+    )
+
+
+def _mean_of_defined(figures: Iterable[float | None]) -> float | None:
+    defined = [figure for figure in figures if figure is not None]
+    return fmean(defined) if defined else None

@@ -1,0 +1,75 @@
+"""Rejects a candidate that is clearly worse. A gate that demands a win starves the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamtrain.boosting.model import Model, Scores
+from streamtrain.config.settings import DecisionSettings, GateSettings
+from streamtrain.learning.quality.evaluation import losses
+from streamtrain.records.tables import labels
+from streamtrain.store.commits.entries import Objection
+from streamtrain.store.commits.measurements import Comparison
+
+NOT_FINITE = "the gate rejected it: it gives scores that are not finite"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: str
+    objection: Objection | None = None
+    comparison: Comparison | None = None
+
+    def followed_by(self, other: "Verdict") -> "Verdict":
+        reason = "; ".join(filter(None, (self.reason, other.reason)))
+        return Verdict(reason, self.objection or other.objection, self.comparison)
+
+
+def judge(
+    candidate: Model, live: Model, live_number: int, holdout: pa.Table, settings: GateSettings
+) -> Verdict:
+    if holdout.num_rows < 2:
+        return Verdict("the gate had no held-out rows to judge it on")
+    scores = candidate.score_rows(holdout)
+    if not np.isfinite(scores).all():
+        return Verdict(NOT_FINITE, "not_finite")
+    found = _compare(scores, live, live_number, holdout)
+    worse_by = found.candidate_loss - found.live_loss
+    is_worse = worse_by > max(
+        settings.standard_errors * found.standard_error, settings.tolerance * found.live_loss
+    )
+    reason = (
+        f"the gate {'rejected' if is_worse else 'passed'} it: loss {found.candidate_loss:.4g} "
+        f"against version {live_number}'s {found.live_loss:.4g} (standard error "
+        f"{found.standard_error:.2g}) on {found.rows:,} held-out rows"
+    )
+    return Verdict(reason, "loss" if is_worse else None, found)
+
+
+def judge_flag_rate(
+    candidate: Model, live: Model, traffic: pa.Table, decision: DecisionSettings
+) -> Verdict:
+    """Under a fixed threshold, even a better model can flood the reviewers or starve them."""
+    if decision.threshold is None or decision.max_flag_rate_change is None or not traffic:
+        return Verdict("")
+    before, after = (
+        float((model.score_rows(traffic) >= decision.threshold).mean())
+        for model in (live, candidate)
+    )
+    moved = f"the flag rate on recent traffic goes from {before:.2%} to {after:.2%}"
+    if abs(after - before) <= decision.max_flag_rate_change:
+        return Verdict(moved)
+    return Verdict(f"rejected: {moved}, past decision.max_flag_rate_change", "flag_rate")
+
+
+def _compare(scores: Scores, live: Model, live_number: int, holdout: pa.Table) -> Comparison:
+    task, known = live.encoding.schema.task, labels(holdout)
+    ours, theirs = (losses(task, s, known) for s in (scores, live.score_rows(holdout)))
+    weights = 1 / np.asarray(holdout["inclusion"])
+    weights /= weights.sum()
+    spread = weights * (ours - theirs - weights @ (ours - theirs))
+    error = np.sqrt(spread @ spread * len(known) / (len(known) - 1))
+    return Comparison(
+        live_number, len(known), float(weights @ theirs), float(weights @ ours), float(error)
+    )

@@ -1,0 +1,54 @@
+"""Holds a window whose labels look corrupt. The gate cannot: its holdout is corrupt too."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from scipy.special import pdtr, pdtrc
+
+from streamtrain.config.settings import GateSettings
+from streamtrain.learning.scan import Summary
+from streamtrain.store.commits.measurements import LabelCheck
+from streamtrain.store.commits.state import RegistryState
+
+_FACTOR = 4
+_TAIL = 1e-6
+
+
+@dataclass(frozen=True)
+class Admission:
+    check: LabelCheck | None = None
+    is_held: bool = False
+    self_released: tuple[int, ...] = ()
+    reason: str = ""
+
+
+def admit(summary: Summary, state: RegistryState, settings: GateSettings) -> Admission:
+    check = _check(summary, state.trend.positive_rates)
+    if check is None or check.verdict == "plausible":
+        return Admission(check)
+    found = (
+        f"{check.positives:,} positives in {check.rows:,} rows, where the scores expect "
+        f"{check.expected_by_scores:,.1f} and the usual rate {check.expected_by_rate:,.1f}"
+    )
+    streak = state.trend.high_windows
+    if check.verdict == "high" and 0 < settings.release_after <= len(streak) + 1:
+        freed = tuple(held.start for held in state.held if held.start in streak)
+        freeing = f", so {len(freed)} held before it are released" if freed else ""
+        return Admission(check, False, freed, f"{found}; this has lasted and looks real{freeing}")
+    return Admission(check, is_held=True, reason=f"held: {found}")
+
+
+def _check(summary: Summary, recent_rates: tuple[float, ...]) -> LabelCheck | None:
+    """The rate alone will not do, since real rates swing widely by the hour."""
+    rows, positives, scored = int(summary.slots.sum()), summary.positives, summary.learnable
+    if not rows:
+        return None
+    if not scored.rows or not recent_rates:
+        return LabelCheck(rows, positives, None, None, "plausible")
+    expected = (scored.predicted / scored.rows * rows, median(recent_rates) * rows)
+    least, most = sorted(expected)
+    if positives > _FACTOR * most and pdtrc(positives - 1, most) < _TAIL:
+        return LabelCheck(rows, positives, *expected, "high")
+    if positives < least / _FACTOR and pdtr(positives, least) < _TAIL:
+        return LabelCheck(rows, positives, *expected, "low")
+    return LabelCheck(rows, positives, *expected, "plausible")

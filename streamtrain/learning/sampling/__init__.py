@@ -1,0 +1,1 @@
+"""The weighted samples of history that fits draw from."""

@@ -1,0 +1,101 @@
+"""A bounded sample of all history, by priority sampling, that leans towards recent and hard rows.
+
+A sampled row has a `key`, a `hardness` and the probability of its `inclusion`. Weighting it by
+the inverse of that undoes the sampling, so scores stay calibrated.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamtrain.records.keys import Keys, uniforms
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import event_times, labels, to_table, with_column
+from streamtrain.store.commits.entries import Window
+
+Floats = NDArray[np.float64]
+
+
+def as_sample(rows: pa.Table, hardness: Floats | None = None) -> pa.Table:
+    """Keyed rows, before any has been left out."""
+    ones = np.ones(rows.num_rows)
+    rows = rows.select(["time", "id", "label", "features", "key"])
+    rows = with_column(rows, "hardness", ones if hardness is None else hardness)
+    return with_column(rows, "inclusion", ones)
+
+
+def empty_sample(schema: Schema) -> pa.Table:
+    return as_sample(with_column(to_table([], schema), "key", np.empty(0, np.uint64)))
+
+
+def keys_of(rows: pa.Table) -> Keys:
+    return np.asarray(rows["key"], np.uint64)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Samples as of one window. No result depends on the order or grouping of the rows."""
+
+    window: Window
+    seed: int
+    capacity: int
+    """Rows for each pool."""
+    pool_by_label: bool
+    """False where there is one pool, as in a regression."""
+    decay: float = 0.5
+    """A row's priority falls as (1 + its age in windows) to the minus this."""
+
+    def contenders(self, rows: pa.Table) -> pa.Table:
+        """The rows that `thin` could keep or take its threshold from, whatever joins them."""
+        if rows.num_rows <= self.capacity:
+            return rows
+        rank = self._priority(rows) / self._luck(rows)
+        return rows.filter(rank >= self._thresholds(rows, rank, self.capacity))
+
+    def thin(self, rows: pa.Table) -> pa.Table:
+        """Cuts each pool to the capacity. The rows stay in their order."""
+        if rows.num_rows <= self.capacity:
+            return rows
+        priority = self._priority(rows)
+        rank = priority / self._luck(rows)
+        threshold = self._thresholds(rows, rank, self.capacity)
+        inclusion = np.minimum(rows["inclusion"], priority / np.maximum(threshold, priority))
+        return with_column(rows, "inclusion", inclusion).combine_chunks().filter(rank > threshold)
+
+    def draw(self, rows: pa.Table, size: int, decay: float) -> tuple[pa.Table, Floats]:
+        """Up to `size` rows from each pool, and their weights, which fall with age by `decay`."""
+        weights = (1 + self.ages(rows)) ** -decay / np.asarray(rows["inclusion"])
+        if rows.num_rows > size:
+            hardness = np.asarray(rows["hardness"])
+            luck = uniforms(keys_of(rows), f"draw {self.seed} {self.window.start}")
+            rank = weights * hardness / luck
+            threshold = self._thresholds(rows, rank, size)
+            chosen = rank > threshold
+            rows, weights = rows.filter(chosen), np.maximum(weights, threshold / hardness)[chosen]
+        # XGBoost's regularisation is tuned to rows of weight 1.
+        return rows, weights / min(weights[pool].mean() for pool in self._pools(rows))
+
+    def ages(self, rows: pa.Table) -> Floats:
+        size = self.window.end - self.window.start
+        return np.maximum((self.window.end - 1 - event_times(rows)) // size, 0).astype(np.float64)
+
+    def _priority(self, rows: pa.Table) -> Floats:
+        return np.asarray(np.asarray(rows["hardness"]) * (1 + self.ages(rows)) ** -self.decay)
+
+    def _luck(self, rows: pa.Table) -> Floats:
+        return uniforms(keys_of(rows), f"reservoir {self.seed}")
+
+    def _pools(self, rows: pa.Table) -> Iterator[NDArray[np.bool_]]:
+        pools = labels(rows) if self.pool_by_label else np.zeros(rows.num_rows)
+        return (pools == pool for pool in np.unique(pools))
+
+    def _thresholds(self, rows: pa.Table, rank: Floats, size: int) -> Floats:
+        """For each row, the highest rank in its pool that misses the top `size`, or else 0."""
+        thresholds = np.zeros(rows.num_rows)
+        for pool in self._pools(rows):
+            if pool.sum() > size:
+                thresholds[pool] = np.partition(rank[pool], -size - 1)[-size - 1]
+        return thresholds

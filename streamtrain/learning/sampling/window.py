@@ -1,0 +1,125 @@
+"""A step's second pass over a window, and the samples that it carries to the next step."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtrain.learning.sampling.reservoir import (
+    Floats,
+    Sampler,
+    as_sample,
+    empty_sample,
+    keys_of,
+)
+from streamtrain.learning.scan import SCORE_UNITS, Spans, Summary, is_excluded, slots_of
+from streamtrain.learning.scoring import scores_of
+from streamtrain.records.keys import Keys
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import conformed, labels
+from streamtrain.registry.cache import Shelf
+from streamtrain.store.commits.entries import Samples
+from streamtrain.store.workers import Shards
+
+HOLDOUT_SHARE = 0.2
+_TRAFFIC_ROWS = 10_000
+# Even the easiest negative keeps this much priority, which bounds its weight.
+_LEAST_HARDNESS = 0.2
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    reservoir: pa.Table
+    holdout: pa.Table
+    """The latest rows of the newest window, which only the gate has seen."""
+    traffic: pa.Table
+    """Recent rows, labelled or not, against which drift and flag rates are measured."""
+
+    @classmethod
+    def load(cls, samples: Samples | None, shelf: Shelf, schema: Schema) -> Self:
+        if samples is None:
+            return cls(*[empty_sample(schema)] * 3)
+        return cls(*(conformed(shelf.table(file), schema) for file in samples.files))
+
+    def save(self, shelf: Shelf, folder: str) -> Samples:
+        return Samples(*(shelf.put_table(f"{folder}/{name}", t) for name, t in vars(self).items()))
+
+    @property
+    def labelled(self) -> pa.Table:
+        return pa.concat_tables([self.reservoir, self.holdout])
+
+
+@dataclass(frozen=True)
+class WindowSampler:
+    sampler: Sampler
+    holdout_from: int
+    """A slot, as `slots_of` gives them."""
+    mean_negative_score: float | None
+
+    @classmethod
+    def of(cls, sampler: Sampler, summary: Summary, hold_out: bool) -> Self:
+        from_the_end = np.cumsum(summary.slots[::-1])
+        held_slots = int((from_the_end <= HOLDOUT_SHARE * from_the_end[-1]).sum()) * hold_out
+        negatives = summary.learnable.rows - summary.learnable.actual
+        units = summary.negative_score_units
+        mean = units / SCORE_UNITS / negatives if units else None
+        return cls(sampler, len(summary.slots) - held_slots, mean)
+
+    def sample(self, shards: Shards) -> SampledRows:
+        """The window's own contenders for each sample, in an order that no shard decided."""
+        found = shards.reduce(self._of_shard, self._merge)
+        return SampledRows(*(table.sort_by("key") for table in vars(found).values()))
+
+    def sample_of(self, tables: Iterable[pa.Table]) -> SampledRows:
+        """As `sample`, of tables that this process reads one after another."""
+        return reduce(self._merge, map(self._of_shard, tables))
+
+    def carry(
+        self, past: SampledRows, new: SampledRows, joining: pa.Table, gone: Spans
+    ) -> SampledRows:
+        """The last holdout enters the reservoir, and `joining` rows replace their old selves."""
+
+        def joined(*tables: pa.Table) -> pa.Table:
+            rows = pa.concat_tables(tables)
+            return rows.filter(~is_excluded(rows, gone)) if gone else rows
+
+        learned = without_keys(past.labelled, keys_of(joining))
+        return SampledRows(
+            self.sampler.thin(joined(learned, joining, new.reservoir)),
+            self.sampler.thin(new.holdout),
+            self._traffic.thin(joined(past.traffic, new.traffic)),
+        )
+
+    @property
+    def _traffic(self) -> Sampler:
+        return replace(self.sampler, capacity=_TRAFFIC_ROWS, pool_by_label=False, decay=1.0)
+
+    def _of_shard(self, rows: pa.Table) -> SampledRows:
+        rows = rows.filter(pc.invert(rows["excluded"]))
+        labelled = rows.filter(~np.isnan(labels(rows)))
+        sample = as_sample(labelled, self._hardness(labelled))
+        is_held = slots_of(sample, self.sampler.window) >= self.holdout_from
+        return self._pruned(sample.filter(~is_held), sample.filter(is_held), as_sample(rows))
+
+    def _merge(self, first: SampledRows, second: SampledRows) -> SampledRows:
+        pairs = zip(vars(first).values(), vars(second).values(), strict=True)
+        return self._pruned(*map(pa.concat_tables, pairs))
+
+    def _pruned(self, reservoir: pa.Table, holdout: pa.Table, traffic: pa.Table) -> SampledRows:
+        prune = self.sampler.contenders
+        return SampledRows(prune(reservoir), prune(holdout), self._traffic.contenders(traffic))
+
+    def _hardness(self, rows: pa.Table) -> Floats | None:
+        """Negatives that scored high teach the most."""
+        if self.mean_negative_score is None:
+            return None
+        relative = np.nan_to_num(scores_of(rows).astype(float) / self.mean_negative_score, nan=1)
+        return np.where(labels(rows) == 0, _LEAST_HARDNESS + (1 - _LEAST_HARDNESS) * relative, 1)
+
+
+def without_keys(rows: pa.Table, keys: Keys) -> pa.Table:
+    return rows.filter(pc.invert(pc.is_in(rows["key"], pa.array(keys)))) if len(keys) else rows

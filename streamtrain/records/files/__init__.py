@@ -1,0 +1,1 @@
+"""Records from data files: Parquet, JSON Lines, delimited text and LIBSVM."""

@@ -1,0 +1,83 @@
+"""Operators' actions. Each is one entry in the commit log, and needs no running trainer."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from connectors.errors import StreamtrainError, UsageError
+from connectors.storage import Store
+from streamtrain.records import times
+from streamtrain.records.clock import stream_clock
+from streamtrain.registry.history import describe_action
+from streamtrain.registry.models import read_model
+from streamtrain.store.commits import actions
+from streamtrain.store.commits.actions import AnyAction
+from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.logs import Ledger
+
+Choice = Callable[[RegistryState], AnyAction]
+
+
+def act(store: Store, choose: Choice, note: str) -> str:
+    """Chooses again if the log grew meanwhile. Says what was done."""
+    ledger = Ledger(store)
+    while True:
+        action, ingest = choose(ledger.registry.state), ledger.ingest
+        if isinstance(action, actions.RolledBack | actions.Promoted):
+            read_model(store, ledger.registry.state.lineup.kept[action.version])
+        clock = stream_clock(ingest.progress(ingest.topic).clocks, ())
+        if ledger.registry.try_append(replace(action, at=clock or times.EARLIEST, note=note)):
+            return describe_action(action)
+        ledger.refresh()
+
+
+def rollback(number: int | None, discard_since: bool, state: RegistryState) -> AnyAction:
+    version = state.lineup.find(number)
+    if number is None:
+        earlier = [
+            n for n, kept in state.lineup.kept.items() if kept.promoted and n < version.number
+        ]
+        if not earlier:
+            raise StreamtrainError(f"no version that is kept was live before {version.number}")
+        return actions.RolledBack(max(earlier), discard_since)
+    if version.objection and not version.promoted:
+        raise UsageError(f"--to: the gate rejected version {number}; use promote {number} --force")
+    return actions.RolledBack(number, discard_since)
+
+
+def promote(number: int, force: bool, state: RegistryState) -> AnyAction:
+    version = state.lineup.find(number)
+    if version.objection == "not_finite":
+        raise StreamtrainError(f"version {number} gives scores that are not finite: choose another")
+    if version.objection and not force:
+        raise StreamtrainError(
+            f"the gate rejected version {number}: `streamtrain history` says why, "
+            "and --force promotes it anyway"
+        )
+    return actions.Promoted(number, forced=bool(version.objection))
+
+
+def exclude(start: str, end: str) -> AnyAction:
+    span = actions.Excluded(_instant("--from", start), _instant("--to", end))
+    if span.start >= span.end:
+        raise UsageError("--to: must be after --from; it is the first instant that is not excluded")
+    return span
+
+
+def held_windows(starts: Sequence[str], every: bool, state: RegistryState) -> tuple[int, ...]:
+    held = tuple(window.start for window in state.held)
+    if not held:
+        raise StreamtrainError("no window is held")
+    chosen = held if every else tuple(_instant("WINDOW", start) for start in starts)
+    if not chosen or not set(chosen) <= set(held):
+        raise UsageError(f"name held windows, or pass --all: {', '.join(map(times.iso, held))}")
+    return chosen
+
+
+def _instant(option: str, text: str) -> int:
+    try:
+        return times.parse_time(text, unit=None, pattern=None, wall_clock=2**62)
+    except ValueError:
+        raise UsageError(
+            f'{option}: "{text}" is not a time; write 2026-03-01 or 2026-03-01T10:00:00Z'
+        ) from None

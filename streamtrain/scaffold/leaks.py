@@ -1,0 +1,45 @@
+"""Finds columns that alone predict the label too well to be known when a payment is scored."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamtrain.boosting.engines.local import LocalEngine
+from streamtrain.boosting.rows import TrainingRows
+from streamtrain.config.settings import Task
+from streamtrain.learning.quality.histogram import ScoreHistogram
+from streamtrain.scaffold.sample import Column
+
+_LEAKY_AUC = 0.98
+_LEAKY_VARIANCE_EXPLAINED = 0.9
+_LEAST_OF_A_CLASS = 3
+_ONE_TREE = {"objective": "reg:squarederror", "num_round": 1, "eta": 1, "lambda": 0, "max_depth": 5}
+
+
+def as_numbers(column: Column) -> NDArray[np.float64]:
+    if column.numbers is not None:
+        return column.numbers
+    codes = {text: code for code, text in enumerate(sorted(set(filter(None, column.texts or ()))))}
+    return np.array([codes.get(text or "") for text in column.texts or ()], float)
+
+
+def leak_evidence(column: Column, labels: NDArray[np.float64], task: Task) -> str | None:
+    """Fits one tree on half of the rows, and tries it on the other half."""
+    known = ~np.isnan(labels)
+    order = np.lexsort((np.random.default_rng(0).random(known.sum()), labels[known]))
+    features, labels = as_numbers(column)[known][order, None], labels[known][order]
+    fit, trial = slice(0, None, 2), slice(1, None, 2)
+    if len(labels) < 4 * _LEAST_OF_A_CLASS or not labels[trial].var():
+        return None
+    ones = np.ones(len(labels[fit]), np.float32)
+    rows = TrainingRows(
+        features[fit].astype(np.float32), labels[fit].astype(np.float32), ones, ("q",)
+    )
+    predicted = LocalEngine().fit(rows, _ONE_TREE, None).inplace_predict(features[trial])
+    if task != "binary":
+        explained = 1 - np.mean((predicted - labels[trial]) ** 2) / labels[trial].var()
+        is_leaky = explained >= _LEAKY_VARIANCE_EXPLAINED
+        return f"alone explains {explained:.0%} of it" if is_leaky else None
+    is_positive = labels[trial] == 1
+    auc = ScoreHistogram.of(np.abs(predicted.round(6)), is_positive).auc() or 0
+    is_telling = min(is_positive.sum(), (~is_positive).sum()) >= _LEAST_OF_A_CLASS
+    return f"alone has an AUC of {auc:.3f}" if is_telling and auc >= _LEAKY_AUC else None

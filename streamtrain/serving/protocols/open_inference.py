@@ -1,0 +1,174 @@
+"""The Open Inference Protocol, version 2: a model's metadata, and inference."""
+
+from functools import partial
+from importlib import metadata
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamtrain.errors import RecordRejected, suggestion
+from streamtrain.records.encoding import Matrix
+from streamtrain.records.parser import decode_json
+from streamtrain.serving.http.messages import Reply
+from streamtrain.serving.protocols.limits import check_rows
+from streamtrain.serving.protocols.tensors import Tensor, TensorOptions, as_numbers
+from streamtrain.serving.scoring.scorer import Query, Result, Scorer
+
+JSON_LENGTH = b"inference-header-content-length"
+
+_REASONS = ("contributions", "bias")
+
+
+class WantedOutput(msgspec.Struct):
+    name: str
+    parameters: TensorOptions | None = None
+
+
+class RequestOptions(msgspec.Struct):
+    binary_data_output: bool = False
+
+
+class InferenceRequest(msgspec.Struct):
+    inputs: Annotated[list[Tensor], msgspec.Meta(min_length=1)]
+    id: str | None = None
+    outputs: Annotated[list[WantedOutput], msgspec.Meta(max_length=8)] | None = None
+    parameters: RequestOptions | None = None
+
+
+def server_metadata() -> dict[str, object]:
+    version = metadata.version("streamtrain")
+    return {"name": "streamtrain", "version": version, "extensions": ["binary_tensor_data"]}
+
+
+def model_metadata(scorer: Scorer, name: str) -> dict[str, object]:
+    schema, categories = scorer.encoding.schema, scorer.encoding.categories
+    return {
+        "name": name,
+        "versions": [str(scorer.version.number)],
+        "platform": "xgboost",
+        "inputs": [
+            {"name": field, "datatype": "BYTES" if field in categories else "FP32", "shape": [-1]}
+            for field in schema.features
+        ],
+        "outputs": [
+            {"name": output, "datatype": "BOOL" if output == "flagged" else "FP32", "shape": shape}
+            for output, shape in _output_shapes(scorer).items()
+        ],
+        "parameters": {
+            "columns": schema.features,
+            "categories": {field: known.codes for field, known in categories.items()},
+            "classes": schema.classes,
+            "threshold": scorer.threshold,
+        },
+    }
+
+
+def read_tensors(
+    scorer: Scorer, name: str, body: bytes, json_length: bytes | None, max_rows: int
+) -> Query:
+    request, raw = _split(body, json_length)
+    explain = False
+    for wanted in request.outputs or ():
+        if wanted.name not in (offered := _output_shapes(scorer)):
+            raise RecordRejected(
+                f"outputs: no such output; {suggestion(wanted.name[:100], offered)}"
+            )
+        explain |= wanted.name in _REASONS
+    check_rows(request.inputs[0].shape[0], max_rows, explain)
+    features = _features(scorer, request.inputs, raw)
+    return Query(features, explain, partial(_render, name, scorer.version.number, request))
+
+
+def _output_shapes(scorer: Scorer) -> dict[str, list[int]]:
+    schema = scorer.encoding.schema
+    classes = [len(schema.classes)] if schema.classes else []
+    return {
+        "score": [-1, *classes],
+        **({} if scorer.threshold is None else {"flagged": [-1]}),
+        "contributions": [-1, len(schema.features), *classes],
+        "bias": [-1, *classes],
+    }
+
+
+def _split(body: bytes, json_length: bytes | None) -> tuple[InferenceRequest, bytes]:
+    end = len(body)
+    if json_length is not None:
+        if not (json_length.isdigit() and len(json_length) < 20 and int(json_length) <= end):
+            raise RecordRejected("Inference-Header-Content-Length: not a length within the body")
+        end = int(json_length)
+    try:
+        # Not msgspec's own decoder: tritonclient writes a bare NaN.
+        return msgspec.convert(decode_json(body[:end]), InferenceRequest), body[end:]
+    except msgspec.ValidationError as error:
+        raise RecordRejected(f"not an inference request: {error}") from None
+
+
+def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> Matrix:
+    values, at = {}, 0
+    for tensor in inputs:
+        start, at = at, at + (tensor.binary_size or 0)
+        values[tensor.name] = tensor.values(raw[start:at])
+    if at != len(raw):
+        raise RecordRejected(f"binary_data_size: {at:,} bytes in all, but {len(raw):,} were sent")
+    if len(values) < len(inputs):
+        raise RecordRejected("inputs: two have the same name")
+    columns, first = scorer.encoding.schema.features, inputs[0]
+    is_one_feature = first.name in columns and first.shape[1:] in ([], [1])
+    if len(inputs) > 1 or is_one_feature:
+        return _named_features(scorer, inputs, values)
+    if first.shape[1:] != [len(columns)] or first.datatype == "BYTES":
+        raise first.fault(
+            f"send numbers shaped [rows, {len(columns)}], or an input for each feature"
+        )
+    features = as_numbers(values[first.name], columns)
+    scorer.forget_unknown_codes(features)
+    return features
+
+
+def _named_features(
+    scorer: Scorer, inputs: list[Tensor], values: dict[str, list[Any] | NDArray[Any]]
+) -> Matrix:
+    rows = inputs[0].shape[0]
+    for tensor in inputs:
+        if tensor.shape not in ([rows], [rows, 1]):
+            raise tensor.fault(f"give each feature the same shape, [{rows}]")
+    columns = (
+        found.tolist() if isinstance(found, np.ndarray) else found for found in values.values()
+    )
+    return scorer.encode(dict(zip(values, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _render(name: str, version: int, request: InferenceRequest, result: Result) -> Reply:
+    arrays: dict[str, NDArray[Any]] = {"score": result.scores}
+    if result.flagged is not None:
+        arrays["flagged"] = result.flagged
+    if (shares := result.contributions) is not None:
+        arrays |= {"contributions": shares[:, :-1], "bias": shares[:, -1]}
+    outputs, raw = [], b""
+    for wanted in request.outputs or map(WantedOutput, arrays):
+        array = arrays[wanted.name]
+        datatype = "BOOL" if wanted.name == "flagged" else "FP32"
+        output: dict[str, object] = {
+            "name": wanted.name,
+            "datatype": datatype,
+            "shape": array.shape,
+        }
+        if _is_binary(wanted, request):
+            raw += array.tobytes()
+            output["parameters"] = {"binary_data_size": array.nbytes}
+        else:
+            output["data"] = array.ravel().tolist()
+        outputs.append(output)
+    document = {"model_name": name, "model_version": str(version), "outputs": outputs}
+    head = msgspec.json.encode(document if request.id is None else document | {"id": request.id})
+    if all("data" in output for output in outputs):
+        return Reply(200, head)
+    return Reply(200, head + raw, b"application/octet-stream", ((JSON_LENGTH, b"%d" % len(head)),))
+
+
+def _is_binary(wanted: WantedOutput, request: InferenceRequest) -> bool:
+    if wanted.parameters and wanted.parameters.binary_data is not None:
+        return wanted.parameters.binary_data
+    return request.parameters is not None and request.parameters.binary_data_output

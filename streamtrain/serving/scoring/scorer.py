@@ -1,0 +1,110 @@
+"""One loaded version: its parser, its scores, its decision and its reasons."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import structlog
+import xgboost
+from numpy.typing import NDArray
+
+from streamtrain.boosting.model import Model, Scores
+from streamtrain.config.settings import DecisionSettings
+from streamtrain.errors import RecordRejected
+from streamtrain.records.encoding import Matrix
+from streamtrain.records.parser import RecordParser
+from streamtrain.serving.http.messages import Reply
+from streamtrain.serving.scoring.forest import Uncompilable
+from streamtrain.serving.scoring.onnx_scorer import FastScorer
+from streamtrain.store.commits.entries import Version
+
+FEW_ROWS = 64
+"""Past this many, XGBoost's lower cost for each row makes up for its cost for each call."""
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class Result:
+    scores: Scores
+    flagged: NDArray[np.bool_] | None
+    contributions: Scores | None
+    """To the margin, by row and feature (and class), with the bias as a last feature."""
+
+    def part(self, start: int, end: int) -> "Result":
+        flagged = None if self.flagged is None else self.flagged[start:end]
+        return Result(self.scores[start:end], flagged, None)
+
+
+@dataclass(slots=True)
+class Query:
+    """A request in either protocol, once it has been read."""
+
+    features: Matrix
+    explain: bool
+    render: Callable[[Result], Reply]
+
+
+class Scorer:
+    """Reads records by the version's own schema, never by the server's config."""
+
+    def __init__(self, version: Version, model: Model, decision: DecisionSettings) -> None:
+        self.version, self.encoding, self._model = version, model.encoding, model
+        self.threshold = decision.threshold
+        if decision.flag_share and model.profile:
+            self.threshold = model.profile.threshold_for(decision.flag_share)
+        self._parser = RecordParser(model.encoding.schema)
+        self._codes = {
+            self.encoding.schema.features.index(name): np.array([*sorted(field.codes.values()), -1])
+            for name, field in self.encoding.categories.items()
+        }
+        self._fast: FastScorer | None = None
+        try:
+            self._fast = FastScorer(model)
+        except Uncompilable as error:
+            reason = str(error)
+            log.warning("scoring with XGBoost, more slowly", version=version.number, reason=reason)
+
+    @property
+    def is_fast(self) -> bool:
+        return self._fast is not None
+
+    def encode_one(self, record: object) -> Matrix:
+        return self.encoding.encode_values([self._parser.features(record)])
+
+    def encode(self, records: Iterable[object]) -> Matrix:
+        rows = []
+        for position, record in enumerate(records):
+            try:
+                rows.append(self._parser.features(record))
+            except RecordRejected as rejection:
+                raise RecordRejected(f"record {position}: {rejection}") from None
+        return self.encoding.encode_values(rows)
+
+    def forget_unknown_codes(self, features: Matrix) -> None:
+        """A code that this version has not given out is missing to it, as a new category is."""
+        for column, known in self._codes.items():
+            codes = features[:, column]
+            nearest = known[np.searchsorted(known[:-1], codes)]
+            codes[(nearest != codes) | (codes < 0)] = np.nan
+
+    def score(self, features: Matrix) -> Scores:
+        if self._fast and len(features) <= FEW_ROWS:
+            return self._fast.score(features)
+        return self._model.score(features)
+
+    def result(self, features: Matrix, explain: bool) -> Result:
+        rows = len(features)
+        # XGBoost loses the shape of its output when it is given no row.
+        features = features if rows else np.zeros((1, features.shape[1]), np.float32)
+        scores = self.score(features)[:rows]
+        flagged = None if self.threshold is None else scores >= self.threshold
+        return Result(scores, flagged, self._explain(features)[:rows] if explain else None)
+
+    def _explain(self, features: Matrix) -> Scores:
+        booster = self._model.booster
+        matrix = xgboost.DMatrix(
+            features, feature_types=booster.feature_types, enable_categorical=True, nthread=1
+        )
+        found = booster.predict(matrix, pred_contribs=True, strict_shape=True).swapaxes(1, 2)
+        return np.asarray(found if self.encoding.schema.classes else found[:, :, 0])

@@ -1,0 +1,129 @@
+"""What the commit log holds. Times are microseconds since the Unix epoch."""
+
+from typing import Literal, Self
+
+import msgspec
+
+from streamtrain.config.settings import Config
+from streamtrain.records.schema import Schema
+from streamtrain.records.times import micros
+from streamtrain.store.commits.actions import AnyAction
+from streamtrain.store.commits.measurements import Comparison, Drift, LabelCheck, Quality, RowCounts
+from streamtrain.store.formats import StoredFile
+
+Mode = Literal["warm", "cold"]
+Cause = Literal["first", "routine", "change", "exclusion", "rejections", "auc_fall", "registered"]
+Objection = Literal["loss", "not_finite", "flag_rate"]
+
+
+class Window(msgspec.Struct, frozen=True):
+    start: int
+    end: int
+    matures: int
+    """Its end plus the label delay. The version trained on it is live from then."""
+
+
+class Fit(msgspec.Struct, frozen=True):
+    mode: Mode
+    cause: Cause
+    engine: str
+    rounds: int
+    kept_rounds: int
+    cold_rounds: int
+    """The first rounds, which a cold fit made."""
+    trees: int
+    rows: int
+    seconds: float
+    parameters: dict[str, object]
+
+
+class Samples(msgspec.Struct, frozen=True):
+    """The rows that one step hands to the next."""
+
+    reservoir: StoredFile
+    holdout: StoredFile
+    traffic: StoredFile
+
+    @property
+    def files(self) -> tuple[StoredFile, ...]:
+        return (self.reservoir, self.holdout, self.traffic)
+
+
+class ModelFiles(msgspec.Struct, frozen=True):
+    booster: StoredFile
+    manifest: StoredFile
+
+
+class Version(msgspec.Struct, frozen=True):
+    number: int
+    parent: int | None
+    promoted: bool
+    fit: Fit
+    model: ModelFiles
+    samples: Samples
+    comparison: Comparison | None = None
+    objection: Objection | None = None
+    """Why the gate rejected it, if it did."""
+
+
+class HeldWindow(msgspec.Struct, frozen=True):
+    start: int
+    check: LabelCheck
+    rows: StoredFile
+
+
+class TrainerStarted(msgspec.Struct, frozen=True, tag="trainer"):
+    """Fences every earlier trainer. The entry's number identifies this one."""
+
+    schema: Schema
+    window_size: int
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(Schema.of(config), micros(config.window.size))
+
+
+class StepPlanned(msgspec.Struct, frozen=True, tag="plan"):
+    """Fixes what a step reads, so that a retry reads the same."""
+
+    window: Window
+    ingest_entry: int = 0
+    offsets: dict[str, dict[int, int]] = {}
+
+
+class WindowClosed(msgspec.Struct, frozen=True, tag="closed"):
+    window: Window
+    version: int | None
+    drift: Drift
+
+
+class WindowCommitted(msgspec.Struct, frozen=True, tag="window"):
+    plan: StepPlanned
+    counts: RowCounts
+    quality: Quality
+    model_auc: float | None
+    """By recomputed scores, whatever was served. Decisions rest on this one."""
+    scored_by: tuple[int, ...]
+    label_check: LabelCheck | None
+    held: HeldWindow | None
+    self_released: tuple[int, ...]
+    """Held windows that this one showed to be a real attack."""
+    samples: Samples
+    version: Version | None
+    reason: str
+    fit_failed: bool = False
+
+
+class Registered(msgspec.Struct, frozen=True, tag="register"):
+    """A batch fit, handed to the stream."""
+
+    version: Version
+    settings: TrainerStarted
+    window: Window
+    """The last that its file covers. The stream takes no row from it or from any before it."""
+    at: int
+    """The stream time from which it is live."""
+    reason: str
+
+
+Entry = TrainerStarted | StepPlanned | WindowClosed | WindowCommitted | Registered | AnyAction

@@ -1,0 +1,160 @@
+"""What the commit log adds up to. A trainer has no other memory."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from streamtrain.store.commits import actions
+from streamtrain.store.commits.entries import (
+    Entry,
+    HeldWindow,
+    Registered,
+    Samples,
+    StepPlanned,
+    TrainerStarted,
+    Version,
+    Window,
+    WindowClosed,
+    WindowCommitted,
+)
+from streamtrain.store.commits.measurements import RowCounts
+from streamtrain.store.commits.trend import Trend
+from streamtrain.store.commits.versions import Lineup
+
+DECISIONS = ("promoted", "withheld", "rejected", "held", "self_released", "failed", "no_fit")
+
+
+class RegistryState(msgspec.Struct, frozen=True):
+    entries: int = 0
+    trainer: int = 0
+    started: TrainerStarted | None = None
+    open_plan: StepPlanned | None = None
+    """A step that began and has not been committed."""
+    last_commit: WindowCommitted | None = None
+    last_closed: WindowClosed | None = None
+    windows: int = 0
+    covered: Window | None = None
+    """The last window that a registered model's file covers."""
+    lineup: Lineup = Lineup()
+    trend: Trend = Trend()
+    samples: Samples | None = None
+    held: tuple[HeldWindow, ...] = ()
+    released: tuple[HeldWindow, ...] = ()
+    """By an operator, for the next step to learn."""
+    exclusions: tuple[tuple[int, int], ...] = ()
+    tainted_through: int = 0
+    """Versions up to this one may have learned rows that were excluded afterwards."""
+    counts: RowCounts = RowCounts()
+    decisions: dict[str, int] = {}
+    last_trained_at: int | None = None
+
+    @property
+    def live(self) -> Version | None:
+        return self.lineup.live
+
+    @property
+    def last_plan(self) -> StepPlanned | None:
+        return self.last_commit.plan if self.last_commit else None
+
+    def paths(self) -> Iterator[str]:
+        """The files that are still needed. One that has left this list never comes back."""
+        files = [window.rows for window in (*self.held, *self.released)]
+        files += self.samples.files if self.samples else ()
+        for version in self.lineup.kept.values():
+            files += (version.model.booster, version.model.manifest, *version.samples.files)
+        return (file.path for file in files)
+
+    def after(self, entry: Entry, wall_time: int) -> "RegistryState":
+        state = replace(self, entries=self.entries + 1)
+        match entry:
+            case TrainerStarted():
+                return replace(state, trainer=state.entries, started=entry)
+            case StepPlanned():
+                return replace(state, open_plan=entry)
+            case WindowClosed():
+                return replace(state, last_closed=entry)
+            case WindowCommitted():
+                return state._after_commit(entry, wall_time)
+            case Registered():
+                return state._after_registration(entry, wall_time)
+            case _:
+                return state._after_action(entry)
+
+    def _after_registration(self, entry: Registered, wall_time: int) -> "RegistryState":
+        covered = max(entry.window, self.covered or entry.window, key=lambda window: window.start)
+        plan = self.open_plan
+        return replace(
+            self,
+            open_plan=plan if plan and plan.window.start > covered.start else None,
+            started=entry.settings,
+            covered=covered,
+            lineup=self.lineup.with_version(entry.version, entry.at),
+            trend=self.trend.with_version(entry.version),
+            samples=entry.version.samples,
+            last_trained_at=wall_time,
+        )
+
+    def _after_commit(self, commit: WindowCommitted, wall_time: int) -> "RegistryState":
+        window, version = commit.plan.window, commit.version
+        lineup = self.lineup.with_version(version, window.matures) if version else self.lineup
+        freed, held = self._split_held(commit.self_released)
+        return replace(
+            self,
+            open_plan=None,
+            last_commit=commit,
+            windows=self.windows + 1,
+            lineup=lineup.forgetting_before(window.start),
+            trend=self.trend.after(commit, [*self.released, *freed]),
+            samples=commit.samples,
+            held=(*held, commit.held) if commit.held else held,
+            released=(),
+            counts=self.counts + commit.counts,
+            decisions=dict(Counter(self.decisions) + Counter(decisions_of(commit))),
+            last_trained_at=wall_time if version else self.last_trained_at,
+        )
+
+    def _after_action(self, action: actions.AnyAction) -> "RegistryState":
+        match action:
+            case actions.RolledBack(version=number):
+                lineup = replace(self.lineup.with_live(number, action.at), promotion="pinned")
+                samples = lineup.kept[number].samples if action.discard_since else self.samples
+                return replace(self, lineup=lineup, samples=samples)
+            case actions.Promoted(version=number):
+                lineup = self.lineup.with_live(number, action.at)
+                return replace(self, lineup=lineup, trend=replace(self.trend, rejections=0))
+            case actions.Paused():
+                return replace(self, lineup=replace(self.lineup, promotion="paused"))
+            case actions.Resumed():
+                return replace(self, lineup=replace(self.lineup, promotion="on"))
+            case actions.Excluded(start=start, end=end):
+                was_learned = self.last_plan and start < self.last_plan.window.end
+                return replace(
+                    self,
+                    exclusions=(*self.exclusions, (start, end)),
+                    tainted_through=self.lineup.count if was_learned else self.tainted_through,
+                )
+            case actions.Released(windows=starts):
+                freed, held = self._split_held(starts)
+                return replace(self, held=held, released=(*self.released, *freed))
+            case actions.Discarded(windows=starts):
+                return replace(self, held=self._split_held(starts)[1])
+
+    def _split_held(
+        self, starts: tuple[int, ...]
+    ) -> tuple[tuple[HeldWindow, ...], tuple[HeldWindow, ...]]:
+        named = tuple(held for held in self.held if held.start in starts)
+        return named, tuple(held for held in self.held if held.start not in starts)
+
+
+def decisions_of(commit: WindowCommitted) -> list[str]:
+    """The first is what became of the window."""
+    version = commit.version
+    if version is None:
+        outcome = "held" if commit.held else "failed" if commit.fit_failed else "no_fit"
+    else:
+        outcome = (
+            "promoted" if version.promoted else "rejected" if version.objection else "withheld"
+        )
+    return [outcome, "self_released"] if commit.self_released else [outcome]

@@ -1,0 +1,51 @@
+"""The recent past that the policy and the label check go by."""
+
+import msgspec
+from msgspec.structs import replace
+
+from streamtrain.store.commits.entries import HeldWindow, Version, WindowCommitted
+
+AUC_BASELINE_WINDOWS = 10
+RATE_BASELINE_WINDOWS = 30
+
+
+class Trend(msgspec.Struct, frozen=True):
+    aucs: tuple[float, ...] = ()
+    model_aucs: tuple[float, ...] = ()
+    positive_rates: tuple[float, ...] = ()
+    """Of the windows that were learned."""
+    high_windows: tuple[int, ...] = ()
+    """The starts of the latest windows in a row with too many positives."""
+    rejections: int = 0
+    """In a row."""
+    versions_since_cold: int = 0
+    refit_for_auc: int = 0
+    """The latest version that a fall in AUC caused."""
+
+    def after(self, commit: WindowCommitted, released: list[HeldWindow]) -> "Trend":
+        check, high_windows = commit.label_check, self.high_windows
+        learned = [held.check for held in released] + ([check] if check and not commit.held else [])
+        rates = (*self.positive_rates, *(found.positives / found.rows for found in learned))
+        if check:
+            high_windows = (*high_windows, commit.plan.window.start) * (check.verdict == "high")
+        trend = replace(
+            self,
+            aucs=_with_auc(self.aucs, commit.quality.auc),
+            model_aucs=_with_auc(self.model_aucs, commit.model_auc),
+            positive_rates=rates[-RATE_BASELINE_WINDOWS:],
+            high_windows=high_windows[-RATE_BASELINE_WINDOWS:],
+        )
+        return trend.with_version(commit.version) if commit.version else trend
+
+    def with_version(self, version: Version) -> "Trend":
+        fit = version.fit
+        return replace(
+            self,
+            rejections=self.rejections + 1 if version.objection else 0,
+            versions_since_cold=0 if fit.mode == "cold" else self.versions_since_cold + 1,
+            refit_for_auc=version.number if fit.cause == "auc_fall" else self.refit_for_auc,
+        )
+
+
+def _with_auc(aucs: tuple[float, ...], auc: float | None) -> tuple[float, ...]:
+    return aucs if auc is None else (*aucs, auc)[-AUC_BASELINE_WINDOWS:]

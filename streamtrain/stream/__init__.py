@@ -1,1 +1,0 @@
-"""From Kafka to the registry: ingest, the stream clock and the trainer."""

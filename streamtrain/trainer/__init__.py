@@ -1,0 +1,1 @@
+"""The long-running process that ingests, and trains on each matured window."""

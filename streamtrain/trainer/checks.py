@@ -1,0 +1,162 @@
+"""What `check` looks at: whatever would otherwise fail late, or hang."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from importlib import metadata
+
+import msgspec
+import xgboost
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from connectors.errors import BrokerError, JavaError, StoreError, StreamtrainError
+from connectors.jars import check_jar_names, ensure_jars, pinned_jars
+from connectors.java import find_java
+from connectors.kafka.admin import Cluster
+from connectors.openmp import has_openmp, openmp_environment
+from connectors.spark.session import borrowed_session, root_cause
+from connectors.storage import Store
+from streamtrain.boosting.engines.selection import check_engine, workers_for
+from streamtrain.boosting.engines.slots import check_allocation, check_stream_slots
+from streamtrain.config.settings import Config
+from streamtrain.ingest.landing import Lander
+from streamtrain.ingest.offset_poller import describe_topics
+from streamtrain.ingest.offsets import resume_offsets
+from streamtrain.learning.policy import Policy
+from streamtrain.records.schema import Schema
+from streamtrain.store.commits.entries import TrainerStarted
+from streamtrain.store.logs import Ledger
+
+_BROKER_TIMEOUT_SECONDS = 5
+_EXECUTORS_TIMEOUT_MS = 45_000
+
+
+class Finding(msgspec.Struct, frozen=True):
+    check: str
+    ok: bool
+    detail: str
+
+
+def run_checks(config: Config) -> Iterator[Finding]:
+    policy, settings = Policy.of(config), config.spark.settings()
+    check_engine(config.training.engine_name, policy.recipes.all, config)
+    for_spark: dict[str, Callable[[], str]] = {
+        "java": lambda: str(find_java()),
+        "versions": _versions,
+        "jars": partial(_jars, settings),
+        "libgomp": lambda: "lent by XGBoost's wheel" if openmp_environment() else "installed",
+        "allocation": partial(_allocation, settings),
+        "store": partial(_store, config),
+    }
+    findings = []
+    for name, check in for_spark.items():
+        findings.append(_finding(name, check))
+        yield findings[-1]
+    if config.kafka:
+        yield _finding("kafka", partial(_kafka, config))
+    if all(finding.ok for finding in findings):
+        yield from _on_spark(config, workers_for(policy.recipes.all))
+
+
+def _finding(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, check())
+    except (StreamtrainError, OSError) as error:
+        return Finding(name, False, str(error))
+    except (Py4JError, PySparkException) as error:
+        advice = "check spark.master, and that executors have this streamtrain installed"
+        return Finding(name, False, f"{root_cause(error)}: {advice}")
+
+
+def _versions() -> str:
+    pinned = {jar.artifact.partition("_")[0]: jar.version for jar in pinned_jars("spark")}
+    installed = {
+        "xgboost": (xgboost.__version__, pinned["xgboost4j-spark"]),
+        "pyspark": (metadata.version("pyspark"), pinned["spark-sql-kafka-0-10"]),
+    }
+    for package, (found, wanted) in installed.items():
+        if found != wanted:
+            raise JavaError(
+                f"{package} is {found} and its jar {wanted}: install {package} {wanted}"
+            )
+    return ", ".join(f"{package} {found}" for package, (found, _) in installed.items())
+
+
+def _jars(settings: dict[str, str]) -> str:
+    check_jar_names(settings)
+    jars = ensure_jars("spark")
+    return f"{len(jars)} in {jars[0].parent}"
+
+
+def _allocation(settings: dict[str, str]) -> str:
+    check_allocation(settings)
+    return "static"
+
+
+def _store(config: Config) -> str:
+    ledger = Ledger(Store(config.store))
+    ledger.check_settings(TrainerStarted.of(config), config.kafka.topic if config.kafka else None)
+    ledger.store.ensure()
+    ledger.store.check_writable()
+    return f"{config.store} is writable, with {ledger.registry.state.lineup.count} versions"
+
+
+def _kafka(config: Config) -> str:
+    kafka, ingest = config.require_kafka(), Ledger(Store(config.store)).ingest
+    with Cluster(kafka.access(), _BROKER_TIMEOUT_SECONDS) as cluster:
+        topics = describe_topics(cluster, kafka)
+    if absent := [name for name in kafka.topics if name not in topics]:
+        raise BrokerError(f"there is no topic {absent[0]}: create it, or run `streamtrain produce`")
+    resume_offsets(ingest, topics)
+    kafka.access().java_options()
+    if registry := Lander.of(config, Schema.of(config)).registry:
+        registry.ask("schemas/ids/0")
+    return ", ".join(f"{name} has {len(t.end_offsets)} partitions" for name, t in topics.items())
+
+
+def _on_spark(config: Config, workers: int) -> Iterator[Finding]:
+    with ExitStack() as stack:
+        sessions: list[SparkSession] = []
+
+        def slots() -> str:
+            log_file = config.scratch_dir / "spark.log"
+            sessions.append(
+                stack.enter_context(borrowed_session(workers, config.spark.settings(), log_file))
+            )
+            check_stream_slots(sessions[0], workers, _EXECUTORS_TIMEOUT_MS)
+            return f"enough for {workers} workers, and for ingest beside them"
+
+        yield (finding := _finding("slots", slots))
+        if finding.ok:
+            yield _finding(
+                "executors", partial(_executors, sessions[0], Store(config.store), workers)
+            )
+
+
+def _executors(spark: SparkSession, store: Store, workers: int) -> str:
+    probe = f"probes/{spark.sparkContext.applicationId}"
+    store.create(probe, b"probe")
+    try:
+        tasks = spark.sparkContext.parallelize(range(workers + 1), workers + 1).barrier()
+        faults = tasks.mapPartitions(
+            partial(_look_from_an_executor, store, probe, xgboost.__version__)
+        ).collect()
+    finally:
+        store.delete([probe])
+    if faults:
+        raise StoreError(faults[0])
+    return "they reach the store, and have the same XGBoost"
+
+
+def _look_from_an_executor(store: Store, probe: str, version: str, _: object) -> Iterator[str]:
+    if xgboost.__version__ != version:
+        yield f"an executor has XGBoost {xgboost.__version__}: install {version} there"
+    if not has_openmp():
+        yield "an executor lacks libgomp: apt-get install libgomp1"
+    try:
+        store.get(probe)
+        store.check_writable()
+    except StreamtrainError as error:
+        yield f"an executor cannot reach the store ({error}); use s3://, or mount it everywhere"

@@ -1,0 +1,60 @@
+"""The `train` process: its metrics port, its Spark session and its trainer."""
+
+import threading
+
+import structlog
+
+from connectors.errors import BrokerError
+from connectors.kafka.admin import Cluster
+from connectors.spark.consumer_log import QUIET_EXECUTORS
+from connectors.spark.session import shut_down, spark_session
+from connectors.storage import Store
+from streamtrain.config.kafka import KafkaSettings
+from streamtrain.config.settings import Config
+from streamtrain.ingest.offset_poller import describe_topics
+from streamtrain.serving.http.listener import background_server
+from streamtrain.serving.http.monitoring import Monitoring
+from streamtrain.store.logs import Ledger
+from streamtrain.trainer.heartbeat import Heartbeat
+from streamtrain.trainer.loop import Trainer
+
+# Left to itself, the JVM shrinks its heap to the least and then grows it by a third at a time.
+_STEADY_HEAP = {"spark.driver.defaultJavaOptions": "-Xms512m -XX:+AlwaysPreTouch"}
+
+log = structlog.get_logger()
+
+
+def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
+    trainer = Trainer(config, Ledger(Store(config.store)))
+    metrics = trainer.metrics
+    app = Monitoring(metrics.registry, lambda: metrics.is_running, trainer.heartbeat.is_live)
+    with background_server(app, config.metrics.host, config.metrics.port, "metrics.port") as url:
+        log.info("serving metrics", url=f"{url}/metrics")
+        _await_topics(config.require_kafka(), stop, once, trainer.heartbeat)
+        if stop.is_set():
+            return
+        log_file = config.scratch_dir / "spark.log"
+        log.info("starting Spark", log_file=str(log_file))
+        settings = _STEADY_HEAP | QUIET_EXECUTORS | config.spark.settings()
+        spark = spark_session(trainer.workers, settings, log_file)
+        try:
+            if not stop.is_set():
+                trainer.run(spark, stop, once)
+        finally:
+            shut_down(spark)
+
+
+def _await_topics(
+    kafka: KafkaSettings, stop: threading.Event, once: bool, heartbeat: Heartbeat
+) -> None:
+    with Cluster(kafka.access()) as cluster:
+        topics = describe_topics(cluster, kafka)
+        if absent := [name for name in kafka.topics if name not in topics]:
+            if once:
+                raise BrokerError(
+                    f"there is no topic {absent[0]}: check the config, or run `streamtrain produce`"
+                )
+            log.warning("waiting for the topic to be created", topic=absent[0])
+        while len(topics) < len(kafka.topics) and not stop.wait(0.5):
+            heartbeat.beat()
+            topics = describe_topics(cluster, kafka)

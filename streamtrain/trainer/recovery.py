@@ -1,0 +1,70 @@
+"""After a fault: wait if something outside is down, and give up if nothing is."""
+
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+
+from connectors.errors import BrokerError, StreamtrainError
+from connectors.kafka.admin import Cluster
+from streamtrain.config.settings import Config
+from streamtrain.ingest.landing import Lander
+from streamtrain.ingest.offset_poller import describe_topics
+from streamtrain.records.schema import Schema
+from streamtrain.store.logs import Ledger
+
+MOST_STRIKES = 3
+"""Faults in a row with everything in reach and nothing committed between them."""
+
+_PAUSE_SECONDS = 2
+_BROKER_TIMEOUT_SECONDS = 5
+# A probe's few bytes may fit on a disk where a batch does not.
+_FULL_DISK = ("No space left on device", "Disk quota exceeded")
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Recovery:
+    config: Config
+    ledger: Ledger
+    stop: threading.Event
+    beat: Callable[[], None]
+    waits: bool
+    """False for a run that must end by itself."""
+    _strikes: int = 0
+    _position: tuple[int, int] = (0, 0)
+
+    def after(self, fault: Exception) -> None:
+        """Returns when it is worth starting again from the logs, or else raises the fault."""
+        position = (self.ledger.registry.state.entries, self.ledger.ingest.entries)
+        if position != self._position:
+            self._strikes, self._position = 0, position
+        outage = self._outage()
+        is_outside = outage or any(sign in str(fault) for sign in _FULL_DISK)
+        self._strikes += not (is_outside and self.waits)
+        if self._strikes >= MOST_STRIKES:
+            raise fault
+        log.error("training is interrupted", reason=str(fault), waiting_for=outage)
+        self.beat()
+        while not self.stop.wait(_PAUSE_SECONDS) and self.waits and outage and self._outage():
+            self.beat()
+
+    def _outage(self) -> str | None:
+        kafka = self.config.require_kafka()
+        try:
+            self.ledger.refresh()
+            self.ledger.store.check_writable()
+            self.config.scratch_dir.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.config.scratch_dir, buffering=0) as probe:
+                probe.write(b"probe")
+            with Cluster(kafka.access(), _BROKER_TIMEOUT_SECONDS) as cluster:
+                if gone := set(kafka.topics) - describe_topics(cluster, kafka).keys():
+                    raise BrokerError(f"the topic {gone.pop()} has been deleted")
+            if registry := Lander.of(self.config, Schema.of(self.config)).registry:
+                registry.ask("schemas/ids/0")
+        except (StreamtrainError, OSError) as error:
+            return str(error)
+        return None

@@ -1,0 +1,211 @@
+"""SASL, TLS, Avro and S3, as companies have them."""
+
+import io
+import json
+import threading
+from contextlib import closing
+from datetime import datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import fastavro
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
+from kafka import KafkaAdminClient
+from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
+
+from connectors.errors import BrokerError, StreamtrainError
+from connectors.kafka.admin import Cluster
+from connectors.kafka.broker import embedded_broker
+from connectors.ports import free_port
+from connectors.storage import Store
+from streamtrain.config.loading import load_config
+from streamtrain.ingest.dead_letters import list_reasons
+from streamtrain.trainer import recovery
+from streamtrain.trainer.status import read_status
+from tests.commands import streamtrain
+from tests.payments import PER_HOUR, make_config, payments, write_config
+from tests.servers import serving
+from tests.services import minio, s3_environment
+from tests.streaming import booster_checksums, commits, send, train
+
+PASSWORD = 'o"pen\\ses;ame'
+
+
+def write_pems(authority, name, folder):
+    issued = authority.issue_cert("127.0.0.1")
+    key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None)
+    forms = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8)
+    key, cert = key.private_bytes(*forms, serialization.NoEncryption()), issued.cert_chain_pems[0]
+    for suffix, content in {"key": key, "crt": cert.bytes(), "pem": key + cert.bytes()}.items():
+        (folder / f"{name}.{suffix}").write_bytes(content)
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    """A broker's folder, and the address of each of its listeners."""
+    folder, authority = tmp_path_factory.mktemp("secured"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    for name in ("broker", "client"):
+        write_pems(authority, name, folder)
+    addresses = {name: f"127.0.0.1:{free_port()}" for name in ("SASL_SSL", "SASL_PLAINTEXT", "SSL")}
+    listeners = ",".join(f"{name}://{address}" for name, address in addresses.items())
+    escaped = json.dumps(PASSWORD).replace("\\", "\\\\")
+    module = "org.apache.kafka.common.security"
+    settings = {
+        "listeners": listeners,
+        "advertised.listeners": listeners,
+        "listener.security.protocol.map": ",".join(
+            ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in ("PLAINTEXT", *addresses))]
+        ),
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": folder / "broker.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": folder / "ca.pem",
+        "listener.name.ssl.ssl.client.auth": "required",
+        "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.sasl_plaintext.plain.sasl.jaas.config": (
+            f"{module}.plain.PlainLoginModule required user_trainer={escaped};"
+        ),
+        "listener.name.sasl_ssl.sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
+            f"{module}.scram.ScramLoginModule required;"
+        ),
+    }
+    with embedded_broker(folder / "kafka", free_port(), settings) as broker:
+        with closing(KafkaAdminClient(bootstrap_servers=broker.address)) as admin:
+            user = UserScramCredentialUpsertion("trainer", ScramMechanism.SCRAM_SHA_512, PASSWORD)
+            admin.alter_user_scram_credentials([user])
+        (folder / "password").write_text(PASSWORD + "\n")
+        yield folder, addresses
+
+
+def secured_kafka(secured, protocol):
+    folder, addresses = secured
+    trust = {"ca_file": str(folder / "ca.pem")}
+    identity = {"cert_file": str(folder / "client.crt"), "key_file": str(folder / "client.key")}
+    from_file = {"username": "trainer", "password": {"file": str(folder / "password")}}
+    from_variable = from_file | {"password": {"env": "KAFKA_PASSWORD"}}
+    sections = {
+        "SASL_SSL": {"tls": trust, "sasl": from_file | {"mechanism": "SCRAM-SHA-512"}},
+        "SASL_PLAINTEXT": {"sasl": from_variable | {"mechanism": "PLAIN"}},
+        "SSL": {"tls": trust | identity},
+    }
+    return {"bootstrap_servers": addresses[protocol], "topic": protocol} | sections[protocol]
+
+
+@pytest.mark.parametrize("protocol", ["SASL_SSL", "SASL_PLAINTEXT", "SSL"])
+def test_one_config_serves_both_clients(tmp_path, secured, spark, monkeypatch, capsys, protocol):
+    monkeypatch.setenv("KAFKA_PASSWORD", PASSWORD)
+    config = make_config(tmp_path, kafka=secured_kafka(secured, protocol))
+    send(config, payments(range(2)))
+    train(config, spark)
+    status = read_status(config)
+    assert (status.live_version, status.lag, status.records["landed"]) == (1, 0, 2 * PER_HOUR)
+
+    files = [*config.store.rglob("*"), *tmp_path.parent.glob("spark*/spark.log")]
+    written = b"".join(file.read_bytes() for file in files if file.is_file())
+    for secret in ("ses;ame", "PRIVATE KEY"):
+        assert secret not in repr([written, capsys.readouterr(), config, config.kafka.access()])
+
+
+def test_wrong_password_says_so_without_showing_it(tmp_path, secured, monkeypatch):
+    path = write_config(tmp_path, kafka=secured_kafka(secured, "SASL_PLAINTEXT"))
+    assert "KAFKA_PASSWORD is empty" in streamtrain("train", "-c", path, exit_code=2).stderr
+    monkeypatch.setenv("KAFKA_PASSWORD", "hunter2")
+    with pytest.raises(BrokerError, match=r"kafka\.sasl") as refusal:
+        Cluster(load_config(path).kafka.access(), timeout_seconds=1)
+    assert "hunter2" not in str(refusal.value)
+
+
+FIELDS = {
+    "payment_id": "string",
+    "time": {"type": "long", "logicalType": "timestamp-millis"},
+    "amount": "double",
+    "merchant": "string",
+    "online": "boolean",
+    "km_from_home": ["null", "double"],
+    "device_days": ["null", "double"],
+    "recent_payments": "int",
+    "fraud": "int",
+}
+WRITERS = {
+    number: {
+        "type": "record",
+        "name": "P",
+        "fields": [{"name": n, "type": t} for n, t in f.items()],
+    }
+    for number, f in {1: FIELDS, 2: {"channel": "string"} | FIELDS}.items()
+}
+
+
+class RegistryApi(BaseHTTPRequestHandler):
+    """The one route of Confluent's REST API that a reader uses."""
+
+    def do_GET(self):
+        schema = WRITERS.get(int(self.path.removeprefix("/schemas/ids/")))
+        is_known = self.headers["Authorization"] == "Basic bWU6cHc="
+        self.send_response(401 if not is_known else 200 if schema else 404)
+        self.end_headers()
+        answer = {"schema": json.dumps(schema)} if schema else {"error_code": 40403}
+        self.wfile.write(json.dumps(answer).encode())
+
+
+@pytest.fixture
+def registry():
+    with ThreadingHTTPServer(("127.0.0.1", 0), RegistryApi) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield {"url": f"http://127.0.0.1:{server.server_port}", "username": "me", "password": "pw"}
+        server.shutdown()
+
+
+def as_avro(record, writer):
+    body = io.BytesIO()
+    values = record | {"time": datetime.fromisoformat(record["time"]), "channel": "web"}
+    fastavro.schemaless_writer(body, WRITERS[writer], values)
+    return b"\x00" + writer.to_bytes(4) + body.getvalue()
+
+
+def test_avro_whose_schema_gains_a_field_gives_the_models_of_json(
+    tmp_path, kafka, spark, registry, monkeypatch
+):
+    plain, records = make_config(tmp_path / "json", kafka=kafka), payments(range(3))
+    send(plain, records)
+    train(plain, spark)
+
+    kafka |= {"topic": kafka["topic"] + "-avro", "schema_registry": registry}
+    config = make_config(tmp_path, kafka=kafka)
+    payloads = [as_avro(record, 1 + (at > 1000)) for at, record in enumerate(records)]
+    send(config, [payloads[0][:-3], b"\x00\x00\x00\x00\x09", *payloads])
+    monkeypatch.setattr(recovery, "MOST_STRIKES", 1)
+    locked_out = kafka | {"schema_registry": registry | {"password": "wrong"}}
+    with pytest.raises(StreamtrainError, match="401"):
+        train(make_config(tmp_path, kafka=locked_out), spark)
+    train(config, spark)
+
+    assert booster_checksums(config) == booster_checksums(plain) != []
+    assert {found.reason: found.count for found in list_reasons(Store(config.store))} == {
+        "not valid Avro of schema 1": 1,
+        "the schema registry has no schema 9": 1,
+    }
+
+
+def test_store_on_s3_is_trained_operated_and_served(tmp_path, kafka, spark, monkeypatch):
+    port = free_port()
+    for name, value in s3_environment(port).items():
+        monkeypatch.setenv(name, value)
+    local = make_config(tmp_path / "local", kafka=kafka)
+    settings = {"kafka": kafka, "store": "s3://streamtrain/fraud/", "checkpoint_dir": "./scratch"}
+    config, path = make_config(tmp_path, **settings), tmp_path / "config.yaml"
+    send(config, payments(range(4)))
+    train(local, spark)
+
+    with minio(tmp_path, port):
+        said = streamtrain("train", "-c", path, "--once").stderr
+        assert booster_checksums(config) == booster_checksums(local)
+        assert not Store(config.store).create("commits/000000000001.json", b"")
+        streamtrain("rollback", "-c", path)
+        live = [commit.version.number for commit in commits(config) if commit.version.promoted][-2]
+        with serving(config) as client:
+            assert client.post("/predict", {"amount": 5})[1]["version"] == live
+    assert "for-development" not in said

@@ -1,0 +1,103 @@
+import gzip
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from connectors.errors import DataFileError, StreamtrainError
+from streamtrain.records.files.formats import DataFile
+from streamtrain.records.files.reader import RecordFile
+from streamtrain.records.schema import Schema
+
+SCHEMA = Schema("binary", "paid_at", "fraud", ("amount", "shop"), categorical=("shop",), id="id")
+CLEAN = "id,paid_at,amount,shop,fraud\n007,2026-03-01 10:00,1.5,café,0\n8,2026-03-01 11:00,,NA,1\n"
+
+
+def read(path, content=None, encoding="utf-8", **options):
+    if content is not None:
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    # As text, since NaN equals nothing.
+    return [
+        repr(row.record and row.record[:4])
+        for row in RecordFile(DataFile(path, encoding), SCHEMA, **options)
+    ]
+
+
+@pytest.fixture
+def clean(tmp_path):
+    return read(tmp_path / "clean.csv", CLEAN)
+
+
+def test_clean_file_keeps_ids_and_text(clean):
+    assert clean == [
+        "(1772359200000000, '007', 0.0, [1.5, 'café'])",
+        "(1772362800000000, '8', 1.0, [nan, 'NA'])",
+    ]
+
+
+SAVED_OTHERWISE = {
+    "mark.csv": "\ufeff" + CLEAN,
+    "crlf.csv": CLEAN.replace("\n", "\r\n"),
+    "semicolons.csv": CLEAN.replace(",", ";"),
+    "tabs.tsv": CLEAN.replace(",", "\t"),
+    "header.CSV": CLEAN.replace("paid_at,amount", " Paid At , AMOUNT"),
+    "empty-rows.csv": CLEAN.replace("\n", "\n\n,,,,\n"),
+    "title.csv": "Payments, March\n\n" + CLEAN,
+    "null.csv": CLEAN.replace(",,", ",NULL,"),
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "lines.jsonl": (
+        '{"id":"007","paid_at":"2026-03-01T10:00Z","amount":1.5,"shop":"café","fraud":0}\n\n'
+        '{"id":8,"paid_at":"2026-03-01T11:00Z","shop":"NA","fraud":true}'
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_OTHERWISE)
+def test_file_saved_another_way_gives_the_clean_records(tmp_path, clean, name):
+    assert read(tmp_path / name, SAVED_OTHERWISE[name]) == clean
+
+
+def test_parquet_gives_the_clean_records(tmp_path, clean):
+    columns = {
+        "ID": ["007", "8"],
+        "paid_at": [datetime(2026, 3, 1, hour, tzinfo=UTC) for hour in (10, 11)],
+        "amount": pa.array([1.5, float("nan")], pa.float32()),
+        "shop": pa.array(["café", "NA"]).dictionary_encode(),
+        "fraud": [False, True],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "rows.parquet")
+    assert read(tmp_path / "rows.parquet") == clean
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "option"),
+    [
+        (CLEAN.replace(",", ";").replace(".", ","), "--decimal-comma", {"decimal_comma": True}),
+        (CLEAN.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+    ],
+)
+def test_ambiguous_file_names_the_option_that_settles_it(tmp_path, clean, content, flag, option):
+    with pytest.raises(DataFileError, match=flag):
+        read(tmp_path / "rows.csv", content)
+    assert read(tmp_path / "rows.csv", content, **option) == clean
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", CLEAN.replace("amount", "amuont"), "did you mean amuont"),
+        ("a.csv", CLEAN.replace("1.5", "abc"), 'line 2: amount: "abc"'),
+        ("a.csv", CLEAN.replace("café", "a,b"), "6 cells under 5 columns"),
+        ("a.csv", CLEAN.replace("café", '"café'), "unmatched quote"),
+        ("a.csv", "", "has no rows"),
+        ("a.parquet", CLEAN, "of the format that its name says"),
+        ("a.xlsx", CLEAN, "end the name in"),
+        ("a.json", "[{}]", "save it as JSON Lines"),
+        ("absent.csv", None, "No such file"),
+    ],
+)
+def test_bad_file_says_what_to_change(tmp_path, name, content, message):
+    with pytest.raises(StreamtrainError, match=message):
+        read(tmp_path / name, content)

@@ -1,0 +1,68 @@
+"""What earlier releases stored must open whole."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from streamtrain.demo.simulator import with_report_times
+from streamtrain.ml.models import XGBoostClassificationModel
+from streamtrain.registry.export import read_exported
+from streamtrain.store.formats import FORMAT
+from streamtrain.store.tables import read_table
+from tests.payments import as_table, payments
+from tests.rig import Rig
+from tests.store.write_store import HOURS, STORES, contents
+from tests.streaming import commits
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def known(request, tmp_path):
+    subprocess.run(
+        ["tar", "xf", STORES / f"format-{request.param}.tar.xz"], cwd=tmp_path, check=True
+    )
+    return json.loads((tmp_path / "known.json").read_text())
+
+
+def has_all_of(found, known):
+    """A later release may add keys."""
+    if isinstance(known, dict):
+        return all(has_all_of(found[key], value) for key, value in known.items())
+    if isinstance(known, list):
+        return all(has_all_of(*pair) for pair in zip(found, known, strict=True))
+    return found == (pytest.approx(known, rel=1e-5) if isinstance(known, float) else known)
+
+
+@pytest.mark.parametrize("with_snapshots", [True, False])
+def test_store_opens_whole_and_training_goes_on(tmp_path, known, with_snapshots):
+    if not with_snapshots:
+        shutil.rmtree(tmp_path / "state" / "snapshots")
+    rig = Rig(tmp_path)
+    found = contents(rig.config, known["probes"])
+    assert has_all_of(found, {key: known[key] for key in found})
+    state, before = rig.ledger.registry.state, len(commits(rig.config))
+    [held] = state.held
+    assert read_table(rig.store, held.rows).num_rows == 300
+
+    rig.land(0, with_report_times(payments([HOURS, HOURS + 1], 300)))
+    rig.work()
+    later = commits(rig.config)[before:]
+    assert [commit.counts.rows for commit in later] == [300, 300]
+    assert (later[0].version.number, later[0].version.parent) == (
+        state.lineup.count + 1,
+        state.live.number,
+    )
+
+
+def test_exported_and_saved_models_load(tmp_path, known, spark):
+    booster, encoding = read_exported(tmp_path / "exported.ubj", "init_model")
+    rig = Rig(tmp_path)
+    scores = booster.inplace_predict(encoding.encode_table(as_table(known["probes"], rig.config)))
+    assert has_all_of(scores, known["scores"][str(rig.ledger.registry.state.live.number)])
+
+    model = XGBoostClassificationModel.load(str(tmp_path / "saved"))
+    scored = model.transform(spark.createDataFrame(known["saved"]).drop("probability")).collect()
+    assert has_all_of(
+        [r.probability[1] for r in scored], [r["probability"] for r in known["saved"]]
+    )
