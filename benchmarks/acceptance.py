@@ -25,7 +25,7 @@ from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.store.commits.log import window_commits
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.loop import Trainer
 
 REGISTERED_DAYS = 60
@@ -60,7 +60,7 @@ def registered(
     big = load_config(folder / "config.yaml", {"STREAMTRAIN_TRAINING__COLD__NUM_ROUND": "300"})
     run_fit(FitRequest(RecordFile(DataFile(path), Schema.of(big)), register=True), big)
     send_records(config, book.before(len(book.days), 0))
-    Trainer(config, Ledger(Store(config.store))).run(spark, threading.Event(), once=True)
+    Trainer(config, StoreLogs(Store(config.store))).run(spark, threading.Event(), once=True)
 
     commits = [commit for _, commit in window_commits(Store(config.store))]
     until = pd.Timestamp(commits[-1].plan.window.end, unit="us", tz="UTC")

@@ -25,7 +25,7 @@ from connectors.storage import Store
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
 from streamtrain.demo.traffic import ask
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 
 MARKS = {"day 30": 25, "day 100": 100, "day 140": 135}
 """Each with the first of its timed days."""
@@ -80,7 +80,7 @@ def _timed(
 
 def ours(handbook: Handbook, folder: Path, broker: str) -> dict[str, float]:
     config, seconds, sent = handbook.config(folder, broker), defaultdict(list), 0
-    registry, server = Registry(Store(config.store)), f"127.0.0.1:{config.serving.port}"
+    registry, server = CommitLog(Store(config.store)), f"127.0.0.1:{config.serving.port}"
     delay, request = config.window.label_delay.days, [{config.schema.features[0]: 1}]
     send_records(config, [])
     with ExitStack() as stack:

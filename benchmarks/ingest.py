@@ -23,7 +23,7 @@ from connectors.spark.session import borrowed_session
 from connectors.storage import Store
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.loop import Trainer
 
 RECORDS, PART = 2_000_000, 100_000
@@ -49,9 +49,9 @@ def config_for(folder: Path, broker: str, topic: str) -> Config:
 
 
 def ours(spark: SparkSession, config: Config) -> int:
-    ledger = Ledger(Store(config.store))
-    Trainer(config, ledger).run(spark, threading.Event(), once=True)
-    return ledger.ingest.counts["landed"]
+    logs = StoreLogs(Store(config.store))
+    Trainer(config, logs).run(spark, threading.Event(), once=True)
+    return logs.ingest.counts["landed"]
 
 
 def bare(spark: SparkSession, config: Config) -> int:

@@ -21,14 +21,14 @@ from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from connectors.storage import Store
 from streamtrain.config.loading import load_config
-from streamtrain.ingest.landing import Lander
+from streamtrain.ingest.landing import LandingWriter
 from streamtrain.records import times
 from streamtrain.records.columns import plain_table
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME
-from streamtrain.store.commits.log import Registry, window_commits
+from streamtrain.store.commits.log import CommitLog, window_commits
 from streamtrain.store.ingest_log import Ingested, TopicRead
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 
 SHAPES = ((200_000, 30), (2_000_000, 30), (50_000, 1000))
 WINDOWS = 1 + REPEATS
@@ -46,19 +46,19 @@ def measure(folder: Path, broker: str, rows: int, width: int) -> tuple[list[floa
         window={"size": "1h", "idle_after": "0s"},
     )
     config, files = load_config(path, {}), []
-    store, lander = Store(config.store), Lander.of(config, Schema.of(config))
+    store, writer = Store(config.store), LandingWriter.of(config, Schema.of(config))
     store.ensure()
     for start in range(0, WINDOWS * rows, _FILE_ROWS):
         matrix, labels = matrix_and_labels(_FILE_ROWS, width, seed=start)
         ids = np.arange(start, start + _FILE_ROWS)
         others = {"id": ids, "label": labels, "time": pa.array(_START + ids * _HOUR // rows, TIME)}
         batch = pa.record_batch(dict(zip(names, matrix.T, strict=True)) | others)
-        files.append(lander.write_rows(plain_table(batch, lander.schema, times.now())))
+        files.append(writer.write_rows(plain_table(batch, writer.schema, times.now())))
     clock = {folder.name: TopicRead(None, {}, {0: [_START + WINDOWS * _HOUR] * 3})}
-    Ledger(store).append(Ingested(folder.name, clock, files, counts={"landed": WINDOWS * rows}))
+    StoreLogs(store).append(Ingested(folder.name, clock, files, counts={"landed": WINDOWS * rows}))
     send_records(config, [])
     with running_trainer(path) as trainer:
-        await_windows(Registry(store), WINDOWS, trainer)
+        await_windows(CommitLog(store), WINDOWS, trainer)
         peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{trainer.pid}/status").read_text())
     ends = [wall_time / 1e6 for wall_time, commit in window_commits(store) if commit.version]
     assert len(ends) == WINDOWS

@@ -32,7 +32,7 @@ from streamtrain.config.loading import load_config
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Schema
 from streamtrain.store.commits.actions import Promoted
-from streamtrain.store.commits.log import Registry, commit_log
+from streamtrain.store.commits.log import CommitLog, commit_log
 
 INFER = "/v2/models/bench/infer"
 FEATURES, TREES = 30, 300
@@ -118,7 +118,7 @@ def versus(bench: Bench, figures: Figures) -> None:
 
 
 def _swap(store: Path) -> None:
-    registry, began = Registry(Store(store)), time.monotonic()
+    registry, began = CommitLog(Store(store)), time.monotonic()
     registry.refresh()
     for swap in range(SWAPS // SPELLS):
         time.sleep(max(began + swap * SWAP_SECONDS - time.monotonic(), 0))
@@ -144,7 +144,7 @@ def swaps(bench: Bench, figures: Figures) -> None:
     p99s, memory, delays = defaultdict(list), defaultdict(list), []
     store, seconds = bench.config.store, SWAPS // SPELLS * SWAP_SECONDS + 0.5
     for _ in range(REPEATS):
-        since, calm, swapping = Registry(Store(store)).refresh().entries, [], []
+        since, calm, swapping = CommitLog(Store(store)).refresh().entries, [], []
         # Spawned, since after a fork each write to memory would slow the load's generator.
         with bench.ours() as server, multiprocessing.get_context("spawn").Pool(1) as operator:
             operator.apply(feature_names, [1])

@@ -8,23 +8,23 @@ from streamtrain.config.settings import Config
 from streamtrain.learning.sampling.window import SampledRows
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.profile import Profile
-from streamtrain.registry.cache import Shelf
+from streamtrain.registry.cache import ArtifactCache
 from streamtrain.store.commits.entries import Fit, Registered, TrainerStarted, Version, Window
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 
 
 def publish(config: Config, model: Model, traffic: Matrix) -> Version:
-    registry, shelf = Registry(Store(config.store)), Shelf(Store(config.store))
-    shelf.store.ensure()
-    number, rounds = registry.refresh().lineup.count + 1, model.rounds
+    registry, cache = CommitLog(Store(config.store)), ArtifactCache(Store(config.store))
+    cache.store.ensure()
+    number, rounds = registry.refresh().versions.count + 1, model.rounds
     model = replace(model, profile=Profile.of(model.encoding, traffic, model.score(traffic)))
     version = Version(
         number=number,
         parent=None,
         promoted=True,
         fit=Fit("cold", "registered", "local", rounds, 0, rounds, rounds, len(traffic), 0, {}),
-        model=shelf.put_model(number, model, traffic[:8]),
-        samples=SampledRows.load(None, shelf, model.encoding.schema).save(shelf, "samples/none"),
+        model=cache.put_model(number, model, traffic[:8]),
+        samples=SampledRows.load(None, cache, model.encoding.schema).save(cache, "samples/none"),
     )
     assert registry.try_append(
         Registered(

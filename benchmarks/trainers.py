@@ -13,7 +13,7 @@ from connectors.kafka.admin import Cluster
 from connectors.kafka.producer import Producer
 from connectors.processes import child_process, is_alive
 from streamtrain.config.settings import Config
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 
 _PATIENCE_SECONDS = 900
 
@@ -25,7 +25,7 @@ def await_that(is_done: Callable[[], object], process: psutil.Process, pause: fl
         time.sleep(pause)
 
 
-def await_windows(registry: Registry, windows: int, trainer: psutil.Process) -> None:
+def await_windows(registry: CommitLog, windows: int, trainer: psutil.Process) -> None:
     await_that(lambda: registry.refresh().windows >= windows, trainer, pause=0.02)
 
 

@@ -7,19 +7,19 @@ import pyarrow as pa
 
 from connectors.storage import Store
 from streamtrain.boosting.engines.local import LocalEngine
-from streamtrain.ingest.landing import Lander, ingest_entry
+from streamtrain.ingest.landing import LandingWriter, ingest_entry
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.records.clock import stream_clock
 from streamtrain.records.parser import encode_json
 from streamtrain.records.schema import Schema
-from streamtrain.registry.cache import Shelf
+from streamtrain.registry.cache import ArtifactCache
 from streamtrain.store.commits.entries import TrainerStarted
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from streamtrain.store.tables import read_table
 from streamtrain.store.workers import LocalWorkers
 from streamtrain.trainer import housekeeping
-from streamtrain.trainer.scheduler import Stepper
+from streamtrain.trainer.scheduler import StepScheduler
 from tests.payments import HOUR, make_config
 from tests.streaming import commits
 
@@ -34,39 +34,41 @@ class Rig:
             training={"reservoir_rows": 300},
         )
         self.store, schema = Store(config.store), Schema.of(config)
-        self.ledger, self.lander = Ledger(self.store), Lander.of(config, schema)
-        trainer = self.ledger.announce(TrainerStarted.of(config), "t")
+        self.logs, self.writer = StoreLogs(self.store), LandingWriter.of(config, schema)
+        trainer = self.logs.announce(TrainerStarted.of(config), "t")
         workers = LocalWorkers(partial(read_table, self.store), HOUR, schema)
-        learner = Learner(Policy.of(config), LocalEngine(), workers, Shelf(self.store), schema)
-        self.stepper = Stepper(learner, self.ledger, self, trainer, lambda _: None)
-        self.keeper = housekeeping.Housekeeper(config, self.ledger, self.lander, trainer)
+        learner = Learner(
+            Policy.of(config), LocalEngine(), workers, ArtifactCache(self.store), schema
+        )
+        self.scheduler = StepScheduler(learner, self.logs, self, trainer, lambda _: None)
+        self.keeper = housekeeping.Housekeeper(config, self.logs, self.writer, trainer)
         self.active = set(range(partitions))
 
     def clock(self, _):
-        return stream_clock(self.ledger.ingest.progress("t").clocks, self.active)
+        return stream_clock(self.logs.ingest.progress("t").clocks, self.active)
 
     def labels_read_to(self, clock, _):
         return clock
 
     def land(self, partition, records):
-        start = self.ledger.ingest.progress("t").offsets.get(partition, 0)
+        start = self.logs.ingest.progress("t").offsets.get(partition, 0)
         place = {"topic": "t", "partition": partition, "timestamp": datetime.now(UTC)}
         rows = [
             place | {"offset": start + at, "value": encode_json(r)} for at, r in enumerate(records)
         ]
-        receipt = self.lander.land(pa.RecordBatch.from_pylist(rows))
+        landed = self.writer.land(pa.RecordBatch.from_pylist(rows))
         ranges = {"t": {partition: (start, start + len(rows))}}
-        assert self.ledger.append(ingest_entry("t", {"t": "id"}, ranges, [receipt]))
+        assert self.logs.append(ingest_entry("t", {"t": "id"}, ranges, [landed]))
 
-    def work(self, tidy=True):
-        while self.stepper.do_what_is_due(read_everything=False):
-            if tidy:
-                self.keeper.tidy()
+    def work(self, maintain=True):
+        while self.scheduler.run_next(read_everything=False):
+            if maintain:
+                self.keeper.maintain()
 
     def story(self):
         self.active = set()
         self.work()
-        samples = self.ledger.registry.state.samples
+        samples = self.logs.commits.state.samples
         return (
             [
                 (c.plan.window, c.counts, c.version and c.version.model.booster)

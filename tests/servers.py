@@ -11,7 +11,7 @@ from benchmarks.stores import publish
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.learning.specs import Recipes
+from streamtrain.learning.specs import PolicySpec
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels
@@ -26,7 +26,7 @@ def published(config, records=None, **parameters):
     features = encoding.encode_table(rows)
     weights = np.ones(len(features), np.float32)
     training = TrainingRows(features, labels(rows), weights, encoding.feature_types)
-    parameters = Recipes.of(config).cold.parameters | {"num_round": 20} | parameters
+    parameters = PolicySpec.of(config).cold.parameters | {"num_round": 20} | parameters
     model = Model(LocalEngine().fit(training, parameters, None), encoding)
     publish(config, model, features)
     return model

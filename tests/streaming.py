@@ -10,7 +10,7 @@ from connectors.kafka.admin import Cluster
 from connectors.kafka.producer import Producer
 from connectors.storage import Store
 from streamtrain.store.commits.log import window_commits
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.loop import Trainer
 
 PATIENCE_SECONDS = 180
@@ -29,7 +29,7 @@ def send(config, records, partitions=None, topic=None):
 
 
 def train(config, spark, stop=None, once=True):
-    trainer = Trainer(config, Ledger(Store(config.store)))
+    trainer = Trainer(config, StoreLogs(Store(config.store)))
     trainer.run(spark, stop or threading.Event(), once)
     return trainer
 

@@ -21,10 +21,10 @@ from streamtrain.learning.step import WindowStep
 from streamtrain.records.clock import PartitionClock
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, window_starts
-from streamtrain.registry.cache import Shelf
-from streamtrain.store.catalog import Inventory, LabelFile, RowFile
+from streamtrain.registry.cache import ArtifactCache
+from streamtrain.store.catalog import Catalog, LabelFile, RowFile
 from streamtrain.store.commits.entries import StepPlanned, WindowClosed, WindowCommitted
-from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.commits.state import CommitState
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.workers import LocalWorkers
 
@@ -36,27 +36,27 @@ class Landed:
     windows: dict[int, pa.Table]
     """By start, with every label that the file has, however late it came."""
     tables: dict[StoredFile, pa.Table]
-    inventory: Inventory
+    catalog: Catalog
     clock: int | None
 
     @classmethod
     def of(cls, rows: pa.Table, window_size: int) -> Self:
         rows = rows.sort_by("time").combine_chunks()
-        windows, tables, inventory = _by_window(rows, window_size), {}, Inventory()
+        windows, tables, catalog = _by_window(rows, window_size), {}, Catalog()
         timed = []
         for start, table in windows.items():
             file = StoredFile(f"rows/{start}", "")
             tables[file], labels = split_labels(table)
-            inventory.rows.append(RowFile(file, {start: table.num_rows}))
+            catalog.rows.append(RowFile(file, {start: table.num_rows}))
             timed.append(labels)
         for start, table in _by_window(
             pa.concat_tables(timed).sort_by("time"), window_size
         ).items():
             file = StoredFile(f"labels/{start}", "")
             tables[file] = table
-            inventory.labels.append(LabelFile.of(file, table))
+            catalog.labels.append(LabelFile.of(file, table))
         times = event_times(rows)[-100:].tolist()
-        return cls(windows, tables, inventory, PartitionClock().after(times, times[-1]).time)
+        return cls(windows, tables, catalog, PartitionClock().after(times, times[-1]).time)
 
 
 @dataclass
@@ -76,37 +76,37 @@ class Replay:
 def replay(
     landed: Landed, policy: Policy, engine: Engine, on_window: Callable[[], None] = lambda: None
 ) -> Replay:
-    began, run, state = time.perf_counter(), Replay(policy), RegistryState()
+    began, run, state = time.perf_counter(), Replay(policy), CommitState()
     schedule, schema = Schedule.of(policy.config.window), Schema.of(policy.config)
     workers = LocalWorkers(landed.tables.__getitem__, schedule.size, schema)
-    shelf = Shelf(store=None)
-    learner = Learner(policy, engine, workers, shelf, schema)
+    cache = ArtifactCache(store=None)
+    learner = Learner(policy, engine, workers, cache, schema)
 
     def score(start: int) -> None:
-        live = LiveModels.during(schedule.window(start), state.lineup, shelf)
+        live = LiveModels.during(schedule.window(start), state.versions, cache)
         run.scores[start] = live.score(landed.windows[start], schema)
         on_window()
 
     clock = landed.clock
-    while clock is not None and (due := schedule.due(landed.inventory, state, clock, clock)):
+    while clock is not None and (due := schedule.due(landed.catalog, state, clock, clock)):
         event, window = due
         if event == "closed":
             score(window.start)
             run.closings.append(
-                close_window(window, landed.inventory, workers, state.lineup, shelf)
+                close_window(window, landed.catalog, workers, state.versions, cache)
             )
             state = state.after(run.closings[-1], wall_time=0)
         else:
             run.commits.append(
-                WindowStep(learner, StepPlanned(window), landed.inventory, state).run()
+                WindowStep(learner, StepPlanned(window), landed.catalog, state).run()
             )
             if run.commits[-1].fit_failed:
                 raise FitError(run.commits[-1].reason)
             state = state.after(run.commits[-1], wall_time=0)
-            shelf.keep_in_use(state)
+            cache.keep_in_use(state)
     for start in sorted(landed.windows.keys() - run.scores.keys()):
         score(start)
-    run.last_model = shelf.model(state.live) if state.live else None
+    run.last_model = cache.model(state.live) if state.live else None
     run.training_cpu_seconds = learner.training_cpu.seconds
     run.wall_seconds = time.perf_counter() - began
     return run

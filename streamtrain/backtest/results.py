@@ -11,7 +11,7 @@ from streamtrain.backtest.replay import Landed, Replay
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import Config
 from streamtrain.labels.join import presumed_labels
-from streamtrain.learning.quality.evaluation import Tally, measure
+from streamtrain.learning.quality.evaluation import ScoreTotals, measure
 from streamtrain.records.profile import single_scores
 from streamtrain.records.times import iso
 from streamtrain.store.commits.measurements import Drift, Quality
@@ -60,7 +60,7 @@ class BacktestResult(msgspec.Struct, frozen=True):
 def summarise(run: Replay, landed: Landed) -> PolicyResult:
     config = run.policy.config
     share = config.monitoring.review_share
-    tallies = {s: _tally(rows, run.scores[s], config) for s, rows in landed.windows.items()}
+    totals = {s: _totals(rows, run.scores[s], config) for s, rows in landed.windows.items()}
     commits = {commit.plan.window.start: commit for commit in run.commits}
     drifts = {closed.window.start: closed.drift for closed in run.closings}
     versions = [commit.version for commit in run.commits if commit.version]
@@ -70,7 +70,7 @@ def summarise(run: Replay, landed: Landed) -> PolicyResult:
         version = commit.version if commit else None
         return WindowResult(
             window_start=iso(start),
-            quality=measure(tallies[start], share),
+            quality=measure(totals[start], share),
             drift=drifts.get(start),
             decision=decisions_of(commit)[0] if commit else None,
             reason=commit.reason if commit else None,
@@ -80,7 +80,7 @@ def summarise(run: Replay, landed: Landed) -> PolicyResult:
 
     return PolicyResult(
         policy=config.training.policy,
-        quality=measure(_total(list(tallies.values())), share),
+        quality=measure(_total(list(totals.values())), share),
         training_cpu_seconds=round(run.training_cpu_seconds, 3),
         wall_seconds=round(run.wall_seconds, 3),
         versions=len(versions),
@@ -105,17 +105,19 @@ def scores_in_file_order(run: Replay, landed: Landed, rows: int) -> pa.Array:
     return pa.ListArray.from_arrays(ends, scores[~is_null].ravel(), mask=pa.array(is_null))
 
 
-def _tally(rows: pa.Table, scores: Scores, config: Config) -> Tally:
+def _totals(rows: pa.Table, scores: Scores, config: Config) -> ScoreTotals:
     known = presumed_labels(rows, config.window.unlabelled == "negative")
     counts = ~np.isnan(known) & ~np.isnan(single_scores(scores))
-    return Tally.of(config.task, scores[counts], known[counts], np.asarray(rows["amount"])[counts])
+    return ScoreTotals.of(
+        config.task, scores[counts], known[counts], np.asarray(rows["amount"])[counts]
+    )
 
 
-def _total(tallies: list[Tally]) -> Tally:
+def _total(totals: list[ScoreTotals]) -> ScoreTotals:
     """By halves, since each sum sorts its histograms."""
-    if len(tallies) <= 2:
-        return reduce(Tally.__add__, tallies)
-    return _total(tallies[: len(tallies) // 2]) + _total(tallies[len(tallies) // 2 :])
+    if len(totals) <= 2:
+        return reduce(ScoreTotals.__add__, totals)
+    return _total(totals[: len(totals) // 2]) + _total(totals[len(totals) // 2 :])
 
 
 def _importance(model: Model) -> dict[str, float]:

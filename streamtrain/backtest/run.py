@@ -38,7 +38,7 @@ def run_backtest(
         Policy.of(replace(config, training=replace(config.training, policy=name)))
         for name in dict.fromkeys(names or [config.training.policy])
     ]
-    fits = [recipe for policy in policies for recipe in policy.recipes.all]
+    fits = [fit_spec for policy in policies for fit_spec in policy.spec.all]
     check_engine(engine_name, fits, config)
     rows = pa.concat_tables(records.tables())
     if not rows.num_rows:

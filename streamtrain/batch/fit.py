@@ -17,7 +17,7 @@ import xgboost
 from connectors.errors import UsageError
 from connectors.storage import Store
 from streamtrain.batch.registration import check_store, register
-from streamtrain.batch.staging import Spool, training_rows
+from streamtrain.batch.staging import StagedRows, training_rows
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.engines.selection import check_fit, workers_for
 from streamtrain.boosting.model import Model
@@ -26,8 +26,8 @@ from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.trees import objective_of, rounds_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
-from streamtrain.learning.quality.evaluation import Tally, measure
-from streamtrain.learning.specs import Recipe, batch_parameters
+from streamtrain.learning.quality.evaluation import ScoreTotals, measure
+from streamtrain.learning.specs import FitSpec, batch_parameters
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
@@ -36,7 +36,7 @@ from streamtrain.registry.export import check_export_path, read_exported, write_
 from streamtrain.store.commits.entries import Fit
 from streamtrain.store.commits.measurements import Quality
 
-Train = Callable[[Spool, Encoding, xgboost.Booster | None], xgboost.Booster]
+Train = Callable[[StagedRows, Encoding, xgboost.Booster | None], xgboost.Booster]
 
 
 @dataclass(frozen=True)
@@ -73,19 +73,19 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
     seconds: dict[str, float] = {}
     with _staging(config, engine) as (store, folder):
         with _timed(seconds, "load"):
-            spool = Spool.of(request.records, config, store, folder, request.test_share)
+            staged = StagedRows.of(request.records, config, store, folder, request.test_share)
             encoding = Encoding.following(known, Schema.of(config))
             encoding = encoding.with_categories(
-                spool.categories(encoding.categories), start is None
+                staged.categories(encoding.categories), start is None
             )
-            rows = _count_classes(spool, config, needs_two=start is None)
+            rows = _count_classes(staged, config, needs_two=start is None)
         with _trainer(config, engine, parameters) as train, _timed(seconds, "train"):
-            model = Model(train(spool, encoding, start), encoding)
+            model = Model(train(staged, encoding, start), encoding)
         with _timed(seconds, "test"):
-            tested_on, tables = _test_set(request, spool, config, f"{folder}/test")
-            tallies = (Tally.of(config.task, model.score_rows(t), labels(t)) for t in tables)
+            tested_on, tables = _test_set(request, staged, config, f"{folder}/test")
+            totals = (ScoreTotals.of(config.task, model.score_rows(t), labels(t)) for t in tables)
             quality = measure(
-                reduce(Tally.__add__, tallies, Tally()), config.monitoring.review_share
+                reduce(ScoreTotals.__add__, totals, ScoreTotals()), config.monitoring.review_share
             )
         if request.out:
             write_exported(model, request.out)
@@ -94,7 +94,7 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
             trees = model.rounds * parameters.get("num_class", 1)
             rounds = (model.rounds, 0, model.rounds, trees)
             fit = Fit("cold", "registered", engine, *rounds, rows, seconds["train"], parameters)
-            version = register(config, model, fit, spool, request.records.file.path.name)
+            version = register(config, model, fit, staged, request.records.file.path.name)
     out, rejected = str(request.out) if request.out else None, request.records.rejected
     return FitResult(
         engine, model.rounds, rows, rejected, seconds, tested_on, quality, out, version
@@ -121,10 +121,10 @@ def _parent(
     return booster, encoding
 
 
-def _count_classes(spool: Spool, config: Config, needs_two: bool) -> int:
+def _count_classes(staged: StagedRows, config: Config, needs_two: bool) -> int:
     """Gives the number of training rows."""
     rows, classes = 0, set()
-    for table in spool.tables("train"):
+    for table in staged.tables("train"):
         rows += table.num_rows
         classes.update(np.unique(labels(table))[:2].tolist())
     if not rows:
@@ -135,13 +135,13 @@ def _count_classes(spool: Spool, config: Config, needs_two: bool) -> int:
 
 
 def _test_set(
-    request: FitRequest, spool: Spool, config: Config, folder: str
+    request: FitRequest, staged: StagedRows, config: Config, folder: str
 ) -> tuple[str, Iterator[pa.Table]]:
     if given := request.test_records:
-        return given.file.path.name, Spool.of(given, config, spool.store, folder, 0).tables()
+        return given.file.path.name, StagedRows.of(given, config, staged.store, folder, 0).tables()
     if request.test_share:
-        return f"the latest {request.test_share:.0%} of the file", spool.tables("test")
-    return "the training rows, which flatters it", spool.tables()
+        return f"the latest {request.test_share:.0%} of the file", staged.tables("test")
+    return "the training rows, which flatters it", staged.tables()
 
 
 @contextmanager
@@ -170,9 +170,9 @@ def _trainer(config: Config, engine: str, parameters: Parameters) -> Iterator[Tr
     if engine == "local":
 
         def train(
-            spool: Spool, encoding: Encoding, start: xgboost.Booster | None
+            staged: StagedRows, encoding: Encoding, start: xgboost.Booster | None
         ) -> xgboost.Booster:
-            rows = training_rows(pa.concat_tables(spool.tables("train")), encoding)
+            rows = training_rows(pa.concat_tables(staged.tables("train")), encoding)
             return LocalEngine().fit(rows, parameters, start)
 
         yield train
@@ -180,18 +180,18 @@ def _trainer(config: Config, engine: str, parameters: Parameters) -> Iterator[Tr
     from connectors.spark.session import borrowed_session
     from streamtrain.boosting.engines.spark import fit_parts
 
-    workers, log_file = workers_for([Recipe("cold", parameters)]), config.scratch_dir / "spark.log"
+    workers, log_file = workers_for([FitSpec("cold", parameters)]), config.scratch_dir / "spark.log"
     with borrowed_session(workers, config.spark.settings(), log_file) as spark:
 
         def train(
-            spool: Spool, encoding: Encoding, start: xgboost.Booster | None
+            staged: StagedRows, encoding: Encoding, start: xgboost.Booster | None
         ) -> xgboost.Booster:
             def read(position: int) -> TrainingRows:
-                return training_rows(spool.part(position, "train"), encoding)
+                return training_rows(staged.part(position, "train"), encoding)
 
             given: Parameters = {"init_model": start, "feature_types": list(encoding.feature_types)}
             if parameters.get("checkpoint_interval", 0) > 0:
                 given["checkpoint_path"] = config.scratch_dir / "fit"
-            return fit_parts(spark, engine, parameters | given, len(spool.parts), read)
+            return fit_parts(spark, engine, parameters | given, len(staged.parts), read)
 
         yield train

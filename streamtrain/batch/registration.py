@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from connectors.errors import UsageError
 from connectors.storage import Store
-from streamtrain.batch.staging import Spool
+from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
@@ -17,17 +17,17 @@ from streamtrain.learning.sampling.window import SampledRows, WindowSampler
 from streamtrain.learning.scan import is_excluded
 from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.scoring import score_column
-from streamtrain.learning.specs import Recipes
+from streamtrain.learning.specs import PolicySpec
 from streamtrain.records.clock import stream_clock
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels, window_starts, with_column
 from streamtrain.records.times import iso
-from streamtrain.registry.cache import Shelf
+from streamtrain.registry.cache import ArtifactCache
 from streamtrain.registry.models import REFERENCE_ROWS
 from streamtrain.store.commits.entries import Fit, Registered, TrainerStarted, Version, Window
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 
 # A few stray times must not make the stream skip a year. As for the stream clock, three decide.
 _ROWS_THAT_DECIDE = 3
@@ -36,26 +36,26 @@ _ROWS_THAT_DECIDE = 3
 def check_store(config: Config, records: RecordFile) -> None:
     if records.file.format == "libsvm":
         raise UsageError("--register: LIBSVM has no times to start the stream after; give a table")
-    Ledger(Store(config.store)).check_settings(TrainerStarted.of(config), None)
+    StoreLogs(Store(config.store)).check_settings(TrainerStarted.of(config), None)
 
 
-def register(config: Config, model: Model, fit: Fit, spool: Spool, source: str) -> int:
+def register(config: Config, model: Model, fit: Fit, staged: StagedRows, source: str) -> int:
     """Gives the new version's number. It is safe while the trainer runs."""
-    ledger, schema = Ledger(Store(config.store)), Schema.of(config)
-    shelf, (first, last) = Shelf(ledger.store), _span(spool, Schedule.of(config.window))
-    sampler, from_file = _sample(config, model, spool, last)
+    logs, schema = StoreLogs(Store(config.store)), Schema.of(config)
+    cache, (first, last) = ArtifactCache(logs.store), _span(staged, Schedule.of(config.window))
+    sampler, from_file = _sample(config, model, staged, last)
     traffic = model.encoding.encode_table(from_file.traffic)
     if not np.isfinite(scores := model.score(traffic)).all():
         raise FitError("the model gives scores that are not finite, so it is not registered")
     model = replace(model, profile=Profile.of(model.encoding, traffic, scores))
-    ledger.store.ensure()
+    logs.store.ensure()
     while True:
-        ledger.refresh()
-        ledger.check_settings(TrainerStarted.of(config), None)
-        state, ingest = ledger.registry.state, ledger.ingest
-        number = state.lineup.count + 1
+        logs.refresh()
+        logs.check_settings(TrainerStarted.of(config), None)
+        state, ingest = logs.commits.state, logs.ingest
+        number = state.versions.count + 1
         # The file's rows take the place of the stream's for the time that it covers.
-        past = SampledRows.load(state.samples, shelf, schema)
+        past = SampledRows.load(state.samples, cache, schema)
         outside = (
             rows.filter(~is_excluded(rows, [(first, last.end)])) for rows in vars(past).values()
         )
@@ -67,8 +67,8 @@ def register(config: Config, model: Model, fit: Fit, spool: Spool, source: str) 
             parent=None,
             promoted=True,
             fit=fit,
-            model=shelf.put_model(number, model, traffic[:REFERENCE_ROWS]),
-            samples=rows.save(shelf, f"samples/registered-{number:06}"),
+            model=cache.put_model(number, model, traffic[:REFERENCE_ROWS]),
+            samples=rows.save(cache, f"samples/registered-{number:06}"),
         )
         clock = stream_clock(ingest.progress(ingest.topic).clocks, ()) if state.last_plan else None
         reason = (
@@ -77,14 +77,14 @@ def register(config: Config, model: Model, fit: Fit, spool: Spool, source: str) 
         entry = Registered(
             version, TrainerStarted.of(config), last, max(last.end, clock or last.end), reason
         )
-        if ledger.registry.try_append(entry):
+        if logs.commits.try_append(entry):
             return number
 
 
-def _span(spool: Spool, schedule: Schedule) -> tuple[int, Window]:
+def _span(staged: StagedRows, schedule: Schedule) -> tuple[int, Window]:
     """The start of the file's first window, and its last."""
     earliest, latest = [], []
-    for rows in spool.tables():
+    for rows in staged.tables():
         starts = np.sort(window_starts(rows, schedule.size))
         earliest.append(int(starts[0]))
         latest += starts[-_ROWS_THAT_DECIDE:].tolist()
@@ -92,7 +92,7 @@ def _span(spool: Spool, schedule: Schedule) -> tuple[int, Window]:
 
 
 def _sample(
-    config: Config, model: Model, spool: Spool, last: Window
+    config: Config, model: Model, staged: StagedRows, last: Window
 ) -> tuple[WindowSampler, SampledRows]:
     def scored(rows: pa.Table) -> pa.Table:
         rows = distinct_rows(rows, np.empty(0, np.uint64))
@@ -101,10 +101,10 @@ def _sample(
 
     mean = None
     if config.task == "binary":
-        negatives = [model.score_rows(rows)[labels(rows) == 0] for rows in spool.tables()]
+        negatives = [model.score_rows(rows)[labels(rows) == 0] for rows in staged.tables()]
         mean = float(np.concatenate(negatives).sum(dtype=float)) / max(sum(map(len, negatives)), 1)
-    capacity, by_label = Recipes.of(config).capacity, config.task != "regression"
+    capacity, by_label = PolicySpec.of(config).capacity, config.task != "regression"
     sampler = WindowSampler(
         Sampler(last, config.training.seed, capacity, by_label), 2**62, mean or None
     )
-    return sampler, sampler.sample_of(map(scored, spool.tables()))
+    return sampler, sampler.sample_of(map(scored, staged.tables()))

@@ -22,7 +22,7 @@ _PART_VALUES = 4_000_000
 
 
 @dataclass
-class Spool:
+class StagedRows:
     store: Store
     parts: list[StoredFile] = field(default_factory=list)
     rows: int = 0
@@ -33,20 +33,20 @@ class Spool:
     def of(
         cls, records: RecordFile, config: Config, store: Store, folder: str, test_share: float
     ) -> Self:
-        spool, times = cls(store), []
+        staged, times = cls(store), []
         for part in _joined(
             _labelled(records, config), _PART_VALUES // len(config.schema.features)
         ):
-            spool.parts.append(write_table(store, f"{folder}/{len(spool.parts):06}", part))
+            staged.parts.append(write_table(store, f"{folder}/{len(staged.parts):06}", part))
             times.append(event_times(part))
-            spool.rows += part.num_rows
-        if not spool.rows:
+            staged.rows += part.num_rows
+        if not staged.rows:
             raise DataFileError(f"{records.file.path} has no row with a {config.schema.label}")
         if test_share:
-            spool.test_from = int(
+            staged.test_from = int(
                 np.quantile(np.concatenate(times), 1 - test_share, method="higher")
             )
-        return spool
+        return staged
 
     def tables(self, side: str = "both") -> Iterator[pa.Table]:
         """`side` is train, test or both."""

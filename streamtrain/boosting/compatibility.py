@@ -29,7 +29,7 @@ class ParameterWarning(UserWarning):
     """A parameter is accepted, and has no effect on this fit."""
 
 
-def settled(given: Parameters, warm: bool) -> Parameters:
+def resolve_parameters(given: Parameters, warm: bool) -> Parameters:
     """With every BoostKit parameter present, and nothing that XGBoost would find unused."""
     parameters = _DEFAULTS | given
     for name, reason in list(_without_effect(parameters, warm)):

@@ -27,7 +27,7 @@ class Summary:
         return [(name, [*metrics.values()][-1]) for name, metrics in self.history.items()]
 
 
-class Judge:
+class Evaluator:
     """Works on the driver, so that every engine gives the same figures and stops alike."""
 
     def __init__(

@@ -15,7 +15,7 @@ _FAR_VALUES = {"left": -1e30, "right": 1e30}
 
 
 @dataclass(frozen=True)
-class Step:
+class FitStep:
     parameters: Parameters
     start: xgboost.Booster | None
     share: float = 1

@@ -12,8 +12,8 @@ from typing import Generic, Protocol, Self, TypeVar
 import numpy as np
 import xgboost
 
-from streamtrain.boosting.evaluator import Judge, Summary
-from streamtrain.boosting.fit_step import Step
+from streamtrain.boosting.evaluator import Evaluator, Summary
+from streamtrain.boosting.fit_step import FitStep
 from streamtrain.boosting.parameters import Parameters
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.subsampling import choose_rate
@@ -38,16 +38,16 @@ R = TypeVar("R", bound=Rows)
 
 
 @dataclass(frozen=True)
-class Backend(Generic[R]):
-    fit: Callable[[R, Step, R | None], tuple[xgboost.Booster, Sequence[float]]]
+class StepRunner(Generic[R]):
+    fit: Callable[[R, FitStep, R | None], tuple[xgboost.Booster, Sequence[float]]]
     """Given a set to watch, it may stop early. It also gives a JVM custom_eval's values there."""
     watches: bool = True
     continues: bool = True
 
 
 @dataclass
-class Fit(Generic[R]):
-    backend: Backend[R]
+class StepwiseFit(Generic[R]):
+    runner: StepRunner[R]
     rows: R
     parameters: Parameters
     """Settled."""
@@ -57,32 +57,35 @@ class Fit(Generic[R]):
 
     def run(self) -> tuple[xgboost.Booster, Summary]:
         self._split_off_a_test_set()
-        judge = Judge(
+        evaluator = Evaluator(
             {n: s.sample() for n, s in self.eval_sets.items()}, self.parameters, self.start
         )
         if self.parameters["auto_subsample"]:
             rate = choose_rate(self._trial, self.rows.sample(), self.parameters, self.start)
-            self.parameters, judge.summary.subsample = self.parameters | {"subsample": rate}, rate
+            self.parameters, evaluator.summary.subsample = (
+                self.parameters | {"subsample": rate},
+                rate,
+            )
         kept = rounds_of(self.start)
         resumed = self.checkpoints.latest() if self.checkpoints else None
         booster, ends = self.start if resumed is None else resumed, self._step_ends()
         for before, (done, end) in zip([0, *ends], pairwise(ends), strict=False):
             if booster is not None:
-                judge.catch_up(booster)
+                evaluator.catch_up(booster)
             if rounds_of(booster) - kept > done:
                 continue
-            if (best := judge.best_round()) and best[1]:
+            if (best := evaluator.best_round()) and best[1]:
                 break
             step = self._step(booster, done, end, kept + before)
-            booster, custom = self.backend.fit(self.rows, step, self._watched(len(ends) == 2))
-            judge.catch_up(booster, custom)
+            booster, custom = self.runner.fit(self.rows, step, self._watched(len(ends) == 2))
+            evaluator.catch_up(booster, custom)
             if self.checkpoints and (end == ends[-1] or end % self._checkpoint_interval == 0):
                 self.checkpoints.save(booster)
         assert booster is not None
-        judge.catch_up(booster)
-        if best := judge.best_round():
-            judge.summary.best_iteration, booster = best[0], booster[: kept + best[0] + 1]
-        return booster, judge.summary
+        evaluator.catch_up(booster)
+        if best := evaluator.best_round():
+            evaluator.summary.best_iteration, booster = best[0], booster[: kept + best[0] + 1]
+        return booster, evaluator.summary
 
     def _split_off_a_test_set(self) -> None:
         if (share := self.parameters.get("train_test_ratio", 1)) < 1:
@@ -102,7 +105,7 @@ class Fit(Generic[R]):
         """Engines know only XGBoost's own metrics, in their own directions."""
         is_custom = self.parameters.keys() & {"custom_eval", "maximize_evaluation_metrics"}
         has_option = any("@" in metric for metric in self.parameters.get("eval_metric", ()))
-        return self.backend.watches and not is_custom and not has_option
+        return self.runner.watches and not is_custom and not has_option
 
     def _watched(self, is_only_step: bool) -> R | None:
         stops = (
@@ -123,11 +126,11 @@ class Fit(Generic[R]):
         if parameters["min_loss_ratio"]:
             lengths.append(max(1, total // _LOSS_LIMIT_STEPS))
         is_blind = parameters.get("num_early_stopping_rounds") and not self._stops_itself
-        if is_blind and self.backend.continues:
+        if is_blind and self.runner.continues:
             lengths.append(_ROUNDS_BETWEEN_LOOKS)
         return sorted({total, *(end for length in lengths for end in range(0, total, length))})
 
-    def _step(self, booster: xgboost.Booster | None, done: int, end: int, since: int) -> Step:
+    def _step(self, booster: xgboost.Booster | None, done: int, end: int, since: int) -> FitStep:
         """`since` is the round at which the step before it began."""
         given, seed = self.parameters, self.parameters.get("seed", 0)
         # XGBoost's round counter restarts with each step, so one seed would repeat its samples.
@@ -136,15 +139,15 @@ class Fit(Generic[R]):
             floor = given["min_loss_ratio"] * _best_gain(booster[since:])
             parameters["gamma"] = max(given.get("gamma", 0), floor)
         if (strategy := given["sampling_strategy"]) in ("eachTree", "eachIteration"):
-            return Step(parameters, booster)
+            return FitStep(parameters, booster)
         by_gradient = strategy == "gossStyle"
         share = parameters.pop("subsample", _GOSS_SHARE)
         draw = 0 if strategy == "allIteration" else done // given["sampling_step"]
-        return Step(parameters, booster, share, f"{seed} {draw}", by_gradient)
+        return FitStep(parameters, booster, share, f"{seed} {draw}", by_gradient)
 
     def _trial(self, share: float) -> xgboost.Booster:
         parameters = self.parameters | {"num_round": self.parameters["auto_k"]}
-        return self.backend.fit(self.rows, Step(parameters, self.start, share, "trial"), None)[0]
+        return self.runner.fit(self.rows, FitStep(parameters, self.start, share, "trial"), None)[0]
 
 
 def _best_gain(booster: xgboost.Booster) -> float:

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from streamtrain.config.settings import Config
 from streamtrain.demo.folder import CONFIG, REPORT
-from streamtrain.demo.traffic import Traffic
+from streamtrain.demo.traffic import TrafficClient
 from streamtrain.store.commits.entries import WindowCommitted
 
 _HEADING = "Hour   Live model's AUC     Drift  Never updated      Fit          Serving"
@@ -24,7 +24,7 @@ _LAST_WINDOWS = 5
 
 
 @dataclass(frozen=True)
-class WindowResult:
+class HourResult:
     hour: int
     commit: WindowCommitted
     frozen_auc: float | None
@@ -32,10 +32,10 @@ class WindowResult:
     served_version: int
 
 
-class Screen:
+class Display:
     def __init__(self, change_at: int) -> None:
         self._change_at = change_at
-        self._results: list[WindowResult] = []
+        self._results: list[HourResult] = []
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._print = self._console.print
 
@@ -59,7 +59,7 @@ class Screen:
         self._print(f"  Metrics  http://{metrics.host}:{metrics.port}/metrics\n")
         self._print(_HEADING, style="bold")
 
-    def show(self, result: WindowResult) -> None:
+    def show(self, result: HourResult) -> None:
         self._results.append(result)
         if result.hour == self._change_at:
             self._print(
@@ -74,7 +74,7 @@ class Screen:
         row = (f"{result.hour:02}:00  ", self._gauge(quality.auc), f"  {drift:>7}  ")
         self._print(Text.assemble(*row, self._gauge(result.frozen_auc), f"  {fit:<13}{serving}"))
 
-    def summarise(self, traffic: Traffic, seconds: float) -> None:
+    def summarise(self, traffic: TrafficClient, seconds: float) -> None:
         fits = [result.commit.version.fit for result in self._results if result.commit.version]
         warm = [fit.seconds for fit in fits if fit.mode == "warm"]
         aucs = [result.commit.quality.auc for result in self._results]

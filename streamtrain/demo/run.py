@@ -19,7 +19,7 @@ from streamtrain.backtest.report.page import render_report
 from streamtrain.backtest.run import run_backtest
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
-from streamtrain.demo.display import Screen, WindowResult
+from streamtrain.demo.display import Display, HourResult
 from streamtrain.demo.folder import PAYMENTS, REPORT, demo_folder
 from streamtrain.demo.services import LABEL_DELAY_WINDOWS, Services, running_services
 from streamtrain.demo.simulator import (
@@ -30,7 +30,7 @@ from streamtrain.demo.simulator import (
     simulate_hour,
     with_report_times,
 )
-from streamtrain.demo.traffic import Traffic
+from streamtrain.demo.traffic import TrafficClient
 from streamtrain.learning.quality.histogram import ScoreHistogram
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
@@ -38,7 +38,7 @@ from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
 from streamtrain.store.commits.entries import WindowCommitted
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 
 WINDOWS = 24
 CHANGE_AT = WINDOWS // 2
@@ -48,26 +48,26 @@ _LABEL_KEYS = ("fraud", "reported_at")
 
 
 def run_demo(chosen_folder: Path | None) -> None:
-    began, screen = time.monotonic(), Screen(CHANGE_AT)
+    began, display = time.monotonic(), Display(CHANGE_AT)
     ensure_jars("spark")
     ensure_jars("broker")
     # A window matures when later records arrive, so more are sent than are shown.
     hours = [_simulate(hour) for hour in range(WINDOWS + LABEL_DELAY_WINDOWS + 1)]
     with demo_folder(chosen_folder) as folder:
         pq.write_table(pa.Table.from_pylist(list(chain(*hours))), folder / PAYMENTS)
-        with screen.busy("Starting Kafka") as say, running_services(folder) as services:
+        with display.busy("Starting Kafka") as say, running_services(folder) as services:
             try:
-                screen.introduce(services.config, PAYMENTS_PER_WINDOW)
+                display.introduce(services.config, PAYMENTS_PER_WINDOW)
                 say("Starting Spark")
-                with Traffic(services.config.serving, hours[0]) as traffic:
+                with TrafficClient(services.config.serving, hours[0]) as traffic:
                     for result in _stream(hours, services, traffic):
-                        screen.show(result)
+                        display.show(result)
                         say(f"{traffic.answered:,} requests answered, {traffic.failed} failed")
             finally:
                 say("Stopping the server, the trainer and Kafka")
         _write_report(folder, services.config)
-        screen.summarise(traffic, time.monotonic() - began)
-        screen.suggest(folder, services.config)
+        display.summarise(traffic, time.monotonic() - began)
+        display.suggest(folder, services.config)
 
 
 def _simulate(hour: int) -> list[Payment]:
@@ -76,17 +76,17 @@ def _simulate(hour: int) -> list[Payment]:
 
 
 def _stream(
-    hours: list[list[Payment]], services: Services, traffic: Traffic
-) -> Iterator[WindowResult]:
+    hours: list[list[Payment]], services: Services, traffic: TrafficClient
+) -> Iterator[HourResult]:
     store = Store(services.config.store)
-    registry = Registry(store)
+    registry = CommitLog(store)
     first_model: Model | None = None
     for sent in _send_by_the_hour(hours, services.config):
         if (hour := sent - LABEL_DELAY_WINDOWS - 1) < 0:
             continue
         commit = _await_commit(services, registry, traffic, windows=hour + 1)
         frozen_auc = _auc(first_model, hours[hour]) if first_model and commit.scored_by else None
-        yield WindowResult(hour, commit, frozen_auc, traffic.version)
+        yield HourResult(hour, commit, frozen_auc, traffic.version)
         if first_model is None and commit.version:
             first_model = read_model(store, commit.version)
 
@@ -118,7 +118,7 @@ def _write_report(folder: Path, config: Config) -> None:
 
 
 def _await_commit(
-    services: Services, registry: Registry, traffic: Traffic, windows: int
+    services: Services, registry: CommitLog, traffic: TrafficClient, windows: int
 ) -> WindowCommitted:
     """Returns once the server answers with the version, if any, that the window gave."""
     services.wait_until(lambda: registry.refresh().windows >= windows)

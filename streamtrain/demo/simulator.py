@@ -23,7 +23,7 @@ _UNREPORTED: Payment = {"fraud": None, "reported_at": None}
 
 
 @dataclass(frozen=True)
-class Habits:
+class PayerProfile:
     """How one kind of payer behaves. Amounts, distances and days are medians."""
 
     amount: float
@@ -34,14 +34,14 @@ class Habits:
     recent_payments: float
 
 
-CUSTOMERS = Habits(35, (30, 16, 22, 6, 9, 2, 15), 0.35, 6, 200, 0.8)
-STOLEN_CARDS = Habits(210, (4, 8, 3, 20, 35, 27, 3), 0.15, 70, 120, 1.3)
+CUSTOMERS = PayerProfile(35, (30, 16, 22, 6, 9, 2, 15), 0.35, 6, 200, 0.8)
+STOLEN_CARDS = PayerProfile(210, (4, 8, 3, 20, 35, 27, 3), 0.15, 70, 120, 1.3)
 """Spent in shops far from home, on goods that sell on."""
-CARD_TESTING = Habits(9, (10, 4, 10, 2, 6, 1, 67), 0.95, 6, 14, 2.6)
+CARD_TESTING = PayerProfile(9, (10, 4, 10, 2, 6, 1, 67), 0.95, 6, 14, 2.6)
 """Bursts of small online payments from new devices, to learn which stolen numbers work."""
 
 
-def simulate_hour(hour: int, count: int, thieves: Habits, seed: int = 0) -> list[Payment]:
+def simulate_hour(hour: int, count: int, thieves: PayerProfile, seed: int = 0) -> list[Payment]:
     """The payments of one hour after START, in time order."""
     random = np.random.default_rng([seed, hour])
     is_fraud = random.random(count) < FRAUD_RATE
@@ -73,7 +73,7 @@ def with_report_times(payments: list[Payment], seed: int = 0) -> list[Payment]:
     ]
 
 
-def _features(random: np.random.Generator, habits: Habits, count: int) -> list[Payment]:
+def _features(random: np.random.Generator, habits: PayerProfile, count: int) -> list[Payment]:
     def around(median: float, spread: float) -> list[float]:
         return list(random.lognormal(np.log(median), spread, count).round(2).tolist())
 

@@ -16,7 +16,7 @@ _PAUSE_SECONDS = 0.02
 _TIMEOUT_SECONDS = 5
 
 
-class Traffic:
+class TrafficClient:
     """Requests count from the first answer on, since there is no model to ask before it."""
 
     def __init__(self, server: ServingSettings, payments: Sequence[Payment]) -> None:

@@ -11,19 +11,19 @@ from msgspec.structs import replace
 from connectors.errors import StoreError
 from connectors.storage import Store
 from streamtrain.config.settings import Config
-from streamtrain.ingest.landing import Lander, ingest_entry
+from streamtrain.ingest.landing import LandingWriter, ingest_entry
 from streamtrain.records.schema import Schema
-from streamtrain.registry.cache import Shelf
+from streamtrain.registry.cache import ArtifactCache
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.ingest_log import DeadLetterFile
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from streamtrain.store.tables import read_table
 
 _EXAMPLES = 3
 _SHOWN_BYTES = 500
 
 
-class Example(msgspec.Struct, frozen=True):
+class DeadLetterExample(msgspec.Struct, frozen=True):
     topic: str
     partition: int
     offset: int
@@ -32,18 +32,18 @@ class Example(msgspec.Struct, frozen=True):
     """Its start. The Parquet files under dead-letters/ have all of its bytes."""
 
 
-class Reason(msgspec.Struct):
+class DeadLetterReason(msgspec.Struct):
     reason: str
     count: int
-    examples: list[Example]
+    examples: list[DeadLetterExample]
 
 
-def list_reasons(store: Store) -> list[Reason]:
+def list_reasons(store: Store) -> list[DeadLetterReason]:
     """The commonest first."""
-    ledger = Ledger(store)
+    logs = StoreLogs(store)
     while True:
-        listed = ledger.ingest.dead_letters
-        tables = (_read(ledger, each) for each in listed)
+        listed = logs.ingest.dead_letters
+        tables = (_read(logs, each) for each in listed)
         try:
             return _grouped(tables)
         except _Compacted:
@@ -55,49 +55,53 @@ def replay_dead_letters(config: Config) -> tuple[int, int]:
 
     They go straight into the store. Sending them again would show them twice to other consumers.
     """
-    ledger, schema = Ledger(Store(config.store)), Schema.of(config)
+    logs, schema = StoreLogs(Store(config.store)), Schema.of(config)
     topic = config.require_kafka().topic
-    ledger.check_settings(TrainerStarted.of(config), topic)
-    lander = Lander.of(config, Shelf(ledger.store).row_schema(schema, ledger.registry.state))
+    logs.check_settings(TrainerStarted.of(config), topic)
+    writer = LandingWriter.of(
+        config, ArtifactCache(logs.store).row_schema(schema, logs.commits.state)
+    )
     tried: set[DeadLetterFile] = set()
-    landed, until = 0, max((f.latest for f in ledger.ingest.dead_letters), default=0)
-    while due := [f for f in ledger.ingest.dead_letters if f.latest <= until and f not in tried]:
+    landed, until = 0, max((f.latest for f in logs.ingest.dead_letters), default=0)
+    while due := [f for f in logs.ingest.dead_letters if f.latest <= until and f not in tried]:
         try:
-            landed += _replay(ledger, lander, topic, due[0], tried)
+            landed += _replay(logs, writer, topic, due[0], tried)
         except _Compacted:
             # The merged file may hold later dead letters too.
-            until = max((f.latest for f in ledger.ingest.dead_letters), default=0)
-    return landed, sum(listed.rows for listed in ledger.ingest.dead_letters)
+            until = max((f.latest for f in logs.ingest.dead_letters), default=0)
+    return landed, sum(listed.rows for listed in logs.ingest.dead_letters)
 
 
 class _Compacted(Exception):
     """The trainer has merged a file away since it was listed."""
 
 
-def _read(ledger: Ledger, listed: DeadLetterFile) -> pa.Table:
+def _read(logs: StoreLogs, listed: DeadLetterFile) -> pa.Table:
     try:
-        return read_table(ledger.store, listed.file)
+        return read_table(logs.store, listed.file)
     except StoreError:
-        ledger.refresh()
-        if listed in ledger.ingest.dead_letters:
+        logs.refresh()
+        if listed in logs.ingest.dead_letters:
             raise
         raise _Compacted from None
 
 
 def _replay(
-    ledger: Ledger, lander: Lander, topic: str, listed: DeadLetterFile, tried: set[DeadLetterFile]
+    logs: StoreLogs,
+    writer: LandingWriter,
+    topic: str,
+    listed: DeadLetterFile,
+    tried: set[DeadLetterFile],
 ) -> int:
-    table = _read(ledger, listed).sort_by("offset")
+    table = _read(logs, listed).sort_by("offset")
     places = table.group_by(["topic", "partition"]).aggregate([]).to_pylist()
     is_at = [
         (pc.field("topic") == at["topic"]) & (pc.field("partition") == at["partition"])
         for at in places
     ]
-    receipts = [
-        lander.land(table.filter(there).combine_chunks().to_batches()[0]) for there in is_at
-    ]
-    ids = {at["topic"]: ledger.ingest.progress(at["topic"]).id for at in places}
-    entry = ingest_entry(topic, ids, {name: {} for name in ids}, receipts)
+    chunks = [writer.land(table.filter(there).combine_chunks().to_batches()[0]) for there in is_at]
+    ids = {at["topic"]: logs.ingest.progress(at["topic"]).id for at in places}
+    entry = ingest_entry(topic, ids, {name: {} for name in ids}, chunks)
     landed = listed.rows - entry.counts["dead_letter"]
     entry = replace(
         entry,
@@ -107,23 +111,23 @@ def _replay(
         removed=[listed.file.path],
         counts=entry.counts | {"dead_letter": -landed},
     )
-    if not ledger.append(entry):
+    if not logs.append(entry):
         raise _Compacted
-    ledger.store.delete(entry.removed)
+    logs.store.delete(entry.removed)
     tried.update(entry.dead_letter_files)
     return landed
 
 
-def _grouped(tables: Iterator[pa.Table]) -> list[Reason]:
-    reasons: dict[str, Reason] = {}
+def _grouped(tables: Iterator[pa.Table]) -> list[DeadLetterReason]:
+    reasons: dict[str, DeadLetterReason] = {}
     for table in tables:
         rules = table["rule"].to_pylist()
         for rule, count in Counter(rules).items():
-            found = reasons.setdefault(rule, Reason(rule, 0, []))
+            found = reasons.setdefault(rule, DeadLetterReason(rule, 0, []))
             found.count += count
             if wanted := _EXAMPLES - len(found.examples):
                 for row in table.filter(pc.field("rule") == rule)[:wanted].to_pylist():
                     shown = row["value"][:_SHOWN_BYTES].decode(errors="backslashreplace")
                     place = (row["topic"], row["partition"], row["offset"])
-                    found.examples.append(Example(*place, row["reason"], shown))
+                    found.examples.append(DeadLetterExample(*place, row["reason"], shown))
     return sorted(reasons.values(), key=lambda found: -found.count)

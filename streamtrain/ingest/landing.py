@@ -36,7 +36,7 @@ _DEAD_LETTER_TYPES = (pa.string(), pa.int32(), pa.int64(), TIME, pa.large_binary
 Ranges = dict[int, tuple[int, int]]
 
 
-class Receipt(msgspec.Struct, frozen=True):
+class LandedChunk(msgspec.Struct, frozen=True):
     """All that the driver learns of a run of one partition's records."""
 
     topic: str
@@ -55,7 +55,7 @@ def write_landed(store: Store, folder: str, table: pa.Table) -> StoredFile:
 
 
 @dataclass(frozen=True)
-class Lander:
+class LandingWriter:
     store: Store
     schema: Schema
     window_size: int
@@ -71,11 +71,11 @@ class Lander:
         return cls(Store(config.store), schema, size, kafka.label_topic, registry)
 
     def __call__(self, chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """For `mapInArrow`, whose every task reads one partition: an encoded receipt a chunk."""
+        """For `mapInArrow`, whose every task reads one partition: one encoded result a chunk."""
         for chunk in chunks:
-            yield pa.record_batch({"receipt": [msgspec.msgpack.encode(self.land(chunk))]})
+            yield pa.record_batch({"landed": [msgspec.msgpack.encode(self.land(chunk))]})
 
-    def land(self, chunk: pa.RecordBatch) -> Receipt:
+    def land(self, chunk: pa.RecordBatch) -> LandedChunk:
         topic, partition, offset = (chunk[name][0].as_py() for name in KAFKA_COLUMNS[:3])
         tombstones = chunk["value"].null_count
         chunk = chunk.filter(pc.is_valid(chunk["value"])) if tombstones else chunk
@@ -87,7 +87,7 @@ class Lander:
             "dead_letter": len(parsed.rejections),
             "tombstone": tombstones,
         }
-        return Receipt(
+        return LandedChunk(
             topic=topic,
             partition=partition,
             first_offset=offset,
@@ -148,20 +148,20 @@ def ingest_entry(
     topic: str,
     ids: Mapping[str, str | None],
     ranges: Mapping[str, Ranges],
-    receipts: list[Receipt],
+    chunks: list[LandedChunk],
 ) -> Ingested:
     latest: dict[str, dict[int, list[int]]] = defaultdict(dict)
     counts: Counter[str] = Counter()
-    for receipt in sorted(receipts, key=lambda receipt: receipt.first_offset):
-        earlier = latest[receipt.topic].get(receipt.partition, [])
-        seen = [*earlier, *receipt.latest_times]
-        latest[receipt.topic][receipt.partition] = seen[-RECORDS_CONSULTED:]
-        counts.update(receipt.counts)
+    for landed in sorted(chunks, key=lambda landed: landed.first_offset):
+        earlier = latest[landed.topic].get(landed.partition, [])
+        seen = [*earlier, *landed.latest_times]
+        latest[landed.topic][landed.partition] = seen[-RECORDS_CONSULTED:]
+        counts.update(landed.counts)
     return Ingested(
         topic=topic,
         reads={name: TopicRead(ids[name], read, latest[name]) for name, read in ranges.items()},
-        row_files=[receipt.rows for receipt in receipts if receipt.rows],
-        label_files=[receipt.labels for receipt in receipts if receipt.labels],
-        dead_letter_files=[receipt.dead_letters for receipt in receipts if receipt.dead_letters],
+        row_files=[landed.rows for landed in chunks if landed.rows],
+        label_files=[landed.labels for landed in chunks if landed.labels],
+        dead_letter_files=[landed.dead_letters for landed in chunks if landed.dead_letters],
         counts=dict(counts),
     )

@@ -21,7 +21,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Sighting:
+class PolledOffsets:
     topics: Topics
     at: float
     """When they were asked for, on the monotonic clock."""
@@ -32,13 +32,11 @@ def describe_topics(cluster: Cluster, kafka: KafkaSettings) -> Topics:
     return {name: topic for name in kafka.topics if (topic := cluster.describe(name))}
 
 
-class TopicWatch:
-    def __init__(
-        self, kafka: KafkaSettings, topics: Topics, on_sighting: Callable[[], None]
-    ) -> None:
-        self.latest = Sighting(topics, time.monotonic())
+class OffsetPoller:
+    def __init__(self, kafka: KafkaSettings, topics: Topics, on_poll: Callable[[], None]) -> None:
+        self.latest = PolledOffsets(topics, time.monotonic())
         self.reachable = True
-        self._kafka, self._on_sighting = kafka, on_sighting
+        self._kafka, self._on_poll = kafka, on_poll
         self._stop, self._hurry = threading.Event(), threading.Event()
 
     def __enter__(self) -> Self:
@@ -48,7 +46,7 @@ class TopicWatch:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
 
-    def look_now(self) -> None:
+    def poll_now(self) -> None:
         self._hurry.set()
 
     def _run(self) -> None:
@@ -69,6 +67,6 @@ class TopicWatch:
             topics = describe_topics(cluster, self._kafka)
             if gone := set(self._kafka.topics) - topics.keys():
                 raise BrokerError(f"the topic {gone.pop()} has been deleted")
-            self.latest, self.reachable = Sighting(topics, asked_at), True
-            self._on_sighting()
+            self.latest, self.reachable = PolledOffsets(topics, asked_at), True
+            self._on_poll()
             self._hurry.wait(_POLL_SECONDS)

@@ -8,12 +8,12 @@ from streamtrain.config.kafka import KafkaSettings
 from streamtrain.errors import RecordsLost
 from streamtrain.ingest.offset_poller import Topics, describe_topics
 from streamtrain.store.ingest_log import Ingested, IngestState, TopicProgress, TopicRead
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 
 
 @dataclass(frozen=True)
-class Gap:
-    story: str
+class OffsetGap:
+    description: str
     lost: int
     skip: TopicRead
 
@@ -33,38 +33,42 @@ def is_same_topic(read: TopicProgress, topic: Topic) -> bool:
 def resume_offsets(ingest: IngestState, topics: Topics) -> dict[str, Offsets]:
     """`topics` must have been described after `ingest` was read."""
     if gaps := _gaps(ingest, topics):
-        stories = "; ".join(gap.story for gap in gaps.values())
-        raise RecordsLost(f"{stories}. To go on from what Kafka holds, run `streamtrain skip-lost`")
+        descriptions = "; ".join(gap.description for gap in gaps.values())
+        raise RecordsLost(
+            f"{descriptions}. To go on from what Kafka holds, run `streamtrain skip-lost`"
+        )
     return {name: next_offsets(ingest.progress(name), topic) for name, topic in topics.items()}
 
 
-def skip_lost(ledger: Ledger, kafka: KafkaSettings) -> list[str]:
+def skip_lost(logs: StoreLogs, kafka: KafkaSettings) -> list[str]:
     """Moves our offsets to what Kafka holds, and counts the loss. Says what was skipped."""
     with Cluster(kafka.access()) as cluster:
-        gaps = _gaps(ledger.ingest, describe_topics(cluster, kafka))
+        gaps = _gaps(logs.ingest, describe_topics(cluster, kafka))
     entry = Ingested(
         reads={name: gap.skip for name, gap in gaps.items()},
         counts={"lost": sum(gap.lost for gap in gaps.values())},
     )
-    if gaps and not ledger.append(entry):
+    if gaps and not logs.append(entry):
         raise StreamtrainError("the offsets moved meanwhile: run this again")
-    return [gap.story for gap in gaps.values()]
+    return [gap.description for gap in gaps.values()]
 
 
-def _gaps(ingest: IngestState, topics: Topics) -> dict[str, Gap]:
+def _gaps(ingest: IngestState, topics: Topics) -> dict[str, OffsetGap]:
     found = {name: _gap(name, ingest.progress(name), topic) for name, topic in topics.items()}
     return {name: gap for name, gap in found.items() if gap}
 
 
-def _gap(name: str, read: TopicProgress, topic: Topic) -> Gap | None:
+def _gap(name: str, read: TopicProgress, topic: Topic) -> OffsetGap | None:
     firsts, ours = topic.first_offsets, next_offsets(read, topic)
     if not is_same_topic(read, topic):
-        story = (
+        description = (
             f"the topic {name} was created again, or this is another cluster: the old one was read "
             f"through {sum(read.offsets.values()):,} offsets, and any after those are lost "
             "and cannot be counted"
         )
-        return Gap(story, 0, TopicRead(topic.id, {at: (n, n) for at, n in firsts.items()}))
+        return OffsetGap(
+            description, 0, TopicRead(topic.id, {at: (n, n) for at, n in firsts.items()})
+        )
     held = {at: min(max(n, firsts[at]), topic.end_offsets[at]) for at, n in ours.items()}
     moves = {at: (ours[at], n) for at, n in held.items() if n != ours[at]}
     if not moves:
@@ -72,4 +76,4 @@ def _gap(name: str, read: TopicProgress, topic: Topic) -> Gap | None:
     lost = sum(max(0, to - start) for start, to in moves.values())
     places = ", ".join(f"partition {at} from {start} to {to}" for at, (start, to) in moves.items())
     what = f"deleted {lost:,} unread offsets" if lost else "lost offsets that had been read"
-    return Gap(f"Kafka has {what} of {name} ({places})", lost, TopicRead(topic.id, moves))
+    return OffsetGap(f"Kafka has {what} of {name} ({places})", lost, TopicRead(topic.id, moves))

@@ -24,7 +24,7 @@ from streamtrain.records.schema import Schema
 
 
 @dataclass(frozen=True)
-class Replayed:
+class Produced:
     sent: int
     unlabelled: int
     labels: int
@@ -36,7 +36,7 @@ class _Message(NamedTuple):
     payload: bytes
 
 
-class _Spool:
+class _DiskSorter:
     """Keeps payloads on disk, so that sorting a file takes 25 bytes of memory for each."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -61,9 +61,9 @@ class _Spool:
             yield _Message(self._times[row], bool(self.is_label[row]), payload)
 
 
-def replay(
+def produce_file(
     records: RecordFile, config: Config, rate: float | None, partitions: int | None
-) -> Replayed:
+) -> Produced:
     """Reads the whole file first, so that one that fails sends nothing.
 
     Rejected rows are sent too, unless Kafka could not take them, and end as dead letters.
@@ -75,25 +75,25 @@ def replay(
             "without one, replayed labels would be timed now, long after their windows"
         )
     with tempfile.TemporaryFile() as file, progress_bar() as progress, ExitStack() as stack:
-        spool = _Spool(file)
+        sorter = _DiskSorter(file)
         for payload, record in progress.track(records, description="Checking"):
             if record and kafka.label_topic and not math.isnan(record.label):
-                _add_apart(spool, payload, record, records.schema)
+                _add_apart(sorter, payload, record, records.schema)
             elif len(payload) <= MAX_RECORD_BYTES:
-                spool.add(payload, record.time if record else None)
+                sorter.add(payload, record.time if record else None)
             unlabelled += record is not None and math.isnan(record.label)
         progress.update(progress.task_ids[0], total=records.rows, completed=records.rows)
         with Cluster(kafka.access()) as cluster:
             for topic in kafka.topics:
                 cluster.ensure_topic(topic, partitions)
         producers = [stack.enter_context(Producer(kafka.access(), t)) for t in kafka.topics]
-        messages = progress.track(spool, len(spool), description="Sending")
+        messages = progress.track(sorter, len(sorter), description="Sending")
         _send(_paced(messages, rate) if rate else messages, producers, Schedule.of(config.window))
-    labels = sum(spool.is_label)
-    return Replayed(len(spool) - labels, unlabelled, labels)
+    labels = sum(sorter.is_label)
+    return Produced(len(sorter) - labels, unlabelled, labels)
 
 
-def _add_apart(spool: _Spool, payload: bytes, record: Record, schema: Schema) -> None:
+def _add_apart(sorter: _DiskSorter, payload: bytes, record: Record, schema: Schema) -> None:
     fields = decode_json(payload)
     assert isinstance(fields, dict)
     reported = fields.pop(schema.label_time, None)
@@ -102,10 +102,10 @@ def _add_apart(spool: _Spool, payload: bytes, record: Record, schema: Schema) ->
         schema.label: fields.pop(schema.label),
         schema.label_time: fields[schema.time] if record.label_time is None else reported,
     }
-    spool.add(encode_json(fields), record.time)
+    sorter.add(encode_json(fields), record.time)
     # Just ahead of the records of its own instant, one of which may mature its window.
     due = record.label_time or record.time
-    spool.add(encode_json(label), due - (due > record.time), is_label=True)
+    sorter.add(encode_json(label), due - (due > record.time), is_label=True)
 
 
 def _send(messages: Iterable[_Message], producers: list[Producer], schedule: Schedule) -> None:

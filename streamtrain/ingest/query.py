@@ -16,10 +16,16 @@ from connectors.errors import StreamtrainError
 from connectors.spark.consumer_log import quiet_driver
 from connectors.spark.session import root_cause
 from streamtrain.config.kafka import KafkaSettings
-from streamtrain.ingest.landing import KAFKA_COLUMNS, Lander, Ranges, Receipt, ingest_entry
+from streamtrain.ingest.landing import (
+    KAFKA_COLUMNS,
+    LandedChunk,
+    LandingWriter,
+    Ranges,
+    ingest_entry,
+)
 from streamtrain.ingest.offset_poller import Topics
 from streamtrain.ingest.offsets import resume_offsets
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.deadline import STOP_GRACE_SECONDS
 from streamtrain.trainer.heartbeat import Heartbeat
 
@@ -35,15 +41,15 @@ class IngestQuery:
         self,
         kafka: KafkaSettings,
         topics: Topics,
-        lander: Lander,
-        ledger: Ledger,
+        writer: LandingWriter,
+        logs: StoreLogs,
         trainer: int,
         heartbeat: Heartbeat,
     ) -> None:
-        self._kafka, self._lander, self._ledger = kafka, lander, ledger
+        self._kafka, self._writer, self._logs = kafka, writer, logs
         self._trainer, self._heartbeat = trainer, heartbeat
         self._topic_ids = {name: topic.id for name, topic in topics.items()}
-        self._offsets = resume_offsets(ledger.ingest, topics)
+        self._offsets = resume_offsets(logs.ingest, topics)
         self._in_batch = threading.Lock()
         self._stopping = threading.Event()
         self._failure: Exception | None = None
@@ -118,11 +124,11 @@ class IngestQuery:
         if not ranges:
             return
         # 1. Write the files. Until an entry lists them, they do not count.
-        rows = batch.mapInArrow(self._lander, "receipt binary").collect()
-        receipts = [msgspec.msgpack.decode(row.receipt, type=Receipt) for row in rows]
+        rows = batch.mapInArrow(self._writer, "landed binary").collect()
+        chunks = [msgspec.msgpack.decode(row.landed, type=LandedChunk) for row in rows]
         # 2. Commit.
-        entry = ingest_entry(self._kafka.topic, self._topic_ids, ranges, receipts)
-        if not self._ledger.append(entry, self._trainer):
+        entry = ingest_entry(self._kafka.topic, self._topic_ids, ranges, chunks)
+        if not self._logs.append(entry, self._trainer):
             raise StreamtrainError("the ingest log's offsets moved under this batch")
         for name, read in ranges.items():
             self._offsets[name] |= {partition: end for partition, (_, end) in read.items()}

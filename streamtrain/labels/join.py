@@ -29,7 +29,7 @@ def split_labels(rows: pa.Table) -> tuple[pa.Table, pa.Table]:
 
 
 @dataclass(frozen=True)
-class LabelBook:
+class LabelEvents:
     """The labels that a step can see: timed by its window's maturity, and landed by its plan."""
 
     read: ReadFile
@@ -60,7 +60,7 @@ class LabelBook:
             yield table.filter((times >= since) & (times <= until))
 
 
-def standing_labels(rows: pa.Table, found: pa.Table) -> NDArray[np.float32]:
+def latest_labels(rows: pa.Table, found: pa.Table) -> NDArray[np.float32]:
     """For each row its latest label, a tie going to the greater, or else the one that it has."""
     latest_first = found.sort_by([("time", "descending"), ("label", "descending")])
     places = pc.index_in(rows["id"], latest_first["id"].combine_chunks())
@@ -78,13 +78,13 @@ def presumed_labels(
 
 
 @dataclass(frozen=True)
-class Labeller:
-    book: LabelBook
+class LabelJoin:
+    events: LabelEvents
     presume_negative: bool
     horizon: int
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        window = self.book.plan.window
+        window = self.events.plan.window
         size = window.end - window.start
         starts = window_starts(rows, size)
         # A very late row's label may be gone, so its silence means nothing.
@@ -92,11 +92,11 @@ class Labeller:
         since = int(starts[is_covered].min(initial=window.start)) - LOOKBACK
         is_early = np.asarray(pc.fill_null(self._is_timed_later(rows), False))
         rows = with_column(rows, "label", np.where(is_early, np.float32("nan"), labels(rows)))
-        if self.book.files:
-            found = self.book.for_ids(rows["id"], since)
-            rows = with_column(rows, "label", standing_labels(rows, found))
+        if self.events.files:
+            found = self.events.for_ids(rows["id"], since)
+            rows = with_column(rows, "label", latest_labels(rows, found))
         return with_column(rows, "label", presumed_labels(rows, is_covered & self.presume_negative))
 
     def _is_timed_later(self, rows: pa.Table) -> pa.ChunkedArray:
         """Without an id a label stays on its row, where it must still not be seen early."""
-        return pc.greater(rows["label_time"].cast(pa.int64()), self.book.plan.window.matures)
+        return pc.greater(rows["label_time"].cast(pa.int64()), self.events.plan.window.matures)

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtrain.labels.duplicates import distinct_rows
-from streamtrain.labels.join import LOOKBACK, LabelBook, standing_labels
+from streamtrain.labels.join import LOOKBACK, LabelEvents, latest_labels
 from streamtrain.records.tables import LABELS, event_times, labels, window_starts, with_column
-from streamtrain.store.catalog import Inventory, is_taken
+from streamtrain.store.catalog import Catalog, is_taken
 from streamtrain.store.commits.entries import StepPlanned
 from streamtrain.store.workers import Workers
 
@@ -23,9 +23,9 @@ class Corrections:
 
 @dataclass(frozen=True)
 class LateLabels:
-    book: LabelBook
+    events: LabelEvents
     previous: StepPlanned | None
-    inventory: Inventory
+    catalog: Catalog
     workers: Workers
     horizon: int
 
@@ -33,7 +33,7 @@ class LateLabels:
         """`learned_frauds` are the ids that a later negative label could reverse."""
         tables = (
             table.filter(pc.or_(pc.equal(table["label"], 1), pc.is_in(table["id"], learned_frauds)))
-            for table in self.book.unseen_by(self.previous)
+            for table in self.events.unseen_by(self.previous)
         )
         news = pa.concat_tables([LABELS.empty_table(), *tables])
         if not news.num_rows:
@@ -51,10 +51,10 @@ class LateLabels:
 
     @property
     def _size(self) -> int:
-        return self.book.plan.window.end - self.book.plan.window.start
+        return self.events.plan.window.end - self.events.plan.window.start
 
     def _rows_for(self, ids: pa.Array, taken: bool) -> list[pa.Table]:
-        plan, previous = self.book.plan, self.previous
+        plan, previous = self.events.plan, self.previous
 
         def is_wanted(start: int, entry: int) -> bool:
             if entry > plan.ingest_entry or is_taken(previous, start, entry) != taken:
@@ -63,15 +63,15 @@ class LateLabels:
                 return start + self._size + self.horizon > previous.window.matures
             return start <= plan.window.matures + LOOKBACK
 
-        found = self.workers.each(list(self.inventory.select(is_wanted)), partial(_with_ids, ids))
+        found = self.workers.each(list(self.catalog.select(is_wanted)), partial(_with_ids, ids))
         return [rows for rows in found if rows.num_rows]
 
     def _changed(self, rows: pa.Table) -> pa.Table:
         assert self.previous is not None
         since = int(window_starts(rows, self._size).min()) - LOOKBACK
         before, now = (
-            standing_labels(rows, self._in_time(book.for_ids(rows["id"], since), rows))
-            for book in (replace(self.book, plan=self.previous), self.book)
+            latest_labels(rows, self._in_time(events.for_ids(rows["id"], since), rows))
+            for events in (replace(self.events, plan=self.previous), self.events)
         )
         return with_column(rows, "label", now).filter((before == 1) != (now == 1))
 

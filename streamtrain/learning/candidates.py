@@ -1,4 +1,4 @@
-"""Turns a decision to fit into a version: fitted, gated, profiled and put on the shelf."""
+"""Turns a decision to fit into a version: fitted, gated, profiled and put on the cache."""
 
 from concurrent.futures import Future
 from dataclasses import replace
@@ -16,7 +16,7 @@ from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import REFERENCE_ROWS
 from streamtrain.store.commits.entries import Samples, Version
-from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.commits.state import CommitState
 
 _WITHHELD = {
     "paused": "not promoted, since promotion is paused",
@@ -31,51 +31,53 @@ def train_version(
     sampler: Sampler,
     rows: SampledRows,
     samples: Future[Samples],
-    state: RegistryState,
+    state: CommitState,
 ) -> tuple[Version | None, str]:
     """The version, if the decision is to fit, and what became of it."""
-    if decision.recipe is None:
+    if decision.fit_spec is None:
         return None, ""
-    config, shelf, lineup = learner.policy.config, learner.shelf, state.lineup
-    parent, rival = lineup.parent, lineup.live or lineup.parent
+    config, cache, versions = learner.policy.config, learner.cache, state.versions
+    parent, baseline = versions.parent, versions.live or versions.parent
     with learner.training_cpu.counting():
         try:
             model, fit = Fitter(Schema.of(config), learner.engine).fit(
                 decision,
                 sampler,
                 rows.reservoir,
-                shelf.model(parent) if parent else None,
+                cache.model(parent) if parent else None,
                 parent.fit.cold_rounds if parent else 0,
             )
         except FitError as error:
             return None, f"the fit failed, and the rows are kept for the next: {error}"
-        verdict = gate.Verdict("")
-        if learner.policy.is_guarded and rival:
-            verdict = gate.judge(model, shelf.model(rival), rival.number, rows.holdout, config.gate)
+        result = gate.GateResult("")
+        if learner.policy.is_guarded and baseline:
+            result = gate.check_loss(
+                model, cache.model(baseline), baseline.number, rows.holdout, config.gate
+            )
 
-        if lineup.live:
-            live = shelf.model(lineup.live)
-            verdict = verdict.followed_by(
-                gate.judge_flag_rate(model, live, rows.traffic, config.decision)
+        if versions.live:
+            live = cache.model(versions.live)
+            result = result.followed_by(
+                gate.check_flag_rate(model, live, rows.traffic, config.decision)
             )
     traffic = model.encoding.encode_table(rows.traffic if rows.traffic else rows.reservoir)
     scores = model.score(traffic)
     if np.isfinite(scores).all():
         model = replace(model, profile=Profile.of(model.encoding, traffic, scores))
     else:
-        verdict = gate.Verdict(gate.NOT_FINITE, "not_finite")
+        result = gate.GateResult(gate.NOT_FINITE, "not_finite")
 
-    mode = lineup.promotion if config.gate.promotion == "automatic" else "manual"
-    withheld = "" if verdict.objection else _WITHHELD.get(mode, "")
-    number = lineup.count + 1
+    mode = versions.promotion if config.gate.promotion == "automatic" else "manual"
+    withheld = "" if result.objection else _WITHHELD.get(mode, "")
+    number = versions.count + 1
     version = Version(
         number=number,
         parent=parent.number if parent and fit.kept_rounds else None,
-        promoted=not (verdict.objection or withheld),
+        promoted=not (result.objection or withheld),
         fit=fit,
-        model=shelf.put_model(number, model, traffic[:REFERENCE_ROWS]),
+        model=cache.put_model(number, model, traffic[:REFERENCE_ROWS]),
         samples=samples.result(),
-        comparison=verdict.comparison,
-        objection=verdict.objection,
+        comparison=result.comparison,
+        objection=result.objection,
     )
-    return version, "; ".join(filter(None, (verdict.reason, withheld)))
+    return version, "; ".join(filter(None, (result.reason, withheld)))

@@ -33,12 +33,12 @@ class Fitter:
         cold_rounds: int,
     ) -> tuple[Model, Fit]:
         """`cold_rounds` is the parent's."""
-        recipe, kept = decision.recipe, decision.kept_rounds
-        assert recipe is not None
+        fit_spec, kept = decision.fit_spec, decision.kept_rounds
+        assert fit_spec is not None
         start = parent.booster[:kept] if parent and kept else None
         encoding = Encoding.following(parent.encoding if parent else None, self.schema)
         encoding = encoding.learn(reservoir, cold=start is None)
-        drawn, weights = sampler.draw(reservoir, recipe.rows, recipe.decay)
+        drawn, weights = sampler.draw(reservoir, fit_spec.rows, fit_spec.decay)
         rows = TrainingRows(
             encoding.encode_table(drawn),
             labels(drawn),
@@ -47,7 +47,7 @@ class Fitter:
         )
         # XGBoost's round counter restarts with each fit, so one seed would repeat its samples.
         seed = hash_text(f"{sampler.seed} {sampler.window.start}") % 2**31
-        parameters = recipe.parameters | {"seed": seed}
+        parameters = fit_spec.parameters | {"seed": seed}
 
         began = time.perf_counter()
         model = Model(self.engine.fit(rows, parameters, start), encoding)
@@ -56,7 +56,7 @@ class Fitter:
         if start is not None:
             check_continuation(start, model.booster, parameters["num_round"])
         return model, Fit(
-            mode=recipe.mode,
+            mode=fit_spec.mode,
             cause=decision.cause,
             engine=self.engine.name,
             rounds=model.rounds,

@@ -8,11 +8,11 @@ from streamtrain.boosting.model import Model
 from streamtrain.boosting.trees import objective_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
-from streamtrain.learning.specs import Recipe, Recipes
+from streamtrain.learning.specs import FitSpec, PolicySpec
 from streamtrain.records.schema import Schema
 from streamtrain.store.commits.entries import Cause, Version
 from streamtrain.store.commits.measurements import Quality
-from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.commits.state import CommitState
 
 _REJECTIONS_BEFORE_COLD = 3
 # A fall counts if even the top of the window's interval is this far below the recent mean.
@@ -21,7 +21,7 @@ _LEAST_BASELINE_WINDOWS = 3
 
 
 @dataclass(frozen=True)
-class Evidence:
+class WindowFindings:
     """What a step has found by the time it must decide."""
 
     new_rows: int
@@ -34,7 +34,7 @@ class Evidence:
 @dataclass(frozen=True)
 class Decision:
     reason: str
-    recipe: Recipe | None = None
+    fit_spec: FitSpec | None = None
     cause: Cause = "routine"
     kept_rounds: int = 0
 
@@ -42,12 +42,12 @@ class Decision:
 @dataclass(frozen=True)
 class Policy:
     config: Config
-    recipes: Recipes
+    spec: PolicySpec
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        policy = cls(config, Recipes.of(config))
-        most = sum(recipe.parameters["num_round"] for recipe in policy.recipes.all)
+        policy = cls(config, PolicySpec.of(config))
+        most = sum(fit_spec.parameters["num_round"] for fit_spec in policy.spec.all)
         training = config.training
         if policy.is_guarded and training.tail == "growing" and most > training.max_rounds:
             raise ConfigError(
@@ -61,8 +61,8 @@ class Policy:
         """The baselines skip the gate and the label check."""
         return self.config.training.policy == "incremental"
 
-    def decide(self, state: RegistryState, parent: Model | None, found: Evidence) -> Decision:
-        name, version, cold = self.config.training.policy, state.lineup.parent, self.recipes.cold
+    def decide(self, state: CommitState, parent: Model | None, found: WindowFindings) -> Decision:
+        name, version, cold = self.config.training.policy, state.versions.parent, self.spec.cold
         if parent is None or version is None:
             return self._first(state.windows + 1, found.classes)
         if name == "frozen":
@@ -93,21 +93,21 @@ class Policy:
             return Decision(f"warming up: {windows} of {warmup} windows have matured")
         if classes < self._classes_needed:
             return Decision(f"no first fit yet: {'only one class' if classes else 'no label'} seen")
-        return Decision("the first fit", self.recipes.cold, "first")
+        return Decision("the first fit", self.spec.cold, "first")
 
-    def _warm(self, kept_rounds: int, found: Evidence) -> Decision:
-        assert self.recipes.warm is not None
-        added = self.recipes.warm.parameters["num_round"]
+    def _warm(self, kept_rounds: int, found: WindowFindings) -> Decision:
+        assert self.spec.warm is not None
+        added = self.spec.warm.parameters["num_round"]
         reason = (
             f"warm step: {added} rounds on top of {kept_rounds}, for {found.new_rows:,} new rows"
         )
-        return Decision(reason, self.recipes.warm, kept_rounds=kept_rounds)
+        return Decision(reason, self.spec.warm, kept_rounds=kept_rounds)
 
     def _forced_refit(
-        self, state: RegistryState, version: Version, parent: Model
+        self, state: CommitState, version: Version, parent: Model
     ) -> tuple[Cause, str] | None:
         """Where the parent's trees cannot be built on."""
-        if objective_of(parent.booster) != self.recipes.cold.parameters["objective"]:
+        if objective_of(parent.booster) != self.spec.cold.parameters["objective"]:
             return "change", "the objective has changed"
         if not parent.encoding.schema.has_features_of(Schema.of(self.config)):
             return "change", "the features have changed"
@@ -116,7 +116,7 @@ class Policy:
         return None
 
     def _due_refit(
-        self, state: RegistryState, version: Version, found: Evidence
+        self, state: CommitState, version: Version, found: WindowFindings
     ) -> tuple[Cause, str] | None:
         trend, training, quality = state.trend, self.config.training, found.quality
         if trend.rejections and trend.rejections % _REJECTIONS_BEFORE_COLD == 0:
@@ -134,6 +134,6 @@ class Policy:
             )
         # Counted on the tail, since a registered model may be over the budget from the start.
         tail = version.fit.rounds - version.fit.cold_rounds
-        if tail + sum(r.parameters["num_round"] for r in self.recipes.all) > training.max_rounds:
+        if tail + sum(r.parameters["num_round"] for r in self.spec.all) > training.max_rounds:
             return "routine", f"a warm step would pass the budget of {training.max_rounds} rounds"
         return None

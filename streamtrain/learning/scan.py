@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamtrain.labels.duplicates import distinct_rows
-from streamtrain.labels.join import Labeller
-from streamtrain.learning.quality.evaluation import Tally
+from streamtrain.labels.join import LabelJoin
+from streamtrain.learning.quality.evaluation import ScoreTotals
 from streamtrain.learning.sampling.reservoir import keys_of
 from streamtrain.learning.scoring import LiveModels, score_column, scores_of
 from streamtrain.records.keys import Keys
@@ -29,24 +29,26 @@ _TIME_SLOTS, _TIE_SLOTS = 256, 16
 
 
 @dataclass(frozen=True)
-class Summary:
+class WindowSummary:
     """Bounded in size, however many rows it stands for."""
 
     counts: RowCounts
-    recomputed: Tally
-    served: Tally
+    recomputed: ScoreTotals
+    served: ScoreTotals
     expected_scores: int
     unscored: int
     """Of the rows that should have come with their served score, those that did not."""
     slots: NDArray[np.int64]
     """How many rows are fit to learn, in each of `slots_of`'s slots."""
-    learnable: Tally
+    learnable: ScoreTotals
     """Of those among them that a live version scored, without its histograms."""
     positives: int
     negative_score_units: int
 
-    def __add__(self, other: "Summary") -> "Summary":
-        return Summary(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+    def __add__(self, other: "WindowSummary") -> "WindowSummary":
+        return WindowSummary(
+            *(getattr(self, f.name) + getattr(other, f.name) for f in fields(self))
+        )
 
 
 def is_excluded(rows: pa.Table, exclusions: Spans) -> NDArray[np.bool_]:
@@ -67,18 +69,18 @@ def slots_of(rows: pa.Table, window: Window) -> NDArray[np.int64]:
 class Scan:
     schema: Schema
     window: Window
-    labeller: Labeller
+    join_labels: LabelJoin
     live: LiveModels
     known_keys: Keys
     exclusions: Spans
 
     def prepare(self, shard: pa.Table) -> pa.Table:
         """The distinct rows, with their label, key and score."""
-        rows = distinct_rows(self.labeller(shard), self.known_keys)
+        rows = distinct_rows(self.join_labels(shard), self.known_keys)
         rows = with_column(rows, "score", score_column(self.live.score(rows, self.schema)))
         return with_column(rows, "excluded", is_excluded(rows, self.exclusions))
 
-    def summarise(self, rows: pa.Table) -> Summary:
+    def summarise(self, rows: pa.Table) -> WindowSummary:
         task, scores, known = self.schema.task, scores_of(rows), labels(rows)
         is_labelled, is_late = ~np.isnan(known), event_times(rows) < self.window.start
         is_learnable = is_labelled & ~np.asarray(rows["excluded"])
@@ -91,16 +93,18 @@ class Scan:
             is_served &= ~np.isnan(given)
         is_checked = is_scored & is_learnable & (task == "binary")
         negative_scores = scores[is_checked & (known == 0)].astype(np.float64)
-        return Summary(
+        return WindowSummary(
             counts=RowCounts(
                 rows=rows.num_rows,
                 late=int(is_late.sum()),
                 unlabelled=int((~is_labelled).sum()),
                 excluded=int((is_labelled & ~is_learnable).sum()),
             ),
-            recomputed=Tally.of(task, scores[is_scored], known[is_scored], amounts[is_scored]),
+            recomputed=ScoreTotals.of(
+                task, scores[is_scored], known[is_scored], amounts[is_scored]
+            ),
             # A payment that went unscored went unreviewed, as if its score were 0.
-            served=Tally.of(
+            served=ScoreTotals.of(
                 task, np.nan_to_num(given[is_served]), known[is_served], amounts[is_served]
             ),
             expected_scores=expected_scores,
@@ -108,7 +112,7 @@ class Scan:
             slots=np.bincount(
                 slots_of(rows, self.window)[is_learnable], minlength=_TIME_SLOTS * _TIE_SLOTS
             ),
-            learnable=Tally(
+            learnable=ScoreTotals(
                 rows=int(is_checked.sum()),
                 predicted=float(scores[is_checked].sum(dtype=float)),
                 actual=float(known[is_checked].sum(dtype=float)),

@@ -9,9 +9,9 @@ import pyarrow as pa
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times
-from streamtrain.registry.cache import Shelf
+from streamtrain.registry.cache import ArtifactCache
 from streamtrain.store.commits.entries import Window
-from streamtrain.store.commits.versions import Lineup
+from streamtrain.store.commits.versions import VersionSet
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class LiveModels:
     models: tuple[Model, ...]
 
     @classmethod
-    def during(cls, window: Window, lineup: Lineup, shelf: Shelf) -> Self:
-        live = lineup.live_during(window.start, window.end)
+    def during(cls, window: Window, versions: VersionSet, cache: ArtifactCache) -> Self:
+        live = versions.live_during(window.start, window.end)
         return cls(
             tuple(version.number for _, version in live),
             # Late rows go unscored: they would blur this window's figures with an earlier one's.
             tuple(max(since, window.start) for since, _ in live),
-            tuple(shelf.model(version) for _, version in live),
+            tuple(cache.model(version) for _, version in live),
         )
 
     def score(self, rows: pa.Table, schema: Schema) -> Scores:

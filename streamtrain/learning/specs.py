@@ -52,7 +52,7 @@ _SET_BY_THE_STREAM = _SET_BY_US | {
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FitSpec:
     mode: Mode
     parameters: Parameters
     rows: int = ALL_ROWS
@@ -62,9 +62,9 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Recipes:
-    cold: Recipe
-    warm: Recipe | None = None
+class PolicySpec:
+    cold: FitSpec
+    warm: FitSpec | None = None
     capacity: int = ALL_ROWS
     """The reservoir's, for each class."""
     windows_kept: int | None = None
@@ -74,19 +74,19 @@ class Recipes:
     def of(cls, config: Config) -> Self:
         training = config.training
         bounded = _bounded(config)
-        plain = Recipe("cold", _parameters(config, "cold", _COLD | bounded))
+        plain = FitSpec("cold", _parameters(config, "cold", _COLD | bounded))
         match training.policy:
             case "frozen":
                 return cls(plain, windows_kept=1)
             case "append":
-                warm = Recipe("warm", _parameters(config, "warm", _SHORT_TAIL))
+                warm = FitSpec("warm", _parameters(config, "warm", _SHORT_TAIL))
                 return cls(plain, warm, windows_kept=1)
             case "full":
                 return cls(plain)
             case "sliding":
                 return cls(plain, windows_kept=training.sliding_windows)
             case "resample":
-                cold = Recipe("cold", plain.parameters, training.cold_rows or ALL_ROWS, 0.5)
+                cold = FitSpec("cold", plain.parameters, training.cold_rows or ALL_ROWS, 0.5)
                 return cls(cold, capacity=training.reservoir_rows or 20_000)
             case "incremental":
                 shared = bounded | _COLUMN_SAMPLING
@@ -94,24 +94,24 @@ class Recipes:
                 for_cold = _parameters(config, "cold", _SAMPLED_COLD | shared)
                 for_warm = _parameters(config, "warm", tail | shared)
                 return cls(
-                    Recipe("cold", for_cold, training.cold_rows or 40_000, decay=0.5),
-                    Recipe("warm", for_warm, training.warm_rows or 7_000, decay=1.0),
+                    FitSpec("cold", for_cold, training.cold_rows or 40_000, decay=0.5),
+                    FitSpec("warm", for_warm, training.warm_rows or 7_000, decay=1.0),
                     capacity=training.reservoir_rows or 60_000,
                 )
 
     def __post_init__(self) -> None:
-        if len({recipe.parameters["objective"] for recipe in self.all}) > 1:
+        if len({fit_spec.parameters["objective"] for fit_spec in self.all}) > 1:
             raise ConfigError("training.params: set the objective here, for cold and warm alike")
 
     @property
-    def all(self) -> tuple[Recipe, ...]:
+    def all(self) -> tuple[FitSpec, ...]:
         return (self.cold, self.warm) if self.warm else (self.cold,)
 
 
 def batch_parameters(config: Config, for_the_stream: bool) -> Parameters:
     """Those of a cold fit. Unless the stream will continue it, it may also stop early and so on."""
     if for_the_stream:
-        return Recipes.of(config).cold.parameters | {"seed": config.training.seed}
+        return PolicySpec.of(config).cold.parameters | {"seed": config.training.seed}
     defaults = _SAMPLED_COLD | _bounded(config) | _COLUMN_SAMPLING | {"seed": config.training.seed}
     return _parameters(config, "cold", defaults, _SET_BY_US)
 

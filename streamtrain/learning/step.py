@@ -7,41 +7,41 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamtrain.labels.join import LabelBook, Labeller
+from streamtrain.labels.join import LabelEvents, LabelJoin
 from streamtrain.labels.late import Corrections, LateLabels
 from streamtrain.learning.candidates import train_version
 from streamtrain.learning.learner import Learner
-from streamtrain.learning.policy import Decision, Evidence
+from streamtrain.learning.policy import Decision, WindowFindings
 from streamtrain.learning.quality.evaluation import measure
-from streamtrain.learning.quality.label_check import Admission, admit
+from streamtrain.learning.quality.label_check import LabelCheckResult, admit
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample, keys_of
 from streamtrain.learning.sampling.window import SampledRows, WindowSampler, without_keys
-from streamtrain.learning.scan import Scan, Summary
+from streamtrain.learning.scan import Scan, WindowSummary
 from streamtrain.learning.scoring import LiveModels
 from streamtrain.records.tables import conformed, labels
 from streamtrain.records.times import micros
-from streamtrain.store.catalog import Inventory
+from streamtrain.store.catalog import Catalog
 from streamtrain.store.commits.entries import HeldWindow, StepPlanned, WindowCommitted
 from streamtrain.store.commits.measurements import Quality
-from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.commits.state import CommitState
 from streamtrain.store.workers import Shards
 
 
 class WindowStep:
-    """Leaves its files on the shelf. They count once its entry is in the commit log."""
+    """Leaves its files on the cache. They count once its entry is in the commit log."""
 
     def __init__(
-        self, learner: Learner, plan: StepPlanned, inventory: Inventory, state: RegistryState
+        self, learner: Learner, plan: StepPlanned, catalog: Catalog, state: CommitState
     ) -> None:
-        self._learner, self._plan, self._inventory, self._state = learner, plan, inventory, state
-        self._policy, self._shelf = learner.policy, learner.shelf
+        self._learner, self._plan, self._inventory, self._state = learner, plan, catalog, state
+        self._policy, self._cache = learner.policy, learner.cache
         self._config = config = learner.policy.config
         self._schema = learner.row_schema
         self._horizon = micros(config.window.horizon)
-        self._book = LabelBook(learner.workers.read, tuple(inventory.labels), plan)
-        self._past = SampledRows.load(state.samples, self._shelf, self._schema)
-        self._live = LiveModels.during(plan.window, state.lineup, self._shelf)
-        capacity, by_label = self._policy.recipes.capacity, config.task != "regression"
+        self._events = LabelEvents(learner.workers.read, tuple(catalog.labels), plan)
+        self._past = SampledRows.load(state.samples, self._cache, self._schema)
+        self._live = LiveModels.during(plan.window, state.versions, self._cache)
+        capacity, by_label = self._policy.spec.capacity, config.task != "regression"
         self._sampler = Sampler(plan.window, config.training.seed, capacity, by_label)
         self._folder = f"samples/{state.windows + 1:06}"
 
@@ -50,18 +50,18 @@ class WindowStep:
         selections = self._inventory.new_rows(self._plan, state)
         with self._learner.workers.shards(selections, scan.prepare) as shards:
             # 1. Score the window with the versions that were live during it, and measure them.
-            summary = shards.reduce(scan.summarise, Summary.__add__)
+            summary = shards.reduce(scan.summarise, WindowSummary.__add__)
             by_model, as_served = self._measure(summary)
             # 2. Check its labels, and take in those that came late for earlier windows.
-            admission, corrections = self._admit(summary), self._late_labels()
+            checked, corrections = self._admit(summary), self._late_labels()
             # 3. Sample.
             with self._learner.training_cpu.counting():
-                rows, held, rejoined = self._sample(shards, summary, admission, corrections)
+                rows, held, rejoined = self._sample(shards, summary, checked, corrections)
         # 4. Fit, warm or cold. 5. Gate. Meanwhile the samples go to the store.
         new_rows = int(summary.slots.sum()) + rejoined
         decision = Decision("") if held else self._decide(rows, new_rows, by_model)
         with ThreadPoolExecutor(1) as saver:
-            samples = saver.submit(rows.save, self._shelf, self._folder)
+            samples = saver.submit(rows.save, self._cache, self._folder)
             version, verdict = train_version(
                 self._learner, decision, self._sampler, rows, samples, state
             )
@@ -80,22 +80,24 @@ class WindowStep:
             quality=as_served,
             model_auc=by_model.auc,
             scored_by=self._live.numbers,
-            label_check=admission.check,
+            label_check=checked.check,
             held=held,
-            self_released=admission.self_released,
+            self_released=checked.self_released,
             samples=samples.result(),
             version=version,
-            reason="; ".join(filter(None, (admission.reason, decision.reason, verdict))),
-            fit_failed=decision.recipe is not None and version is None,
+            reason="; ".join(filter(None, (checked.reason, decision.reason, verdict))),
+            fit_failed=decision.fit_spec is not None and version is None,
         )
 
     def _scan(self) -> Scan:
-        labeller = Labeller(self._book, self._config.window.unlabelled == "negative", self._horizon)
+        join_labels = LabelJoin(
+            self._events, self._config.window.unlabelled == "negative", self._horizon
+        )
         known = keys_of(self._past.labelled) if self._schema.id else np.empty(0, np.uint64)
         window, exclusions = self._plan.window, self._state.exclusions
-        return Scan(self._schema, window, labeller, self._live, known, exclusions)
+        return Scan(self._schema, window, join_labels, self._live, known, exclusions)
 
-    def _measure(self, summary: Summary) -> tuple[Quality, Quality]:
+    def _measure(self, summary: WindowSummary) -> tuple[Quality, Quality]:
         """By recomputed scores, and by those that the records were really given."""
         share, trend = self._config.monitoring.review_share, self._state.trend
         by_model = measure(summary.recomputed, share, trend.model_aucs)
@@ -105,37 +107,41 @@ class WindowStep:
         as_served = measure(summary.served, share, trend.aucs) if unscored < 1 else Quality()
         return by_model, msgspec.structs.replace(as_served, unscored_share=unscored)
 
-    def _admit(self, summary: Summary) -> Admission:
+    def _admit(self, summary: WindowSummary) -> LabelCheckResult:
         gate = self._config.gate
         is_checked = self._policy.is_guarded and gate.label_check and self._schema.task == "binary"
-        return admit(summary, self._state, gate) if is_checked else Admission()
+        return admit(summary, self._state, gate) if is_checked else LabelCheckResult()
 
     def _late_labels(self) -> Corrections:
-        if not self._book.files or self._schema.task != "binary":
+        if not self._events.files or self._schema.task != "binary":
             return Corrections()
         learned, workers = self._past.labelled, self._learner.workers
         late = LateLabels(
-            self._book, self._state.last_plan, self._inventory, workers, self._horizon
+            self._events, self._state.last_plan, self._inventory, workers, self._horizon
         )
         return late.find(learned["id"].filter(labels(learned) == 1).combine_chunks())
 
     def _sample(
-        self, shards: Shards, summary: Summary, admission: Admission, corrections: Corrections
+        self,
+        shards: Shards,
+        summary: WindowSummary,
+        checked: LabelCheckResult,
+        corrections: Corrections,
     ) -> tuple[SampledRows, HeldWindow | None, int]:
         """The next samples, the window if it is held, and how many earlier rows joined."""
-        state, recipes, nothing = self._state, self._policy.recipes, empty_sample(self._schema)
-        hold_out = self._policy.is_guarded and state.lineup.parent is not None
+        state, spec, nothing = self._state, self._policy.spec, empty_sample(self._schema)
+        hold_out = self._policy.is_guarded and state.versions.parent is not None
         sampler = WindowSampler.of(self._sampler, summary, hold_out)
         new, held = sampler.sample(shards), None
-        if admission.is_held and admission.check:
-            rows = self._shelf.put_table(f"{self._folder}/held", self._sampler.thin(new.labelled))
-            held = HeldWindow(self._plan.window.start, admission.check, rows)
+        if checked.is_held and checked.check:
+            rows = self._cache.put_table(f"{self._folder}/held", self._sampler.thin(new.labelled))
+            held = HeldWindow(self._plan.window.start, checked.check, rows)
             new = replace(new, reservoir=nothing, holdout=nothing)
 
         corrected = nothing if corrections.rows is None else as_sample(corrections.rows)
-        freed = [*state.released, *(w for w in state.held if w.start in admission.self_released)]
+        freed = [*state.released, *(w for w in state.held if w.start in checked.self_released)]
         released = pa.concat_tables(
-            [nothing, *(conformed(self._shelf.table(w.rows), self._schema) for w in freed)]
+            [nothing, *(conformed(self._cache.table(w.rows), self._schema) for w in freed)]
         )
         if freed:
             # A fraud reported while its window was held is in the reservoir already.
@@ -143,15 +149,15 @@ class WindowStep:
             released = without_keys(released, known)
         joining = pa.concat_tables([corrected, released])
         gone = list(state.exclusions)
-        if recipes.windows_kept and state.lineup.parent:
+        if spec.windows_kept and state.versions.parent:
             window = self._plan.window
-            gone.append((-(2**63), window.end - recipes.windows_kept * (window.end - window.start)))
+            gone.append((-(2**63), window.end - spec.windows_kept * (window.end - window.start)))
         return sampler.carry(self._past, new, joining, gone), held, joining.num_rows
 
     def _decide(self, rows: SampledRows, new_rows: int, quality: Quality) -> Decision:
-        parent = self._state.lineup.parent
+        parent = self._state.versions.parent
         classes = len(np.unique(labels(rows.reservoir)))
-        found = Evidence(new_rows, classes, quality, self._live.numbers)
+        found = WindowFindings(new_rows, classes, quality, self._live.numbers)
         return self._policy.decide(
-            self._state, self._shelf.model(parent) if parent else None, found
+            self._state, self._cache.model(parent) if parent else None, found
         )

@@ -13,7 +13,7 @@ import xgboost
 from pyspark.ml import Estimator
 from pyspark.sql import DataFrame, SparkSession
 
-from streamtrain.boosting.compatibility import ParameterWarning, needs_steps, settled
+from streamtrain.boosting.compatibility import ParameterWarning, needs_steps, resolve_parameters
 from streamtrain.boosting.engines import local
 from streamtrain.boosting.engines.frames import LEAST_ROWS_A_WORKER, FrameRows
 from streamtrain.boosting.engines.python_workers import fit_on_python_workers
@@ -28,14 +28,14 @@ from streamtrain.boosting.parameters import (
     check_parameters,
 )
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.boosting.stepwise import Backend, Fit
+from streamtrain.boosting.stepwise import StepRunner, StepwiseFit
 from streamtrain.errors import ConfigError, FitError
-from streamtrain.ml.init_model import Parent, parent_of
+from streamtrain.ml.init_model import InitModel, read_init_model
 from streamtrain.ml.inputs import Inputs
 from streamtrain.ml.models import XGBoostClassificationModel, XGBoostModel, XGBoostRegressionModel
 from streamtrain.ml.params import XGBoostParams
 from streamtrain.ml.saving import Saveable
-from streamtrain.ml.statistics import Survey
+from streamtrain.ml.statistics import DatasetStats
 from streamtrain.store.checkpoints import Checkpoints
 
 
@@ -62,24 +62,24 @@ class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):
 
     def fit_rows(self, spark: SparkSession, rows: TrainingRows) -> xgboost.Booster:
         """Fits checked rows that the driver holds, which saves the Spark job that surveys them."""
-        parent = parent_of(self._value("init_model"))
+        parent = read_init_model(self._value("init_model"))
         content = (np.ascontiguousarray(c).data for c in (rows.features, rows.labels, rows.weights))
         fingerprint = [hashlib.sha256(part).hexdigest() for part in content]
         parameters = self._with_enough_rows(self._given(parent), len(rows))
         return self._run(spark, rows, {}, parameters, parent, fingerprint)[0]
 
     @abstractmethod
-    def _complete(self, parameters: Parameters, found: Survey, is_warm: bool) -> Parameters:
+    def _complete(self, parameters: Parameters, found: DatasetStats, is_warm: bool) -> Parameters:
         """Adds what follows from the labels, and checks them."""
 
     def _fit(self, dataset: DataFrame) -> XGBoostModel:
-        parent = parent_of(self._value("init_model"))
+        parent = read_init_model(self._value("init_model"))
         parameters = self._given(parent)
         with ExitStack() as stack:
             inputs = Inputs.of(self, dataset, parent)
             if needs_steps(parameters) or parameters.get("auto_subsample"):
                 stack.callback(inputs.frame.persist().unpersist)
-            rows, found = inputs.surveyed(parameters["num_workers"], parent)
+            rows, found = inputs.with_stats(parameters["num_workers"], parent)
             parameters = self._complete(parameters, found, is_warm=parent is not None)
             parameters = self._with_enough_rows(parameters, found.groups or found.rows)
             given_sets = self._value("eval_sets") or {}
@@ -91,7 +91,7 @@ class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):
         model: XGBoostModel = self._copyValues(self._model_class(booster, rows.layout, summary))
         return model
 
-    def _given(self, parent: Parent | None) -> Parameters:
+    def _given(self, parent: InitModel | None) -> Parameters:
         parameters = (parent.inherited() if parent else {}) | check_parameters(self._parameters())
         if parameters.get("objective", self._objectives[0]) not in self._objectives:
             raise ConfigError(f"objective: choose from {', '.join(self._objectives)}")
@@ -119,31 +119,31 @@ class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):
         rows: FrameRows | TrainingRows,
         sets: Mapping[str, FrameRows],
         given: Parameters,
-        parent: Parent | None,
+        parent: InitModel | None,
         fingerprint: Sequence[str],
     ) -> tuple[xgboost.Booster, Summary]:
         engine, start = self._value("engine"), parent.booster if parent else None
         check_fit(engine, given, warm=parent is not None, key="engine")
-        parameters, checkpoints = settled(given, warm=parent is not None), None
+        parameters, checkpoints = resolve_parameters(given, warm=parent is not None), None
         if parent:
             parent.check(parameters, len(rows.feature_types))
         if path := self._value("checkpoint_path"):
             checkpoints = Checkpoints.of(
                 path, start, fingerprint, parameters, rows.feature_types, engine
             )
-        backends: dict[str, Backend[Any]] = {
-            "local": Backend(local.fit_step),
-            "pyspark": Backend(partial(fit_on_python_workers, spark), watches=False),
-            "xgboost4j": Backend(
+        runners: dict[str, StepRunner[Any]] = {
+            "local": StepRunner(local.fit_step),
+            "pyspark": StepRunner(partial(fit_on_python_workers, spark), watches=False),
+            "xgboost4j": StepRunner(
                 partial(fit_on_jvm, spark), continues=jvm_can_continue(parameters)
             ),
         }
         if engine == "local" and isinstance(rows, FrameRows):
             collected = {name: frame.sample() for name, frame in sets.items()}
-            return Fit(
-                backends[engine], rows.collect(), parameters, start, collected, checkpoints
+            return StepwiseFit(
+                runners[engine], rows.collect(), parameters, start, collected, checkpoints
             ).run()
-        return Fit(backends[engine], rows, parameters, start, sets, checkpoints).run()
+        return StepwiseFit(runners[engine], rows, parameters, start, sets, checkpoints).run()
 
     def _state(self) -> dict[str, bytes]:
         for name in ("custom_eval", "custom_obj", "eval_sets"):
@@ -175,7 +175,7 @@ class XGBoostClassifier(_XGBoostEstimator):
     _objective_type = "classification"
     _foreign = ("group_col",)
 
-    def _complete(self, parameters: Parameters, found: Survey, is_warm: bool) -> Parameters:
+    def _complete(self, parameters: Parameters, found: DatasetStats, is_warm: bool) -> Parameters:
         lowest, highest = found.label_range
         if lowest < 0 or not found.whole_labels:
             raise FitError("a classifier's labels are 0, 1, 2 and so on: index them first")
@@ -203,7 +203,7 @@ class XGBoostRegressor(_XGBoostEstimator):
     _objective_type = "regression"
     _foreign = ("num_class", "probability_col", "raw_prediction_col", "thresholds")
 
-    def _complete(self, parameters: Parameters, found: Survey, is_warm: bool) -> Parameters:
+    def _complete(self, parameters: Parameters, found: DatasetStats, is_warm: bool) -> Parameters:
         is_grouped = found.groups is not None
         objective = parameters.get(
             "objective", (self._objectives, RANKING_OBJECTIVES)[is_grouped][0]

@@ -23,7 +23,7 @@ from streamtrain.registry.export import read_exported
 
 
 @dataclass(frozen=True)
-class Parent:
+class InitModel:
     booster: xgboost.Booster
     names: tuple[str, ...] | None = None
     """Of its features, if it was trained on named columns."""
@@ -62,14 +62,14 @@ class Parent:
         return msgspec.structs.replace(layout, categories=self.categories or {})
 
 
-def parent_of(given: object) -> Parent | None:
+def read_init_model(given: object) -> InitModel | None:
     if given is None:
         return None
     if isinstance(given, str | Path) and Path(given).is_dir():
         given = XGBoostRegressionModel.load(str(given))  # either kind has the same parts
     if isinstance(given, XGBoostModel):
         layout = given.layout
-        return Parent(
+        return InitModel(
             given.get_booster(), None if layout.is_packed else layout.names, layout.categories
         )
     names: Sequence[str] | None = None
@@ -86,4 +86,4 @@ def parent_of(given: object) -> Parent | None:
     booster.feature_types = [
         kind if kind == "c" else "q" for kind in booster.feature_types or ()
     ] or None
-    return Parent(booster, tuple(names) if names else None, categories)
+    return InitModel(booster, tuple(names) if names else None, categories)

@@ -11,10 +11,10 @@ from pyspark.sql import functions as sql
 
 from streamtrain.boosting.engines.frames import FrameRows
 from streamtrain.errors import ConfigError
-from streamtrain.ml.init_model import Parent
+from streamtrain.ml.init_model import InitModel
 from streamtrain.ml.layout import Layout, quoted
 from streamtrain.ml.params import XGBoostParams
-from streamtrain.ml.statistics import Survey, survey
+from streamtrain.ml.statistics import DatasetStats, collect_stats
 
 _ROLES = {
     "label_col": "CAST({} AS float) AS label",
@@ -34,7 +34,7 @@ class Inputs:
     frame: DataFrame
 
     @classmethod
-    def of(cls, params: XGBoostParams, data: DataFrame, parent: Parent | None) -> Self:
+    def of(cls, params: XGBoostParams, data: DataFrame, parent: InitModel | None) -> Self:
         missing = params._value("missing")
         missing = None if missing is None or math.isnan(missing) else missing
         layout = Layout.of(data, _feature_columns(params, data, parent), missing)
@@ -43,8 +43,8 @@ class Inputs:
             _refuse_sparse_vectors(data, layout)
         return cls(params, data, layout, _selected(params, layout, data))
 
-    def surveyed(self, workers: int, parent: Parent | None) -> tuple[FrameRows, Survey]:
-        found = survey(self.frame, workers, bool(self.params._value("checkpoint_path")))
+    def with_stats(self, workers: int, parent: InitModel | None) -> tuple[FrameRows, DatasetStats]:
+        found = collect_stats(self.frame, workers, bool(self.params._value("checkpoint_path")))
         layout = found.coded(self.layout.sized(self.data, found.width), cold=parent is None)
         by_sets = {name for name, codes in layout.categories.items() if codes.set_splits}
         types = (
@@ -63,7 +63,7 @@ class Inputs:
         return replace(rows, frame=frame, count=frame.count(), balanced_over=0)
 
 
-def _feature_columns(params: XGBoostParams, data: DataFrame, parent: Parent | None) -> list[str]:
+def _feature_columns(params: XGBoostParams, data: DataFrame, parent: InitModel | None) -> list[str]:
     given = params._value("features_col")
     if params.isSet(params.featuresCol) or given in data.columns:
         return [given] if isinstance(given, str) else list(given)

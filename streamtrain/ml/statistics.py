@@ -11,7 +11,7 @@ from streamtrain.ml.layout import Layout
 
 
 @dataclass(frozen=True)
-class Survey:
+class DatasetStats:
     rows: int
     width: int
     label_range: tuple[float, float]
@@ -29,7 +29,7 @@ class Survey:
         return msgspec.structs.replace(layout, categories=codes)
 
 
-def survey(frame: DataFrame, workers: int, with_fingerprint: bool) -> Survey:
+def collect_stats(frame: DataFrame, workers: int, with_fingerprint: bool) -> DatasetStats:
     columns = frame.columns
     texts = [name for name in columns if name.startswith("text")]
     numbers = [name for name in ("label", "weight", "margin") if name in columns]
@@ -60,7 +60,7 @@ def survey(frame: DataFrame, workers: int, with_fingerprint: bool) -> Survey:
     if found.lightest < 0:
         raise FitError("some rows have a negative weight: filter them out")
     is_balanced = sum(found.shares) == found.rows and 2 * min(found.shares) >= max(found.shares)
-    return Survey(
+    return DatasetStats(
         rows=found.rows,
         width=found.widest,
         label_range=(found.lowest, found.highest),

@@ -11,13 +11,13 @@ from streamtrain.records.encoding import Matrix
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model, write_model
 from streamtrain.store.commits.entries import ModelFiles, Version
-from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.commits.state import CommitState
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.tables import read_table, write_table
 
 
 @dataclass
-class Shelf:
+class ArtifactCache:
     """Keeps what is in use in memory. With no store, as in a backtest, that is the only copy."""
 
     store: Store | None
@@ -34,9 +34,9 @@ class Shelf:
             self._models[version.model] = read_model(self.store, version)
         return self._models[version.model]
 
-    def row_schema(self, schema: Schema, state: RegistryState) -> Schema:
+    def row_schema(self, schema: Schema, state: CommitState) -> Schema:
         """`schema`, and the features that it lacks but that a version in use is scored on."""
-        for version in state.lineup.in_use:
+        for version in state.versions.in_use:
             schema = schema.also_for(self.model(version).encoding.schema)
         return schema
 
@@ -53,8 +53,8 @@ class Shelf:
         self._models[files] = model
         return files
 
-    def keep_in_use(self, state: RegistryState) -> None:
-        models = {version.model for version in state.lineup.in_use}
+    def keep_in_use(self, state: CommitState) -> None:
+        models = {version.model for version in state.versions.in_use}
         held: Iterable[StoredFile] = () if self.store else (window.rows for window in state.held)
         tables = {*(state.samples.files if state.samples else ()), *held}
         self._models = {files: kept for files, kept in self._models.items() if files in models}

@@ -13,14 +13,14 @@ from streamtrain.errors import ConfigError
 from streamtrain.records.encoding import CategoryCodes, Encoding
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.formats import FORMAT, check_format
 
 
 def export_version(store: Store, number: int | None, out: Path) -> tuple[int, Path]:
     """Exports a version, by default the live one. Gives its number and its schema's path."""
     check_export_path(out)
-    version = Registry(store).refresh().lineup.find(number)
+    version = CommitLog(store).refresh().versions.find(number)
     return version.number, write_exported(read_model(store, version), out, version.number)
 
 

@@ -12,30 +12,30 @@ from streamtrain.registry.history import describe_action
 from streamtrain.registry.models import read_model
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.actions import AnyAction
-from streamtrain.store.commits.state import RegistryState
-from streamtrain.store.logs import Ledger
+from streamtrain.store.commits.state import CommitState
+from streamtrain.store.logs import StoreLogs
 
-Choice = Callable[[RegistryState], AnyAction]
+Choice = Callable[[CommitState], AnyAction]
 
 
 def act(store: Store, choose: Choice, note: str) -> str:
     """Chooses again if the log grew meanwhile. Says what was done."""
-    ledger = Ledger(store)
+    logs = StoreLogs(store)
     while True:
-        action, ingest = choose(ledger.registry.state), ledger.ingest
+        action, ingest = choose(logs.commits.state), logs.ingest
         if isinstance(action, actions.RolledBack | actions.Promoted):
-            read_model(store, ledger.registry.state.lineup.kept[action.version])
+            read_model(store, logs.commits.state.versions.kept[action.version])
         clock = stream_clock(ingest.progress(ingest.topic).clocks, ())
-        if ledger.registry.try_append(replace(action, at=clock or times.EARLIEST, note=note)):
+        if logs.commits.try_append(replace(action, at=clock or times.EARLIEST, note=note)):
             return describe_action(action)
-        ledger.refresh()
+        logs.refresh()
 
 
-def rollback(number: int | None, discard_since: bool, state: RegistryState) -> AnyAction:
-    version = state.lineup.find(number)
+def rollback(number: int | None, discard_since: bool, state: CommitState) -> AnyAction:
+    version = state.versions.find(number)
     if number is None:
         earlier = [
-            n for n, kept in state.lineup.kept.items() if kept.promoted and n < version.number
+            n for n, kept in state.versions.kept.items() if kept.promoted and n < version.number
         ]
         if not earlier:
             raise StreamtrainError(f"no version that is kept was live before {version.number}")
@@ -45,8 +45,8 @@ def rollback(number: int | None, discard_since: bool, state: RegistryState) -> A
     return actions.RolledBack(number, discard_since)
 
 
-def promote(number: int, force: bool, state: RegistryState) -> AnyAction:
-    version = state.lineup.find(number)
+def promote(number: int, force: bool, state: CommitState) -> AnyAction:
+    version = state.versions.find(number)
     if version.objection == "not_finite":
         raise StreamtrainError(f"version {number} gives scores that are not finite: choose another")
     if version.objection and not force:
@@ -64,7 +64,7 @@ def exclude(start: str, end: str) -> AnyAction:
     return span
 
 
-def held_windows(starts: Sequence[str], every: bool, state: RegistryState) -> tuple[int, ...]:
+def held_windows(starts: Sequence[str], every: bool, state: CommitState) -> tuple[int, ...]:
     held = tuple(window.start for window in state.held)
     if not held:
         raise StreamtrainError("no window is held")

@@ -10,7 +10,7 @@ from streamtrain.config.settings import DecisionSettings
 from streamtrain.registry.models import read_model
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.scoring.scorer import Scorer
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 
 _POLL_SECONDS = 0.1
 _REMOTE_POLL_SECONDS = 0.5  # each request to S3 is paid for
@@ -23,7 +23,7 @@ class Follower:
     def __init__(self, store: Store, decision: DecisionSettings, metrics: ServerMetrics) -> None:
         self.scorer: Scorer | None = None
         """Replaced whole, so a request that has read it finishes on one version."""
-        self._store, self._registry, self._metrics = store, Registry(store), metrics
+        self._store, self._registry, self._metrics = store, CommitLog(store), metrics
         self._decision = decision
         # Kept until the next poll, so that it is freed on this thread and not by a request.
         # Otherwise XGBoost would leak the buffers that it holds for this thread.

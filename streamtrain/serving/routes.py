@@ -8,12 +8,12 @@ from functools import lru_cache, partial
 from streamtrain.config.settings import Config
 from streamtrain.serving.follower import Follower
 from streamtrain.serving.http import monitoring
-from streamtrain.serving.http.messages import Refused, Reply, Request, Respond
+from streamtrain.serving.http.messages import HttpError, Reply, Request, Respond
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.protocols import open_inference
 from streamtrain.serving.protocols.openapi import describe_api
 from streamtrain.serving.protocols.predict import read_records
-from streamtrain.serving.scoring.queues import QuickLane, SlowLane, reply_for
+from streamtrain.serving.scoring.queues import BatchQueue, ThreadQueue, reply_for
 from streamtrain.serving.scoring.scorer import FEW_ROWS, Query, Scorer
 
 _MODEL_ROUTE = re.compile(r"/v2/models/(.+?)(?:/versions/([^/]+))?(/infer|/ready)?/?")
@@ -31,9 +31,9 @@ class Routes:
         self._monitoring = monitoring.Monitoring(
             metrics.registry, lambda: follower.scorer is not None
         )
-        self._quick = QuickLane(queue, metrics.observe_result)
+        self._batches = BatchQueue(queue, metrics.observe_result)
         self._bulk, self._reasons = (
-            SlowLane(name, queue, _WAITING_BODIES * config.serving.max_body_bytes)
+            ThreadQueue(name, queue, _WAITING_BODIES * config.serving.max_body_bytes)
             for name in ("bulk", "reasons")
         )
 
@@ -57,7 +57,7 @@ class Routes:
         if self._token and action != "/ready":
             _check_token(request.headers.get(b"authorization", b""), self._token)
         if name not in (None, self._name):
-            raise Refused(404, f"no such model: this server has {self._name}")
+            raise HttpError(404, f"no such model: this server has {self._name}")
         method = "POST" if action in ("/predict", "/infer") else "GET"
         if request.method != method:
             respond(Reply.wrong_method(method))
@@ -82,18 +82,20 @@ class Routes:
     def _scorer(self, version: str | None) -> Scorer:
         scorer = self._follower.scorer
         if scorer is None:
-            raise Refused(503, "no version is live yet: wait for the trainer's first fit")
+            raise HttpError(503, "no version is live yet: wait for the trainer's first fit")
         if version is not None and version != str(scorer.version.number):
-            raise Refused(404, f"only the live version is served, which is {scorer.version.number}")
+            raise HttpError(
+                404, f"only the live version is served, which is {scorer.version.number}"
+            )
         return scorer
 
     def _score(self, request: Request, scorer: Scorer, as_tensors: bool, respond: Respond) -> None:
         body, headers, limits = request.body, request.headers, self._limits
         if body is None:
             most = f"serving.max_body_bytes, {limits.max_body_bytes:,}"
-            raise Refused(413, f"the body is over {most}: send fewer rows")
+            raise HttpError(413, f"the body is over {most}: send fewer rows")
         if headers.get(b"content-encoding", b"identity") != b"identity":
-            raise Refused(415, "the body is compressed: send it plain")
+            raise HttpError(415, "the body is compressed: send it plain")
         if as_tensors:
             length = headers.get(open_inference.JSON_LENGTH)
             read = partial(
@@ -108,10 +110,10 @@ class Routes:
 
     def _enqueue(self, scorer: Scorer, respond: Respond, query: Query) -> None:
         if not query.explain and len(query.features) <= FEW_ROWS:
-            self._quick.add(scorer, query, respond)
+            self._batches.add(scorer, query, respond)
         else:
-            lane = self._reasons if query.explain else self._bulk
-            lane.add(partial(self._answer, scorer, query), query.features.nbytes, respond, respond)
+            queue = self._reasons if query.explain else self._bulk
+            queue.add(partial(self._answer, scorer, query), query.features.nbytes, respond, respond)
 
     def _answer(self, scorer: Scorer, query: Query) -> Reply:
         result = scorer.result(query.features, query.explain)
@@ -125,7 +127,7 @@ def _parts(path: str) -> tuple[str | None, str | None, str | None]:
     if model := _MODEL_ROUTE.fullmatch(path):
         return model[1], model[2], model[3]
     if path not in ("/predict", "/v2", "/v2/", "/openapi.json"):
-        raise Refused(404, "no such route: see /openapi.json")
+        raise HttpError(404, "no such route: see /openapi.json")
     return None, None, path
 
 
@@ -133,4 +135,4 @@ def _check_token(authorization: bytes, token: bytes) -> None:
     scheme, _, given = authorization.partition(b" ")
     if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), token):
         reason = "send serving.token in the header Authorization: Bearer"
-        raise Refused(401, reason, (b"www-authenticate", b"Bearer"))
+        raise HttpError(401, reason, (b"www-authenticate", b"Bearer"))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamtrain.records.tables import event_times, window_starts
 from streamtrain.store.commits.entries import StepPlanned
-from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.commits.state import CommitState
 from streamtrain.store.formats import StoredFile
 
 
@@ -57,13 +57,13 @@ def is_taken(plan: StepPlanned | None, window_start: int, entry: int) -> bool:
     return plan is not None and window_start <= plan.window.start and entry <= plan.ingest_entry
 
 
-def is_done(state: RegistryState, window_start: int, entry: int) -> bool:
+def is_done(state: CommitState, window_start: int, entry: int) -> bool:
     """Whether an earlier step, or a registered model's file, has had these rows."""
     is_covered = state.covered is not None and window_start <= state.covered.start
     return is_covered or is_taken(state.last_plan, window_start, entry)
 
 
-class Inventory(msgspec.Struct, frozen=True):
+class Catalog(msgspec.Struct, frozen=True):
     rows: list[RowFile] = []
     labels: list[LabelFile] = []
 
@@ -78,5 +78,5 @@ class Inventory(msgspec.Struct, frozen=True):
             if starts := tuple(s for s in landed.windows if is_wanted(s, landed.entry)):
                 yield Selection(landed.file, starts, sum(map(landed.windows.__getitem__, starts)))
 
-    def new_rows(self, plan: StepPlanned, state: RegistryState) -> list[Selection]:
+    def new_rows(self, plan: StepPlanned, state: CommitState) -> list[Selection]:
         return list(self.select(lambda *at: is_taken(plan, *at) and not is_done(state, *at)))

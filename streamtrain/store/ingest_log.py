@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from connectors.storage import Store
 from streamtrain.records.clock import PartitionClock
-from streamtrain.store.catalog import Inventory, LabelFile, RowFile
+from streamtrain.store.catalog import Catalog, LabelFile, RowFile
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.log import Log, Logged
 
@@ -81,14 +81,14 @@ class IngestState(msgspec.Struct, frozen=True):
     counts: dict[str, int] = msgspec.field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
     replayed: int = 0
     """Dead letters that have landed since, and are counted there instead."""
-    inventory: Inventory = msgspec.field(default_factory=Inventory)
+    catalog: Catalog = msgspec.field(default_factory=Catalog, name="inventory")
     dead_letters: list[DeadLetterFile] = []
 
     def progress(self, topic: str | None) -> TopicProgress:
         return self.topics.get(topic or "", TopicProgress())
 
     def paths(self) -> Iterator[str]:
-        for kind in (self.inventory.rows, self.inventory.labels, self.dead_letters):
+        for kind in (self.catalog.rows, self.catalog.labels, self.dead_letters):
             yield from (listed.file.path for listed in kind)
 
     def follows_on(self, entry: Ingested) -> bool:
@@ -104,7 +104,7 @@ class IngestState(msgspec.Struct, frozen=True):
         if isinstance(entry, IngestStarted):
             return replace(self, entries=number, trainer=entry.trainer)
         moved = {n: self.progress(n).after(r, logged.wall_time) for n, r in entry.reads.items()}
-        rows, labels, dead_letters = self.inventory.rows, self.inventory.labels, self.dead_letters
+        rows, labels, dead_letters = self.catalog.rows, self.catalog.labels, self.dead_letters
         if gone := set(entry.removed):
             rows = [listed for listed in rows if listed.file.path not in gone]
             labels = [listed for listed in labels if listed.file.path not in gone]
@@ -117,7 +117,7 @@ class IngestState(msgspec.Struct, frozen=True):
             counts={name: n + entry.counts.get(name, 0) for name, n in self.counts.items()},
             replayed=self.replayed + max(-entry.counts.get("dead_letter", 0), 0),
             # A compacted file keeps the entry of the files that it came from.
-            inventory=Inventory(
+            catalog=Catalog(
                 rows + [replace(new, entry=new.entry or number) for new in entry.row_files],
                 labels + [replace(new, entry=new.entry or number) for new in entry.label_files],
             ),

@@ -5,17 +5,17 @@ import threading
 from connectors.storage import Store
 from streamtrain.errors import ConfigError, Fenced
 from streamtrain.store.commits.entries import TrainerStarted
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.ingest_log import Ingested, IngestStarted, IngestState, ingest_log
 from streamtrain.store.snapshots import Snapshots
 
 
-class Ledger:
+class StoreLogs:
     """Any thread may use the ingest log's side of it. Its states are never changed in place."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.registry = Registry(store)
+        self.commits = CommitLog(store)
         self.ingest_snapshots = Snapshots(store, "snapshots/ingest", IngestState)
         self.ingest = self.ingest_snapshots.latest()
         self._lock = threading.RLock()
@@ -23,7 +23,7 @@ class Ledger:
 
     def refresh(self) -> None:
         # In this order, every ingest entry that a plan names has been read.
-        self.registry.refresh()
+        self.commits.refresh()
         self._refresh_ingest()
 
     def announce(self, started: TrainerStarted, topic: str) -> int:
@@ -31,9 +31,9 @@ class Ledger:
         while True:
             self.refresh()
             self.check_settings(started, topic)
-            if self.registry.try_append(started):
+            if self.commits.try_append(started):
                 break
-        trainer = self.registry.state.trainer
+        trainer = self.commits.state.trainer
         while self.ingest.trainer < trainer:
             ingest_log(self.store, self.ingest.entries).append(IngestStarted(trainer))
             self.refresh()
@@ -41,7 +41,7 @@ class Ledger:
         return trainer
 
     def check_owner(self, trainer: int) -> None:
-        if max(self.registry.state.trainer, self.ingest.trainer) > trainer:
+        if max(self.commits.state.trainer, self.ingest.trainer) > trainer:
             raise Fenced
 
     def append(self, entry: Ingested, trainer: int | None = None) -> bool:
@@ -59,8 +59,8 @@ class Ledger:
 
     def check_settings(self, wanted: TrainerStarted, topic: str | None) -> None:
         """Refuses a change that the stored rows cannot follow."""
-        state = self.registry.state
-        if state.started is None or not (self.ingest.counts["landed"] or state.lineup.count):
+        state = self.commits.state
+        if state.started is None or not (self.ingest.counts["landed"] or state.versions.count):
             return
         stored = state.started
         fixed = {

@@ -10,7 +10,7 @@ from streamtrain.config.settings import RetentionSettings
 from streamtrain.labels.join import LOOKBACK
 from streamtrain.records.times import micros
 from streamtrain.store.catalog import LabelFile, RowFile, is_done
-from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.commits.state import CommitState
 from streamtrain.store.ingest_log import DeadLetterFile
 
 FILES_MERGED = 16
@@ -23,7 +23,7 @@ F = TypeVar("F", RowFile, LabelFile, DeadLetterFile)
 
 
 @dataclass(frozen=True)
-class Chores(Generic[F]):
+class CompactionPlan(Generic[F]):
     dropped: list[F]
     rewritten: list[list[F]]
     """Each list becomes one file."""
@@ -33,7 +33,7 @@ class Chores(Generic[F]):
 class Retention:
     """Valid only while no step is open, since the next plan will cover every entry so far."""
 
-    state: RegistryState
+    state: CommitState
     horizon: int
 
     def is_spent(self, window_start: int, entry: int) -> bool:
@@ -48,7 +48,7 @@ class Retention:
         end = window_start + last.end - last.start
         return window_start <= closed_through and end + self.horizon <= last.matures
 
-    def rows(self, files: Sequence[RowFile], width: int) -> Chores[RowFile]:
+    def rows(self, files: Sequence[RowFile], width: int) -> CompactionPlan[RowFile]:
         dropped, rewritten, sizes = [], [], {}
         for listed in files:
             spent = sum(n for at, n in listed.windows.items() if self.is_spent(at, listed.entry))
@@ -61,12 +61,12 @@ class Retention:
             else:
                 sizes[listed.file] = rows * width
         groups = self._groups([f for f in files if f.file in sizes], lambda f: sizes[f.file])
-        return Chores(dropped, [*rewritten, *groups])
+        return CompactionPlan(dropped, [*rewritten, *groups])
 
-    def labels(self, files: Sequence[LabelFile]) -> Chores[LabelFile]:
+    def labels(self, files: Sequence[LabelFile]) -> CompactionPlan[LabelFile]:
         dropped = [f for f in files if f.latest < self.labels_needed_from(f.entry)]
         kept = [f for f in files if f.latest >= self.labels_needed_from(f.entry)]
-        return Chores(dropped, list(self._groups(kept, lambda listed: listed.rows * 8)))
+        return CompactionPlan(dropped, list(self._groups(kept, lambda listed: listed.rows * 8)))
 
     def labels_needed_from(self, entry: int) -> int:
         plan = self.state.last_plan
@@ -83,9 +83,9 @@ class Retention:
             yield from _by_size(side, size_of, _SMALL_VALUES)
 
 
-def dead_letter_chores(
+def dead_letter_plan(
     files: Sequence[DeadLetterFile], settings: RetentionSettings, wall_clock: int
-) -> Chores[DeadLetterFile]:
+) -> CompactionPlan[DeadLetterFile]:
     kept: list[DeadLetterFile] = []
     dropped: list[DeadLetterFile] = []
     room = settings.dead_letter_records
@@ -93,7 +93,9 @@ def dead_letter_chores(
         is_recent = listed.latest + micros(settings.dead_letters) > wall_clock
         (kept if is_recent and room > 0 else dropped).append(listed)
         room -= listed.rows
-    return Chores(dropped, list(_by_size(kept, lambda listed: listed.rows, _SMALL_DEAD_LETTERS)))
+    return CompactionPlan(
+        dropped, list(_by_size(kept, lambda listed: listed.rows, _SMALL_DEAD_LETTERS))
+    )
 
 
 def _by_size(files: Sequence[F], size_of: Callable[[F], int], small: int) -> Iterator[list[F]]:

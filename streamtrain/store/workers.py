@@ -25,7 +25,7 @@ class Shards(Protocol):
 class Workers(Protocol):
     @property
     def read(self) -> ReadFile:
-        """Reads a file of the inventory, wherever it is called."""
+        """Reads a file of the catalog, wherever it is called."""
 
     def each(self, selections: Sequence[Selection], work: Callable[[pa.Table], T]) -> list[T]:
         """The results for each selection's rows, in order."""

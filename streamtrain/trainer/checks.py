@@ -21,27 +21,27 @@ from connectors.storage import Store
 from streamtrain.boosting.engines.selection import check_engine, workers_for
 from streamtrain.boosting.engines.slots import check_allocation, check_stream_slots
 from streamtrain.config.settings import Config
-from streamtrain.ingest.landing import Lander
+from streamtrain.ingest.landing import LandingWriter
 from streamtrain.ingest.offset_poller import describe_topics
 from streamtrain.ingest.offsets import resume_offsets
 from streamtrain.learning.policy import Policy
 from streamtrain.records.schema import Schema
 from streamtrain.store.commits.entries import TrainerStarted
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 
 _BROKER_TIMEOUT_SECONDS = 5
 _EXECUTORS_TIMEOUT_MS = 45_000
 
 
-class Finding(msgspec.Struct, frozen=True):
+class CheckResult(msgspec.Struct, frozen=True):
     check: str
     ok: bool
     detail: str
 
 
-def run_checks(config: Config) -> Iterator[Finding]:
+def run_checks(config: Config) -> Iterator[CheckResult]:
     policy, settings = Policy.of(config), config.spark.settings()
-    check_engine(config.training.engine_name, policy.recipes.all, config)
+    check_engine(config.training.engine_name, policy.spec.all, config)
     for_spark: dict[str, Callable[[], str]] = {
         "java": lambda: str(find_java()),
         "versions": _versions,
@@ -57,17 +57,17 @@ def run_checks(config: Config) -> Iterator[Finding]:
     if config.kafka:
         yield _finding("kafka", partial(_kafka, config))
     if all(finding.ok for finding in findings):
-        yield from _on_spark(config, workers_for(policy.recipes.all))
+        yield from _on_spark(config, workers_for(policy.spec.all))
 
 
-def _finding(name: str, check: Callable[[], str]) -> Finding:
+def _finding(name: str, check: Callable[[], str]) -> CheckResult:
     try:
-        return Finding(name, True, check())
+        return CheckResult(name, True, check())
     except (StreamtrainError, OSError) as error:
-        return Finding(name, False, str(error))
+        return CheckResult(name, False, str(error))
     except (Py4JError, PySparkException) as error:
         advice = "check spark.master, and that executors have this streamtrain installed"
-        return Finding(name, False, f"{root_cause(error)}: {advice}")
+        return CheckResult(name, False, f"{root_cause(error)}: {advice}")
 
 
 def _versions() -> str:
@@ -96,27 +96,27 @@ def _allocation(settings: dict[str, str]) -> str:
 
 
 def _store(config: Config) -> str:
-    ledger = Ledger(Store(config.store))
-    ledger.check_settings(TrainerStarted.of(config), config.kafka.topic if config.kafka else None)
-    ledger.store.ensure()
-    ledger.store.check_writable()
-    return f"{config.store} is writable, with {ledger.registry.state.lineup.count} versions"
+    logs = StoreLogs(Store(config.store))
+    logs.check_settings(TrainerStarted.of(config), config.kafka.topic if config.kafka else None)
+    logs.store.ensure()
+    logs.store.check_writable()
+    return f"{config.store} is writable, with {logs.commits.state.versions.count} versions"
 
 
 def _kafka(config: Config) -> str:
-    kafka, ingest = config.require_kafka(), Ledger(Store(config.store)).ingest
+    kafka, ingest = config.require_kafka(), StoreLogs(Store(config.store)).ingest
     with Cluster(kafka.access(), _BROKER_TIMEOUT_SECONDS) as cluster:
         topics = describe_topics(cluster, kafka)
     if absent := [name for name in kafka.topics if name not in topics]:
         raise BrokerError(f"there is no topic {absent[0]}: create it, or run `streamtrain produce`")
     resume_offsets(ingest, topics)
     kafka.access().java_options()
-    if registry := Lander.of(config, Schema.of(config)).registry:
+    if registry := LandingWriter.of(config, Schema.of(config)).registry:
         registry.ask("schemas/ids/0")
     return ", ".join(f"{name} has {len(t.end_offsets)} partitions" for name, t in topics.items())
 
 
-def _on_spark(config: Config, workers: int) -> Iterator[Finding]:
+def _on_spark(config: Config, workers: int) -> Iterator[CheckResult]:
     with ExitStack() as stack:
         sessions: list[SparkSession] = []
 

@@ -28,13 +28,13 @@ class Stopping(Exception):
 
 
 @dataclass
-class WatchedEngine:
+class DeadlineEngine:
     """Fits on a thread that it can leave behind, since a hung fit may ignore being cancelled."""
 
     engine: Engine
     settings: TrainingSettings
     stop: threading.Event
-    keep_watch: Callable[[], None]
+    check_health: Callable[[], None]
     """Called while a fit runs and after one fails. It raises if the fault is not the fit's."""
     on_failure: Callable[[], None]
 
@@ -52,7 +52,7 @@ class WatchedEngine:
             try:
                 return self._attempt(lambda: self.engine.fit(rows, parameters, start))
             except FitError as error:
-                self.keep_watch()
+                self.check_health()
                 self.on_failure()
                 log.error("a fit failed", reason=str(error), retries_left=retries_left)
                 failure = error
@@ -72,7 +72,7 @@ class WatchedEngine:
         deadline, stopped_at = time.monotonic() + seconds, None
         try:
             while not wait([outcome], _TURN_SECONDS).done:
-                self.keep_watch()
+                self.check_health()
                 now = time.monotonic()
                 stopped_at = stopped_at or (now if self.stop.is_set() else None)
                 if stopped_at and now >= min(stopped_at + STOP_GRACE_SECONDS, deadline):

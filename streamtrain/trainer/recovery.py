@@ -10,12 +10,12 @@ import structlog
 from connectors.errors import BrokerError, StreamtrainError
 from connectors.kafka.admin import Cluster
 from streamtrain.config.settings import Config
-from streamtrain.ingest.landing import Lander
+from streamtrain.ingest.landing import LandingWriter
 from streamtrain.ingest.offset_poller import describe_topics
 from streamtrain.records.schema import Schema
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 
-MOST_STRIKES = 3
+MAX_FAILURES = 3
 """Faults in a row with everything in reach and nothing committed between them."""
 
 _PAUSE_SECONDS = 2
@@ -29,23 +29,23 @@ log = structlog.get_logger()
 @dataclass
 class Recovery:
     config: Config
-    ledger: Ledger
+    logs: StoreLogs
     stop: threading.Event
     beat: Callable[[], None]
     waits: bool
     """False for a run that must end by itself."""
-    _strikes: int = 0
+    _failures: int = 0
     _position: tuple[int, int] = (0, 0)
 
     def after(self, fault: Exception) -> None:
         """Returns when it is worth starting again from the logs, or else raises the fault."""
-        position = (self.ledger.registry.state.entries, self.ledger.ingest.entries)
+        position = (self.logs.commits.state.entries, self.logs.ingest.entries)
         if position != self._position:
-            self._strikes, self._position = 0, position
+            self._failures, self._position = 0, position
         outage = self._outage()
         is_outside = outage or any(sign in str(fault) for sign in _FULL_DISK)
-        self._strikes += not (is_outside and self.waits)
-        if self._strikes >= MOST_STRIKES:
+        self._failures += not (is_outside and self.waits)
+        if self._failures >= MAX_FAILURES:
             raise fault
         log.error("training is interrupted", reason=str(fault), waiting_for=outage)
         self.beat()
@@ -55,15 +55,15 @@ class Recovery:
     def _outage(self) -> str | None:
         kafka = self.config.require_kafka()
         try:
-            self.ledger.refresh()
-            self.ledger.store.check_writable()
+            self.logs.refresh()
+            self.logs.store.check_writable()
             self.config.scratch_dir.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=self.config.scratch_dir, buffering=0) as probe:
                 probe.write(b"probe")
             with Cluster(kafka.access(), _BROKER_TIMEOUT_SECONDS) as cluster:
                 if gone := set(kafka.topics) - describe_topics(cluster, kafka).keys():
                     raise BrokerError(f"the topic {gone.pop()} has been deleted")
-            if registry := Lander.of(self.config, Schema.of(self.config)).registry:
+            if registry := LandingWriter.of(self.config, Schema.of(self.config)).registry:
                 registry.ask("schemas/ids/0")
         except (StreamtrainError, OSError) as error:
             return str(error)

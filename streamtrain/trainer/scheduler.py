@@ -12,59 +12,59 @@ from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.step import WindowStep
 from streamtrain.records.times import iso
 from streamtrain.store.commits.entries import Fit, StepPlanned, WindowCommitted
-from streamtrain.store.logs import Ledger
-from streamtrain.trainer.stream_clock import Progress
+from streamtrain.store.logs import StoreLogs
+from streamtrain.trainer.stream_clock import StreamClock
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Stepper:
+class StepScheduler:
     learner: Learner
-    ledger: Ledger
-    progress: Progress
+    logs: StoreLogs
+    stream_clock: StreamClock
     trainer: int
     on_fit: Callable[[Fit], None]
 
-    def do_what_is_due(self, read_everything: bool) -> bool:
+    def run_next(self, read_everything: bool) -> bool:
         """False if nothing was."""
-        learner, registry = self.learner, self.ledger.registry
-        if plan := registry.state.open_plan:
+        learner, commits = self.learner, self.logs.commits
+        if plan := commits.state.open_plan:
             self._step(plan)
             return True
-        if (clock := self.progress.clock(read_everything)) is None:
+        if (clock := self.stream_clock.clock(read_everything)) is None:
             return False
-        labels_read_to = self.progress.labels_read_to(clock, read_everything)
+        labels_read_to = self.stream_clock.labels_read_to(clock, read_everything)
         # Taken after the clocks, since ingest goes on and they must not be ahead of it.
-        state, ingest = registry.state, self.ledger.ingest
+        state, ingest = commits.state, self.logs.ingest
         schedule = Schedule.of(learner.policy.config.window)
-        match schedule.due(ingest.inventory, state, clock, labels_read_to):
+        match schedule.due(ingest.catalog, state, clock, labels_read_to):
             case ("closed", window):
                 closed = close_window(
-                    window, ingest.inventory, learner.workers, state.lineup, learner.shelf
+                    window, ingest.catalog, learner.workers, state.versions, learner.cache
                 )
-                registry.append_as(self.trainer, closed)
+                commits.append_as(self.trainer, closed)
             case ("matured", window):
                 # Record what the step will read, so that a retry reads the same.
                 offsets = {name: read.offsets for name, read in ingest.topics.items()}
-                registry.append_as(self.trainer, StepPlanned(window, ingest.entries, offsets))
+                commits.append_as(self.trainer, StepPlanned(window, ingest.entries, offsets))
             case None:
                 return False
         return True
 
     def _step(self, plan: StepPlanned) -> None:
-        registry, inventory = self.ledger.registry, self.ledger.ingest.inventory
-        version = registry.state.lineup.count + 1
+        commits, catalog = self.logs.commits, self.logs.ingest.catalog
+        version = commits.state.versions.count + 1
         with structlog.contextvars.bound_contextvars(
             window=iso(plan.window.start), version=version
         ):
-            commit = WindowStep(self.learner, plan, inventory, registry.state).run()
+            commit = WindowStep(self.learner, plan, catalog, commits.state).run()
             # If an operator acted meanwhile, the plan stays open and the step runs again.
-            if registry.append_as(self.trainer, commit):
+            if commits.append_as(self.trainer, commit):
                 if commit.version:
                     self.on_fit(commit.version.fit)
                 _log_commit(commit)
-        self.learner.shelf.keep_in_use(registry.state)
+        self.learner.cache.keep_in_use(commits.state)
         release_freed_memory()
 
 

@@ -11,7 +11,7 @@ from streamtrain.config.settings import Config
 from streamtrain.ingest.offset_poller import describe_topics
 from streamtrain.ingest.offsets import is_same_topic, lags
 from streamtrain.records.times import iso
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 
 _BROKER_TIMEOUT_SECONDS = 2
 
@@ -33,22 +33,22 @@ class Status(msgspec.Struct, frozen=True):
 
 
 def read_status(config: Config) -> Status:
-    ledger = Ledger(Store(config.store))
-    state = ledger.registry.state
+    logs = StoreLogs(Store(config.store))
+    state = logs.commits.state
     commit, counts = state.last_commit, state.counts
     return Status(
         name=config.name,
         live_version=state.live.number if state.live else None,
-        lag=_lag(config, ledger),
+        lag=_lag(config, logs),
         records={
-            **ledger.ingest.counts,
+            **logs.ingest.counts,
             "duplicate": counts.duplicate,
             "late": counts.late,
             "unlabelled": counts.unlabelled,
             "excluded": counts.excluded,
         },
         late_labels={"learned": counts.late_labels, "expired": counts.expired_labels},
-        promotion=state.lineup.promotion,
+        promotion=state.versions.promotion,
         held_windows=[iso(window.start) for window in state.held],
         windows=state.windows,
         last_window_start=iso(commit.plan.window.start) if commit else None,
@@ -58,12 +58,12 @@ def read_status(config: Config) -> Status:
     )
 
 
-def _lag(config: Config, ledger: Ledger) -> int | None:
+def _lag(config: Config, logs: StoreLogs) -> int | None:
     if config.kafka is None:
         return None
     with suppress(BrokerError), Cluster(config.kafka.access(), _BROKER_TIMEOUT_SECONDS) as cluster:
         topics = describe_topics(cluster, config.kafka)
-        pairs = [(ledger.ingest.progress(name), topic) for name, topic in topics.items()]
+        pairs = [(logs.ingest.progress(name), topic) for name, topic in topics.items()]
         if pairs and all(is_same_topic(*pair) for pair in pairs):
             return sum(sum(lags(*pair).values()) for pair in pairs)
     return None

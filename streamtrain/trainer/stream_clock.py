@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 from connectors.kafka.admin import Offsets
 from streamtrain.config.kafka import KafkaSettings
-from streamtrain.ingest.offset_poller import TopicWatch
+from streamtrain.ingest.offset_poller import OffsetPoller
 from streamtrain.ingest.offsets import lags
 from streamtrain.records.clock import stream_clock
 from streamtrain.records.times import EARLIEST
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 
 
 @dataclass
-class Activity:
+class IdleTracker:
     """Tells active partitions from idle ones: a backlog holds the clock, and silence does not."""
 
     idle_after_seconds: float
@@ -38,11 +38,11 @@ class Activity:
 
 
 @dataclass
-class Progress:
+class StreamClock:
     kafka: KafkaSettings
-    ledger: Ledger
-    watch: TopicWatch
-    activity: Activity
+    logs: StoreLogs
+    poller: OffsetPoller
+    idleness: IdleTracker
     once: bool
     _labels_read_to: int = EARLIEST
     _awaited: tuple[int, float] | None = None
@@ -51,22 +51,22 @@ class Progress:
     """The label topic's end, as seen after that."""
 
     def clock(self, read_everything: bool) -> int | None:
-        name, sighting = self.kafka.topic, self.watch.latest
-        topic = sighting.topics[name]
-        read = self.ledger.ingest.progress(name)
-        active = self.activity.active(topic.end_offsets, lags(read, topic), sighting.at)
+        name, polled = self.kafka.topic, self.poller.latest
+        topic = polled.topics[name]
+        read = self.logs.ingest.progress(name)
+        active = self.idleness.active(topic.end_offsets, lags(read, topic), polled.at)
         return stream_clock(read.clocks, () if read_everything else active)
 
     def labels_read_to(self, clock: int, read_everything: bool) -> int:
         """The label topic has been caught up since the clock was here, or read past it."""
-        name, sighting = self.kafka.label_topic, self.watch.latest
+        name, polled = self.kafka.label_topic, self.poller.latest
         if name is None:
             return clock
         if self.once:
             # Labels may be in any order, and all that are there will soon have been read.
             return clock if read_everything else EARLIEST
-        topic, read = sighting.topics[name], self.ledger.ingest.progress(name)
-        if self._awaited and self._label_ends is None and sighting.at >= self._awaited[1]:
+        topic, read = polled.topics[name], self.logs.ingest.progress(name)
+        if self._awaited and self._label_ends is None and polled.at >= self._awaited[1]:
             self._label_ends = topic.end_offsets
         if self._awaited and self._label_ends is not None:
             reached = topic.first_offsets | read.offsets
@@ -74,6 +74,6 @@ class Progress:
                 self._labels_read_to, self._awaited, self._label_ends = self._awaited[0], None, None
         if self._awaited is None and clock > self._labels_read_to:
             self._awaited = (clock, time.monotonic())
-            self.watch.look_now()
+            self.poller.poll_now()
         by_label_times = stream_clock(read.clocks, topic.end_offsets.keys())
         return max(self._labels_read_to, (by_label_times or EARLIEST) - 1)

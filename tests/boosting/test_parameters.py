@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import xgboost
 
-from streamtrain.boosting.compatibility import ParameterWarning, settled
+from streamtrain.boosting.compatibility import ParameterWarning, resolve_parameters
 from streamtrain.boosting.engines import local
 from streamtrain.boosting.parameters import PARAMETERS, check_parameters
-from streamtrain.boosting.stepwise import Backend, Fit
+from streamtrain.boosting.stepwise import StepRunner, StepwiseFit
 from streamtrain.boosting.trees import booster_bytes, check_continuation
 from streamtrain.errors import ConfigError
 from tests.matrices import training_rows
@@ -133,8 +133,8 @@ def fit(parameters, rows=ROWS, start=None, eval_sets=None, steps=None):
             steps.append((step, step.prepared(rows, on_margins=False)))
         return local.fit_step(rows, step, watched)
 
-    parameters = settled(given, warm=start is not None)
-    return Fit(Backend(fit_step), rows, parameters, start, eval_sets or {}).run()
+    parameters = resolve_parameters(given, warm=start is not None)
+    return StepwiseFit(StepRunner(fit_step), rows, parameters, start, eval_sets or {}).run()
 
 
 def test_every_parameter_has_a_case():

@@ -13,7 +13,7 @@ import pytest
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from connectors.storage import Store
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.status import read_status
 from tests.chaos.processes import outcome, trainer, wait_for_windows
 from tests.payments import make_config, payments
@@ -132,13 +132,13 @@ def test_paused_trainer_wakes_fenced_and_the_second_drains_on_sigterm(tmp_path, 
             wait_for_windows(config, 3, second)
             second.terminate()
             assert second.wait(60) == 0
-        before = Ledger(Store(config.store))
+        before = StoreLogs(Store(config.store))
         expected = undisturbed(tmp_path, spark, kafka=kafka)
         send(config, payments([4]))
         first.send_signal(signal.SIGCONT)
         assert first.wait(60) == 1
 
-    after = Ledger(Store(config.store))
+    after = StoreLogs(Store(config.store))
     assert (after.ingest, after.registry.state) == (before.ingest, before.registry.state)
     assert outcome(config) == expected
     assert "a later trainer has taken over" in (tmp_path / "train.log").read_text()

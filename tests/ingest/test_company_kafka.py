@@ -177,7 +177,7 @@ def test_avro_whose_schema_gains_a_field_gives_the_models_of_json(
     config = make_config(tmp_path, kafka=kafka)
     payloads = [as_avro(record, 1 + (at > 1000)) for at, record in enumerate(records)]
     send(config, [payloads[0][:-3], b"\x00\x00\x00\x00\x09", *payloads])
-    monkeypatch.setattr(recovery, "MOST_STRIKES", 1)
+    monkeypatch.setattr(recovery, "MAX_FAILURES", 1)
     locked_out = kafka | {"schema_registry": registry | {"password": "wrong"}}
     with pytest.raises(StreamtrainError, match="401"):
         train(make_config(tmp_path, kafka=locked_out), spark)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtrain.boosting.engines.local import LocalEngine
-from streamtrain.labels.join import standing_labels
+from streamtrain.labels.join import latest_labels
 from streamtrain.records.parser import Label
 from streamtrain.records.tables import label_table
 from tests.payments import FIRST_HOUR, HOUR, make_config, payments
@@ -38,7 +38,7 @@ class Recorder(LocalEngine):
 def test_latest_label_stands_in_any_order_and_a_tie_is_positive(reports):
     found = label_table([Label(time, "a", label) for time, label in reports])
     rows = label_table([Label(0, "a", np.nan), Label(0, "b", np.nan), Label(0, "c", 0)])
-    np.testing.assert_array_equal(standing_labels(rows, found), [max(reports)[1], np.nan, 0])
+    np.testing.assert_array_equal(latest_labels(rows, found), [max(reports)[1], np.nan, 0])
 
 
 @pytest.mark.parametrize("policy", ["incremental", "full", "append"])

@@ -19,13 +19,13 @@ from streamtrain.backtest.results import BacktestResult
 from streamtrain.batch.fit import FitResult
 from streamtrain.cli.main import app
 from streamtrain.config.settings import Config
-from streamtrain.ingest.dead_letters import Reason
-from streamtrain.ingest.offset_poller import TopicWatch
+from streamtrain.ingest.dead_letters import DeadLetterReason
+from streamtrain.ingest.offset_poller import OffsetPoller
 from streamtrain.registry.history import Event, VersionSummary
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.protocols.openapi import describe_api
-from streamtrain.store.logs import Ledger
-from streamtrain.trainer.checks import Finding
+from streamtrain.store.logs import StoreLogs
+from streamtrain.trainer.checks import CheckResult
 from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.metrics import TrainerMetrics
 from streamtrain.trainer.status import Status
@@ -49,8 +49,8 @@ PYTHON_NAMES = {
 }
 JSON_OUTPUTS = {
     "backtest": BacktestResult,
-    "check": Finding,
-    "dead-letters": Reason,
+    "check": CheckResult,
+    "dead-letters": DeadLetterReason,
     "fit": FitResult,
     "history": VersionSummary,
     "history --events": Event,
@@ -153,9 +153,9 @@ def json_keys(title, kind):
 
 def metrics():
     with TemporaryDirectory() as folder:
-        trainer = TrainerMetrics("m", Ledger(Store(Path(folder))), Heartbeat(1))
-        with trainer.running(TopicWatch(None, {}, None)):
-            state = trainer._ledger.registry.state
+        trainer = TrainerMetrics("m", StoreLogs(Store(Path(folder))), Heartbeat(1))
+        with trainer.running(OffsetPoller(None, {}, None)):
+            state = trainer._logs.commits.state
             # A scrape leaves out the families that have no value yet.
             groups = (trainer._quality, trainer._drift, trainer._versions, trainer._records)
             families = [family for group in groups for family in group(state)]

@@ -19,7 +19,7 @@ from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, to_table
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from streamtrain.store.tables import read_table
 from tests.payments import make_config
 from tests.records.cases import CASES, PLAIN, SCHEMA, payload
@@ -48,10 +48,10 @@ def test_stream(tmp_path, kafka, spark):
     train(config, spark)
 
     store = Store(config.store)
-    ingest = Ledger(store).ingest
+    ingest = StoreLogs(store).ingest
     rows, letters = (
         pa.concat_tables(read_table(store, listed.file) for listed in kind)
-        for kind in (ingest.inventory.rows, ingest.dead_letters)
+        for kind in (ingest.catalog.rows, ingest.dead_letters)
     )
     assert all(row["value"] == PADDED[row["offset"]].payload for row in letters.to_pylist())
     assert_right(rows, {row["offset"]: row["reason"] for row in letters.to_pylist()})

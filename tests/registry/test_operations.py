@@ -7,7 +7,7 @@ from connectors.storage import Store
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.registry import operations
 from streamtrain.store.commits.actions import Paused
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 from tests.commands import streamtrain, streamtrain_json
 from tests.payments import PER_HOUR, make_config, payments, write_config
 from tests.replays import with_frauds
@@ -17,7 +17,7 @@ LENIENT = {"tolerance": 9}
 
 
 def live(config):
-    return Registry(Store(config.store)).refresh().live.number
+    return CommitLog(Store(config.store)).refresh().live.number
 
 
 def act(config, choose):
@@ -111,7 +111,7 @@ def test_held_window_is_released_or_discarded(tmp_path, kafka, spark):
     send(config, payments([5]))
     train(config, spark)
     assert rows_learned(config) == 4 * PER_HOUR
-    assert Registry(Store(config.store)).refresh().held == ()
+    assert CommitLog(Store(config.store)).refresh().held == ()
 
 
 def test_candidate_that_moves_the_flag_rate_is_rejected_until_forced(tmp_path, kafka, spark):

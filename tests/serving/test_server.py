@@ -18,7 +18,7 @@ from connectors.storage import Store
 from streamtrain.registry.export import export_version
 from streamtrain.serving.scoring import onnx_graph
 from streamtrain.serving.scoring.scorer import Scorer
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 from tests.commands import COMMAND
 from tests.payments import as_table, make_config, payments, write_config
 from tests.servers import Client, published, serving
@@ -77,7 +77,7 @@ def test_fault_in_the_store_leaves_the_old_version_serving(tmp_path, fault):
     published(config)
     with serving(config) as client:
         published(config, eta=0.5)
-        file = config.store / Registry(Store(config.store)).refresh().live.model.booster.path
+        file = config.store / CommitLog(Store(config.store)).refresh().live.model.booster.path
         whole = file.read_bytes()
         if fault == "unreachable":
             config.store.rename(tmp_path / "away")

@@ -8,13 +8,13 @@ from streamtrain.records.schema import Schema
 from streamtrain.store import tables
 from streamtrain.store.commits.actions import Paused, Resumed
 from streamtrain.store.commits.entries import TrainerStarted
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 
 STARTED = TrainerStarted(Schema("binary", "t", "y", ("x",)), window_size=1)
 
 
 def test_only_one_writer_gets_an_entrys_number(tmp_path):
-    first, second = Registry(Store(tmp_path)), Registry(Store(tmp_path))
+    first, second = CommitLog(Store(tmp_path)), CommitLog(Store(tmp_path))
     assert first.try_append(STARTED)
     assert not second.try_append(STARTED)
     second.refresh()
@@ -24,16 +24,16 @@ def test_only_one_writer_gets_an_entrys_number(tmp_path):
 
 
 def test_trainer_learns_that_an_operator_got_in_first(tmp_path):
-    trainer, operator = Registry(Store(tmp_path)), Registry(Store(tmp_path))
+    trainer, operator = CommitLog(Store(tmp_path)), CommitLog(Store(tmp_path))
     trainer.try_append(STARTED)
     operator.refresh()
     operator.try_append(Paused())
     assert not trainer.append_as(1, Resumed())
-    assert trainer.state.lineup.promotion == "paused"
+    assert trainer.state.versions.promotion == "paused"
 
 
 def test_reading_creates_no_store(tmp_path):
-    assert Registry(Store(tmp_path / "new")).refresh().live is None
+    assert CommitLog(Store(tmp_path / "new")).refresh().live is None
     assert not (tmp_path / "new").exists()
 
 
@@ -44,7 +44,7 @@ def test_reading_creates_no_store(tmp_path):
 def test_unreadable_entry_is_refused(tmp_path, content, error, remedy):
     Store(tmp_path).create("commits/000000000001.json", content)
     with pytest.raises(error, match=remedy):
-        Registry(Store(tmp_path)).refresh()
+        CommitLog(Store(tmp_path)).refresh()
 
 
 def test_table_of_a_later_release_is_refused(tmp_path, monkeypatch):

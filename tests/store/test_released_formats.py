@@ -41,7 +41,7 @@ def test_store_opens_whole_and_training_goes_on(tmp_path, known, with_snapshots)
     rig = Rig(tmp_path)
     found = contents(rig.config, known["probes"])
     assert has_all_of(found, {key: known[key] for key in found})
-    state, before = rig.ledger.registry.state, len(commits(rig.config))
+    state, before = rig.logs.commits.state, len(commits(rig.config))
     [held] = state.held
     assert read_table(rig.store, held.rows).num_rows == 300
 
@@ -50,7 +50,7 @@ def test_store_opens_whole_and_training_goes_on(tmp_path, known, with_snapshots)
     later = commits(rig.config)[before:]
     assert [commit.counts.rows for commit in later] == [300, 300]
     assert (later[0].version.number, later[0].version.parent) == (
-        state.lineup.count + 1,
+        state.versions.count + 1,
         state.live.number,
     )
 
@@ -59,7 +59,7 @@ def test_exported_and_saved_models_load(tmp_path, known, spark):
     booster, encoding = read_exported(tmp_path / "exported.ubj", "init_model")
     rig = Rig(tmp_path)
     scores = booster.inplace_predict(encoding.encode_table(as_table(known["probes"], rig.config)))
-    assert has_all_of(scores, known["scores"][str(rig.ledger.registry.state.live.number)])
+    assert has_all_of(scores, known["scores"][str(rig.logs.commits.state.live.number)])
 
     model = XGBoostClassificationModel.load(str(tmp_path / "saved"))
     scored = model.transform(spark.createDataFrame(known["saved"]).drop("probability")).collect()

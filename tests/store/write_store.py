@@ -27,9 +27,9 @@ from streamtrain.registry.export import export_version
 from streamtrain.registry.history import read_events
 from streamtrain.registry.models import read_model
 from streamtrain.store.commits import actions
-from streamtrain.store.commits.log import Registry
+from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.formats import FORMAT
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from tests.payments import as_table, payments
 from tests.replays import with_frauds
 from tests.rig import Rig
@@ -40,10 +40,10 @@ HOURS = 10
 
 def contents(config, probes):
     store = Store(config.store)
-    rows, kept = as_table(probes, config), Registry(store).refresh().lineup.kept
+    rows, kept = as_table(probes, config), CommitLog(store).refresh().versions.kept
     found = {
         "events": read_events(store),
-        "records": Ledger(store).ingest.counts,
+        "records": StoreLogs(store).ingest.counts,
         "dead_letters": list_reasons(store),
         "scores": {n: read_model(store, v).score_rows(rows).tolist() for n, v in kept.items()},
     }
@@ -66,16 +66,16 @@ def fill(rig):
         records = payments([hour], 300)
         is_spoilt = hour == HOURS - 3
         records = with_frauds(records, 0.5) if is_spoilt else with_report_times(records, hour)
-        rig.ledger.refresh()
+        rig.logs.refresh()
         rig.land(0, [*records, "junk"])
         rig.work()
         for choose in choices.get(hour, ()):
             operations.act(rig.store, choose, "a note")
         if hour == HOURS - 2:
-            registry, ingest = rig.ledger.registry, rig.ledger.ingest
+            registry, ingest = rig.logs.commits, rig.logs.ingest
             registry.snapshots.save(registry.state, registry.state.entries)
-            rig.ledger.ingest_snapshots.save(ingest, ingest.entries)
-    assert rig.ledger.registry.state.held
+            rig.logs.ingest_snapshots.save(ingest, ingest.entries)
+    assert rig.logs.commits.state.held
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from streamtrain.store import retention
 from streamtrain.store.commits import versions
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.ingest_log import DeadLetterFile
-from streamtrain.store.logs import Ledger
+from streamtrain.store.logs import StoreLogs
 from tests.payments import HOUR, payments
 from tests.rig import Rig
 
@@ -27,7 +27,7 @@ def story_of_one_batch():
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(folder))
         rig.land(0, RECORDS)
-        rig.work(tidy=False)
+        rig.work(maintain=False)
         return rig.story()
 
 
@@ -47,7 +47,7 @@ def test_windows_and_reservoir_depend_on_no_split_or_compaction(partitions, rand
         while waiting := [partition for partition in batches if batches[partition]]:
             partition = random.choice(waiting)
             rig.land(partition, batches[partition].pop(0))
-            rig.keeper.tidy()
+            rig.keeper.maintain()
             if random.random() < 0.5:
                 rig.work()
         assert rig.story() == story_of_one_batch()
@@ -63,42 +63,44 @@ def test_store_stays_bounded_and_a_restart_reads_only_recent_entries(tmp_path, m
         for start in range(0, 300, 100):
             rig.land(0, [*stray * (start == 0), *records[start : start + 100], "junk"])
         rig.work()
-        logs = ("commits", "ingest")
-        sizes.append(sum(not path.startswith(logs) for path in rig.store.list("")))
+        log_folders = ("commits", "ingest")
+        sizes.append(sum(not path.startswith(log_folders) for path in rig.store.list("")))
     assert max(sizes[50:]) <= max(sizes[:50]) + 10 < 110
-    assert sum(sum(f.windows.values()) for f in rig.ledger.ingest.inventory.rows) < 300 * 12
-    needed = {*rig.ledger.ingest.paths(), *rig.ledger.registry.state.paths()}
-    assert {p for p in rig.store.list("") if not p.startswith((*logs, "snapshots"))} == needed
+    assert sum(sum(f.windows.values()) for f in rig.logs.ingest.catalog.rows) < 300 * 12
+    needed = {*rig.logs.ingest.paths(), *rig.logs.commits.state.paths()}
+    assert {
+        p for p in rig.store.list("") if not p.startswith((*log_folders, "snapshots"))
+    } == needed
 
     reads, find = [], Store.find
     monkeypatch.setattr(Store, "find", lambda store, path: reads.append(path) or find(store, path))
-    restarted = Ledger(rig.store)
+    restarted = StoreLogs(rig.store)
     assert len(reads) < 210 < restarted.ingest.entries
     for snapshot in rig.config.store.glob("snapshots/*/*"):
         snapshot.write_bytes(b"damaged")
-    for ledger in (restarted, Ledger(rig.store)):
-        assert (ledger.ingest, ledger.registry.state) == (
-            rig.ledger.ingest,
-            rig.ledger.registry.state,
+    for logs in (restarted, StoreLogs(rig.store)):
+        assert (logs.ingest, logs.commits.state) == (
+            rig.logs.ingest,
+            rig.logs.commits.state,
         )
 
 
 def test_sweep_takes_only_old_files_that_no_entry_lists(tmp_path):
     rig = Rig(tmp_path)
     rig.land(0, RECORDS)
-    rig.work(tidy=False)
+    rig.work(maintain=False)
     before = set(rig.store.list(""))
     for path in ("landed/old", "versions/000009/old"):
         rig.store.create(path, b"")
     for path in rig.store.list(""):
         os.utime(rig.config.store / path, (0, 0))
     rig.store.create("landed/being-committed", b"")
-    rig.keeper.tidy()
+    rig.keeper.maintain()
     assert set(rig.store.list("")) == before | {"landed/being-committed"}
 
 
 def test_dead_letters_go_by_age_and_by_number():
     files = [DeadLetterFile(StoredFile(str(day), ""), 100, day * 24 * HOUR) for day in range(5)]
     for limits, dropped in ({"dead_letters": "3d"}, 2), ({"dead_letter_records": 200}, 3):
-        chores = retention.dead_letter_chores(files, RetentionSettings(**limits), 100 * HOUR)
-        assert set(chores.dropped) == set(files[:dropped])
+        plan = retention.dead_letter_plan(files, RetentionSettings(**limits), 100 * HOUR)
+        assert set(plan.dropped) == set(files[:dropped])

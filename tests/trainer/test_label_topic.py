@@ -8,7 +8,7 @@ from connectors.storage import Store
 from streamtrain.boosting.engines.spark import SparkEngine
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import ConfigError
-from streamtrain.ingest.produce import replay
+from streamtrain.ingest.produce import produce_file
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
@@ -31,7 +31,7 @@ def settings(kafka):
 def produce(records, config, partitions=None):
     path = config.store.with_name("rows.parquet")
     pq.write_table(pa.Table.from_pylist(records), path)
-    return replay(RecordFile(DataFile(path), Schema.of(config)), config, None, partitions)
+    return produce_file(RecordFile(DataFile(path), Schema.of(config)), config, None, partitions)
 
 
 def assert_same_models(config, run):

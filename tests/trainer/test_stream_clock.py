@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtrain.records.clock import PartitionClock, stream_clock
-from streamtrain.trainer.stream_clock import Activity
+from streamtrain.trainer.stream_clock import IdleTracker
 
 WALL_CLOCK = 1000
 
@@ -34,7 +34,7 @@ def test_stream_clock_is_the_least_active_or_else_the_greatest():
 
 
 def test_backlog_holds_the_clock_and_silence_does_not():
-    activity, ends, lags = Activity(idle_after_seconds=30), {0: 5, 1: 5}, {0: 0, 1: 2}
+    activity, ends, lags = IdleTracker(idle_after_seconds=30), {0: 5, 1: 5}, {0: 0, 1: 2}
     assert activity.active(ends, lags, seen_at=0) == {0, 1}
     assert activity.active(ends, lags, seen_at=30) == {1}
     assert activity.active({0: 6, 1: 5}, lags, seen_at=31) == {0, 1}

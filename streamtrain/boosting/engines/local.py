@@ -6,11 +6,11 @@ from typing import ClassVar
 
 import xgboost
 
-from streamtrain.boosting.compatibility import settled
-from streamtrain.boosting.fit_step import Step
+from streamtrain.boosting.compatibility import resolve_parameters
+from streamtrain.boosting.fit_step import FitStep
 from streamtrain.boosting.parameters import Parameters, booster_parameters
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.boosting.stepwise import Backend, Fit
+from streamtrain.boosting.stepwise import StepRunner, StepwiseFit
 from streamtrain.boosting.trees import booster_bytes, load_booster, xgboost_errors
 from streamtrain.errors import FitError
 
@@ -26,7 +26,7 @@ class _Cancellation(xgboost.callback.TrainingCallback):
 
 def fit_step(
     rows: TrainingRows,
-    step: Step,
+    step: FitStep,
     watched: TrainingRows | None,
     callbacks: Sequence[xgboost.callback.TrainingCallback] = (),
 ) -> tuple[xgboost.Booster, Sequence[float]]:
@@ -43,7 +43,7 @@ def fit_step(
                 {"eval_metric": metrics[-1]} if (metrics := parameters.get("eval_metric")) else {}
             )
             evals = [
-                (Step(parameters, step.start).prepared(watched, on_margins).matrix(), "watched")
+                (FitStep(parameters, step.start).prepared(watched, on_margins).matrix(), "watched")
             ]
         fitted = xgboost.train(
             settings,
@@ -70,5 +70,7 @@ class LocalEngine:
         self, rows: TrainingRows, parameters: Parameters, start: xgboost.Booster | None
     ) -> xgboost.Booster:
         self._cancellation = _Cancellation()
-        backend = Backend[TrainingRows](partial(fit_step, callbacks=[self._cancellation]))
-        return Fit(backend, rows, settled(parameters, warm=start is not None), start).run()[0]
+        runner = StepRunner[TrainingRows](partial(fit_step, callbacks=[self._cancellation]))
+        return StepwiseFit(
+            runner, rows, resolve_parameters(parameters, warm=start is not None), start
+        ).run()[0]

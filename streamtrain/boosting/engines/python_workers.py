@@ -19,13 +19,13 @@ from xgboost.tracker import RabitTracker
 from streamtrain.boosting.engines.frames import FrameRows, ReadRows, spread
 from streamtrain.boosting.engines.local import fit_step
 from streamtrain.boosting.engines.slots import TRACKER_TIMEOUT_SECONDS, on_slots
-from streamtrain.boosting.fit_step import Step
+from streamtrain.boosting.fit_step import FitStep
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.trees import booster_bytes, load_booster
 
 
 def fit_on_python_workers(
-    spark: SparkSession, rows: FrameRows | TrainingRows, step: Step, _: object
+    spark: SparkSession, rows: FrameRows | TrainingRows, step: FitStep, _: object
 ) -> tuple[xgboost.Booster, Sequence[float]]:
     workers = step.parameters["num_workers"]
     host = spark.sparkContext.getConf().get("spark.driver.host")
@@ -46,7 +46,7 @@ def fit_on_python_workers(
 
 
 def _work(
-    read: ReadRows, step: Step, tracker: dict[str, Any], batches: Iterable[pa.RecordBatch]
+    read: ReadRows, step: FitStep, tracker: dict[str, Any], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     task = TaskContext.get()
     assert task is not None

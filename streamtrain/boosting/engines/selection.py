@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from streamtrain.boosting.compatibility import ParameterWarning, needs_steps, settled
+from streamtrain.boosting.compatibility import ParameterWarning, needs_steps, resolve_parameters
 from streamtrain.boosting.engines.contract import Engine
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.parameters import Parameters
 from streamtrain.config.settings import Config, EngineName
 from streamtrain.errors import ConfigError
-from streamtrain.learning.specs import Recipe
+from streamtrain.learning.specs import FitSpec
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -56,11 +56,11 @@ def check_fit(engine: str, parameters: Parameters, warm: bool, key: str) -> None
         raise ConfigError(f"{key}: xgboost4j cannot {fault}; choose local or pyspark")
 
 
-def check_engine(name: EngineName, recipes: Iterable[Recipe], config: Config) -> None:
-    for recipe in recipes:
-        parameters, is_warm = recipe.parameters, recipe.mode == "warm"
+def check_engine(name: EngineName, spec: Iterable[FitSpec], config: Config) -> None:
+    for fit_spec in spec:
+        parameters, is_warm = fit_spec.parameters, fit_spec.mode == "warm"
         check_fit(name, parameters, is_warm, "training.engine")
-        settled(parameters, is_warm)
+        resolve_parameters(parameters, is_warm)
         if name == "local" and parameters.get("checkpoint_interval", 0) > 0:
             raise ConfigError(
                 "training.engine: local keeps no checkpoints; remove checkpoint_interval"
@@ -71,8 +71,8 @@ def check_engine(name: EngineName, recipes: Iterable[Recipe], config: Config) ->
             )
 
 
-def workers_for(recipes: Iterable[Recipe]) -> int:
-    return max(int(recipe.parameters.get("num_workers", DEFAULT_WORKERS)) for recipe in recipes)
+def workers_for(spec: Iterable[FitSpec]) -> int:
+    return max(int(fit_spec.parameters.get("num_workers", DEFAULT_WORKERS)) for fit_spec in spec)
 
 
 def engine_on(spark: "SparkSession", name: EngineName, scratch: Path) -> Engine:

@@ -18,7 +18,7 @@ from streamtrain.boosting.engines.frames import (
     spread,
 )
 from streamtrain.boosting.engines.slots import TRACKER_TIMEOUT_SECONDS, on_slots
-from streamtrain.boosting.fit_step import Step
+from streamtrain.boosting.fit_step import FitStep
 from streamtrain.boosting.parameters import (
     CLASSIFIER_OBJECTIVES,
     RANKING_OBJECTIVES,
@@ -37,7 +37,7 @@ _FEW_VALUES = 2_000_000
 
 
 def fit_on_jvm(
-    spark: SparkSession, rows: AnyRows, step: Step, watched: AnyRows | None
+    spark: SparkSession, rows: AnyRows, step: FitStep, watched: AnyRows | None
 ) -> tuple[xgboost.Booster, Sequence[float]]:
     """The JVM estimator cannot continue a booster, so new trees are fitted on its margins."""
     parameters = step.parameters
@@ -49,7 +49,7 @@ def fit_on_jvm(
             if "c" in rows.feature_types:
                 estimator.setFeatureTypes(_java_strings(spark, rows.feature_types))
             if watched is not None:
-                unsampled = Step(parameters, step.start)
+                unsampled = FitStep(parameters, step.start)
                 estimator.setEvalDataset(_prepared(stack, spark, watched, unsampled)._jdf)
             model = estimator.fit(frame._jdf)
         native = model.nativeBooster()
@@ -65,7 +65,7 @@ def fit_on_jvm(
     return step.finished(fitted, on_margins=True), custom
 
 
-def _prepared(stack: ExitStack, spark: SparkSession, rows: AnyRows, step: Step) -> DataFrame:
+def _prepared(stack: ExitStack, spark: SparkSession, rows: AnyRows, step: FitStep) -> DataFrame:
     workers = step.parameters["num_workers"]
     if isinstance(rows, TrainingRows) and rows.features.size <= _FEW_VALUES:
         parts = [step.prepared(rows[n::workers], on_margins=True) for n in range(workers)]
@@ -81,12 +81,12 @@ def _prepared(stack: ExitStack, spark: SparkSession, rows: AnyRows, step: Step) 
 
 
 def _prepare(
-    read: ReadRows, step: Step, batches: Iterable[pa.RecordBatch]
+    read: ReadRows, step: FitStep, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     return (as_batch(step.prepared(part, on_margins=True)) for part in read(batches))
 
 
-def _estimator(spark: SparkSession, step: Step, columns: list[str], watches: bool) -> Any:
+def _estimator(spark: SparkSession, step: FitStep, columns: list[str], watches: bool) -> Any:
     context, parameters = spark.sparkContext, step.parameters
     jvm: Any = context._jvm
     name = "Classifier" if parameters["objective"] in CLASSIFIER_OBJECTIVES else "Regressor"

@@ -46,8 +46,11 @@ def dead_letters(
 def skip_lost(config_path: ConfigPath) -> None:
     """Go on from what Kafka holds, after it deleted unread records or a topic was recreated."""
     from streamtrain.ingest import offsets
-    from streamtrain.store.logs import Ledger
+    from streamtrain.store.logs import StoreLogs
 
     config = load_config(config_path)
-    stories = offsets.skip_lost(Ledger(Store(config.store)), config.require_kafka())
-    print("\n".join(f"Skipped: {story}" for story in stories) or "Nothing has been lost")
+    descriptions = offsets.skip_lost(StoreLogs(Store(config.store)), config.require_kafka())
+    print(
+        "\n".join(f"Skipped: {description}" for description in descriptions)
+        or "Nothing has been lost"
+    )

@@ -86,7 +86,7 @@ def produce(
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
 ) -> None:
     """Replay a file into the topics, in time order."""
-    from streamtrain.ingest.produce import replay
+    from streamtrain.ingest.produce import produce_file
     from streamtrain.records.files.formats import DataFile
     from streamtrain.records.files.reader import RecordFile
     from streamtrain.records.schema import Schema
@@ -94,13 +94,13 @@ def produce(
     config = load_config(config_path)
     kafka = config.require_kafka()
     records = RecordFile(DataFile(path, encoding), Schema.of(config), decimal_comma, max_rejected)
-    replayed = replay(records, config, rate, partitions)
+    produced = produce_file(records, config, rate, partitions)
     print(
-        f"Sent {replayed.sent:,} records to {kafka.topic}: "
-        f"{records.rejected:,} rejected, {replayed.unlabelled:,} unlabelled"
+        f"Sent {produced.sent:,} records to {kafka.topic}: "
+        f"{records.rejected:,} rejected, {produced.unlabelled:,} unlabelled"
     )
     if kafka.label_topic:
-        print(f"Sent {replayed.labels:,} labels to {kafka.label_topic}")
+        print(f"Sent {produced.labels:,} labels to {kafka.label_topic}")
     for rejection in records.first_rejections:
         print(f"  {rejection}")
 

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from streamtrain.boosting.model import Model
 from streamtrain.records.profile import Bins, single_scores
 from streamtrain.records.tables import feature_columns
-from streamtrain.registry.cache import Shelf
-from streamtrain.store.catalog import Inventory
+from streamtrain.registry.cache import ArtifactCache
+from streamtrain.store.catalog import Catalog
 from streamtrain.store.commits.entries import Window, WindowClosed
 from streamtrain.store.commits.measurements import Drift
-from streamtrain.store.commits.versions import Lineup
+from streamtrain.store.commits.versions import VersionSet
 from streamtrain.store.workers import Workers
 
 # With fewer rows, chance alone gives a PSI of 0.1.
@@ -39,13 +39,13 @@ class _Counts:
 
 
 def close_window(
-    window: Window, inventory: Inventory, workers: Workers, lineup: Lineup, shelf: Shelf
+    window: Window, catalog: Catalog, workers: Workers, versions: VersionSet, cache: ArtifactCache
 ) -> WindowClosed:
     """Compares the window with the traffic that the version live at its end was trained beside."""
-    live = lineup.live_during(window.end - 1, window.end)
+    live = versions.live_during(window.end - 1, window.end)
     version = live[-1][1] if live else None
-    model = shelf.model(version) if version else None
-    selections = list(inventory.select(lambda start, _: start == window.start))
+    model = cache.model(version) if version else None
+    selections = list(catalog.select(lambda start, _: start == window.start))
     counts = reduce(_Counts.__add__, workers.each(selections, partial(_count, model)))
     return WindowClosed(window, version.number if version else None, _drift(counts, model))
 

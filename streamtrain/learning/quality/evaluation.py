@@ -1,4 +1,4 @@
-"""Measures scores against labels, through tallies that merge."""
+"""Measures scores against labels, through totals that merge."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ def losses(task: Task, scores: Scores, labels: NDArray[np.float32]) -> NDArray[n
 
 
 @dataclass(frozen=True)
-class Tally:
+class ScoreTotals:
     rows: int = 0
     loss: float = 0
     predicted: float = 0
@@ -50,15 +50,15 @@ class Tally:
             histograms = [ScoreHistogram.of(scores, labels == 1, amounts)]
         elif task == "multiclass":
             histograms = (ScoreHistogram.of(c, labels == at) for at, c in enumerate(scores.T))
-        totals = (float(x.sum(dtype=float)) for x in (losses(task, scores, labels), scores, labels))
-        loss, predicted, actual = totals
+        sums = (float(x.sum(dtype=float)) for x in (losses(task, scores, labels), scores, labels))
+        loss, predicted, actual = sums
         return cls(len(labels), loss, predicted, actual, tuple(histograms))
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "ScoreTotals") -> "ScoreTotals":
         if not self.rows or not other.rows:
             return self if self.rows else other
         pairs = zip(self.histograms, other.histograms, strict=True)
-        return Tally(
+        return ScoreTotals(
             self.rows + other.rows,
             self.loss + other.loss,
             self.predicted + other.predicted,
@@ -67,35 +67,35 @@ class Tally:
         )
 
 
-def measure(tally: Tally, review_share: float, recent_aucs: Sequence[float] = ()) -> Quality:
-    if not tally.rows:
+def measure(totals: ScoreTotals, review_share: float, recent_aucs: Sequence[float] = ()) -> Quality:
+    if not totals.rows:
         return Quality()
-    loss = tally.loss / tally.rows
-    calibration = tally.predicted / tally.actual if tally.actual else None
-    if not tally.histograms:
-        return Quality(rows=tally.rows, rmse=math.sqrt(loss), calibration=calibration)
-    auc = _mean_of_defined(histogram.auc() for histogram in tally.histograms)
-    intervals = [found for histogram in tally.histograms if (found := histogram.auc_interval())]
+    loss = totals.loss / totals.rows
+    calibration = totals.predicted / totals.actual if totals.actual else None
+    if not totals.histograms:
+        return Quality(rows=totals.rows, rmse=math.sqrt(loss), calibration=calibration)
+    auc = _mean_of_defined(histogram.auc() for histogram in totals.histograms)
+    intervals = [found for histogram in totals.histograms if (found := histogram.auc_interval())]
     quality = Quality(
-        rows=tally.rows,
+        rows=totals.rows,
         auc=auc,
         auc_drift=fmean(recent_aucs) - auc if recent_aucs and auc is not None else None,
-        average_precision=_mean_of_defined(h.average_precision() for h in tally.histograms),
+        average_precision=_mean_of_defined(h.average_precision() for h in totals.histograms),
         log_loss=loss,
     )
-    if len(tally.histograms) > 1:
+    if len(totals.histograms) > 1:
         return quality
-    [histogram] = tally.histograms
+    [histogram] = totals.histograms
     reviewed, caught, amount_caught = histogram.reviewed(review_share)
     amount = float(histogram.amounts.sum())
     return replace(
         quality,
-        positives=round(tally.actual),
+        positives=round(totals.actual),
         auc_low=intervals[0][0] if intervals else None,
         auc_high=intervals[0][1] if intervals else None,
         calibration=calibration,
         review_precision=caught / reviewed,
-        review_recall=caught / tally.actual if tally.actual else None,
+        review_recall=caught / totals.actual if totals.actual else None,
         fraud_amount=amount or None,
         fraud_amount_caught=amount_caught if amount else None,
     )

@@ -9,31 +9,31 @@ from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import DecisionSettings, GateSettings
 from streamtrain.learning.quality.evaluation import losses
 from streamtrain.records.tables import labels
-from streamtrain.store.commits.entries import Objection
+from streamtrain.store.commits.entries import RejectionReason
 from streamtrain.store.commits.measurements import Comparison
 
 NOT_FINITE = "the gate rejected it: it gives scores that are not finite"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GateResult:
     reason: str
-    objection: Objection | None = None
+    objection: RejectionReason | None = None
     comparison: Comparison | None = None
 
-    def followed_by(self, other: "Verdict") -> "Verdict":
+    def followed_by(self, other: "GateResult") -> "GateResult":
         reason = "; ".join(filter(None, (self.reason, other.reason)))
-        return Verdict(reason, self.objection or other.objection, self.comparison)
+        return GateResult(reason, self.objection or other.objection, self.comparison)
 
 
-def judge(
+def check_loss(
     candidate: Model, live: Model, live_number: int, holdout: pa.Table, settings: GateSettings
-) -> Verdict:
+) -> GateResult:
     if holdout.num_rows < 2:
-        return Verdict("the gate had no held-out rows to judge it on")
+        return GateResult("the gate had no held-out rows to judge it on")
     scores = candidate.score_rows(holdout)
     if not np.isfinite(scores).all():
-        return Verdict(NOT_FINITE, "not_finite")
+        return GateResult(NOT_FINITE, "not_finite")
     found = _compare(scores, live, live_number, holdout)
     worse_by = found.candidate_loss - found.live_loss
     is_worse = worse_by > max(
@@ -44,23 +44,23 @@ def judge(
         f"against version {live_number}'s {found.live_loss:.4g} (standard error "
         f"{found.standard_error:.2g}) on {found.rows:,} held-out rows"
     )
-    return Verdict(reason, "loss" if is_worse else None, found)
+    return GateResult(reason, "loss" if is_worse else None, found)
 
 
-def judge_flag_rate(
+def check_flag_rate(
     candidate: Model, live: Model, traffic: pa.Table, decision: DecisionSettings
-) -> Verdict:
+) -> GateResult:
     """Under a fixed threshold, even a better model can flood the reviewers or starve them."""
     if decision.threshold is None or decision.max_flag_rate_change is None or not traffic:
-        return Verdict("")
+        return GateResult("")
     before, after = (
         float((model.score_rows(traffic) >= decision.threshold).mean())
         for model in (live, candidate)
     )
     moved = f"the flag rate on recent traffic goes from {before:.2%} to {after:.2%}"
     if abs(after - before) <= decision.max_flag_rate_change:
-        return Verdict(moved)
-    return Verdict(f"rejected: {moved}, past decision.max_flag_rate_change", "flag_rate")
+        return GateResult(moved)
+    return GateResult(f"rejected: {moved}, past decision.max_flag_rate_change", "flag_rate")
 
 
 def _compare(scores: Scores, live: Model, live_number: int, holdout: pa.Table) -> Comparison:

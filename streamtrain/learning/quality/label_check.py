@@ -6,26 +6,26 @@ from statistics import median
 from scipy.special import pdtr, pdtrc
 
 from streamtrain.config.settings import GateSettings
-from streamtrain.learning.scan import Summary
+from streamtrain.learning.scan import WindowSummary
 from streamtrain.store.commits.measurements import LabelCheck
-from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.commits.state import CommitState
 
 _FACTOR = 4
 _TAIL = 1e-6
 
 
 @dataclass(frozen=True)
-class Admission:
+class LabelCheckResult:
     check: LabelCheck | None = None
     is_held: bool = False
     self_released: tuple[int, ...] = ()
     reason: str = ""
 
 
-def admit(summary: Summary, state: RegistryState, settings: GateSettings) -> Admission:
+def admit(summary: WindowSummary, state: CommitState, settings: GateSettings) -> LabelCheckResult:
     check = _check(summary, state.trend.positive_rates)
     if check is None or check.verdict == "plausible":
-        return Admission(check)
+        return LabelCheckResult(check)
     found = (
         f"{check.positives:,} positives in {check.rows:,} rows, where the scores expect "
         f"{check.expected_by_scores:,.1f} and the usual rate {check.expected_by_rate:,.1f}"
@@ -34,11 +34,13 @@ def admit(summary: Summary, state: RegistryState, settings: GateSettings) -> Adm
     if check.verdict == "high" and 0 < settings.release_after <= len(streak) + 1:
         freed = tuple(held.start for held in state.held if held.start in streak)
         freeing = f", so {len(freed)} held before it are released" if freed else ""
-        return Admission(check, False, freed, f"{found}; this has lasted and looks real{freeing}")
-    return Admission(check, is_held=True, reason=f"held: {found}")
+        return LabelCheckResult(
+            check, False, freed, f"{found}; this has lasted and looks real{freeing}"
+        )
+    return LabelCheckResult(check, is_held=True, reason=f"held: {found}")
 
 
-def _check(summary: Summary, recent_rates: tuple[float, ...]) -> LabelCheck | None:
+def _check(summary: WindowSummary, recent_rates: tuple[float, ...]) -> LabelCheck | None:
     """The rate alone will not do, since real rates swing widely by the hour."""
     rows, positives, scored = int(summary.slots.sum()), summary.positives, summary.learnable
     if not rows:

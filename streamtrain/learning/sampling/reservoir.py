@@ -48,11 +48,11 @@ class Sampler:
     decay: float = 0.5
     """A row's priority falls as (1 + its age in windows) to the minus this."""
 
-    def contenders(self, rows: pa.Table) -> pa.Table:
+    def prefilter(self, rows: pa.Table) -> pa.Table:
         """The rows that `thin` could keep or take its threshold from, whatever joins them."""
         if rows.num_rows <= self.capacity:
             return rows
-        rank = self._priority(rows) / self._luck(rows)
+        rank = self._priority(rows) / self._uniforms(rows)
         return rows.filter(rank >= self._thresholds(rows, rank, self.capacity))
 
     def thin(self, rows: pa.Table) -> pa.Table:
@@ -60,7 +60,7 @@ class Sampler:
         if rows.num_rows <= self.capacity:
             return rows
         priority = self._priority(rows)
-        rank = priority / self._luck(rows)
+        rank = priority / self._uniforms(rows)
         threshold = self._thresholds(rows, rank, self.capacity)
         inclusion = np.minimum(rows["inclusion"], priority / np.maximum(threshold, priority))
         return with_column(rows, "inclusion", inclusion).combine_chunks().filter(rank > threshold)
@@ -70,8 +70,8 @@ class Sampler:
         weights = (1 + self.ages(rows)) ** -decay / np.asarray(rows["inclusion"])
         if rows.num_rows > size:
             hardness = np.asarray(rows["hardness"])
-            luck = uniforms(keys_of(rows), f"draw {self.seed} {self.window.start}")
-            rank = weights * hardness / luck
+            draws = uniforms(keys_of(rows), f"draw {self.seed} {self.window.start}")
+            rank = weights * hardness / draws
             threshold = self._thresholds(rows, rank, size)
             chosen = rank > threshold
             rows, weights = rows.filter(chosen), np.maximum(weights, threshold / hardness)[chosen]
@@ -85,7 +85,7 @@ class Sampler:
     def _priority(self, rows: pa.Table) -> Floats:
         return np.asarray(np.asarray(rows["hardness"]) * (1 + self.ages(rows)) ** -self.decay)
 
-    def _luck(self, rows: pa.Table) -> Floats:
+    def _uniforms(self, rows: pa.Table) -> Floats:
         return uniforms(keys_of(rows), f"reservoir {self.seed}")
 
     def _pools(self, rows: pa.Table) -> Iterator[NDArray[np.bool_]]:

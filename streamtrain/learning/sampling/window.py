@@ -16,12 +16,12 @@ from streamtrain.learning.sampling.reservoir import (
     empty_sample,
     keys_of,
 )
-from streamtrain.learning.scan import SCORE_UNITS, Spans, Summary, is_excluded, slots_of
+from streamtrain.learning.scan import SCORE_UNITS, Spans, WindowSummary, is_excluded, slots_of
 from streamtrain.learning.scoring import scores_of
 from streamtrain.records.keys import Keys
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import conformed, labels
-from streamtrain.registry.cache import Shelf
+from streamtrain.registry.cache import ArtifactCache
 from streamtrain.store.commits.entries import Samples
 from streamtrain.store.workers import Shards
 
@@ -40,13 +40,13 @@ class SampledRows:
     """Recent rows, labelled or not, against which drift and flag rates are measured."""
 
     @classmethod
-    def load(cls, samples: Samples | None, shelf: Shelf, schema: Schema) -> Self:
+    def load(cls, samples: Samples | None, cache: ArtifactCache, schema: Schema) -> Self:
         if samples is None:
             return cls(*[empty_sample(schema)] * 3)
-        return cls(*(conformed(shelf.table(file), schema) for file in samples.files))
+        return cls(*(conformed(cache.table(file), schema) for file in samples.files))
 
-    def save(self, shelf: Shelf, folder: str) -> Samples:
-        return Samples(*(shelf.put_table(f"{folder}/{name}", t) for name, t in vars(self).items()))
+    def save(self, cache: ArtifactCache, folder: str) -> Samples:
+        return Samples(*(cache.put_table(f"{folder}/{name}", t) for name, t in vars(self).items()))
 
     @property
     def labelled(self) -> pa.Table:
@@ -61,7 +61,7 @@ class WindowSampler:
     mean_negative_score: float | None
 
     @classmethod
-    def of(cls, sampler: Sampler, summary: Summary, hold_out: bool) -> Self:
+    def of(cls, sampler: Sampler, summary: WindowSummary, hold_out: bool) -> Self:
         from_the_end = np.cumsum(summary.slots[::-1])
         held_slots = int((from_the_end <= HOLDOUT_SHARE * from_the_end[-1]).sum()) * hold_out
         negatives = summary.learnable.rows - summary.learnable.actual
@@ -70,7 +70,7 @@ class WindowSampler:
         return cls(sampler, len(summary.slots) - held_slots, mean)
 
     def sample(self, shards: Shards) -> SampledRows:
-        """The window's own contenders for each sample, in an order that no shard decided."""
+        """The window's own prefilter for each sample, in an order that no shard decided."""
         found = shards.reduce(self._of_shard, self._merge)
         return SampledRows(*(table.sort_by("key") for table in vars(found).values()))
 
@@ -110,8 +110,8 @@ class WindowSampler:
         return self._pruned(*map(pa.concat_tables, pairs))
 
     def _pruned(self, reservoir: pa.Table, holdout: pa.Table, traffic: pa.Table) -> SampledRows:
-        prune = self.sampler.contenders
-        return SampledRows(prune(reservoir), prune(holdout), self._traffic.contenders(traffic))
+        prune = self.sampler.prefilter
+        return SampledRows(prune(reservoir), prune(holdout), self._traffic.prefilter(traffic))
 
     def _hardness(self, rows: pa.Table) -> Floats | None:
         """Negatives that scored high teach the most."""

@@ -22,7 +22,7 @@ _STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in
 
 
 @dataclass(slots=True)
-class _Turn:
+class _PendingReply:
     """Replies leave in the order of their requests."""
 
     has_body: bool
@@ -35,7 +35,7 @@ class Connection(asyncio.Protocol):
         self.active_at = time.monotonic()
         self._app, self._max_body_bytes, self._everyone = app, max_body_bytes, everyone
         self._parser = httptools.HttpRequestParser(self)
-        self._turns: deque[_Turn] = deque()
+        self._turns: deque[_PendingReply] = deque()
         self._request: Request | None = None
         self._url, self._size, self._head_size = b"", 0, 0
         self._parts: list[bytes] = []
@@ -141,17 +141,17 @@ class Connection(asyncio.Protocol):
         path, _, request.query = self._url.partition(b"?")
         request.path, request.body = unquote(path.decode("latin-1")), body
         request.method = self._parser.get_method().decode()
-        turn = _Turn(request.method != "HEAD", self._parser.should_keep_alive())
+        turn = _PendingReply(request.method != "HEAD", self._parser.should_keep_alive())
         self._turns.append(turn)
         self.active_at = time.monotonic()
         self._app(request, partial(self._respond, turn))
 
     def _fail(self, status: int, reason: str) -> None:
         self._request = None
-        self._turns.append(turn := _Turn(has_body=True, keeps_alive=False))
+        self._turns.append(turn := _PendingReply(has_body=True, keeps_alive=False))
         self._respond(turn, Reply.error(status, reason))
 
-    def _respond(self, turn: _Turn, ready: Reply) -> None:
+    def _respond(self, turn: _PendingReply, ready: Reply) -> None:
         turn.reply, transport = ready, self._transport
         while self._turns and (reply := self._turns[0].reply) and not transport.is_closing():
             turn = self._turns.popleft()

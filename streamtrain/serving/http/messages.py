@@ -47,7 +47,7 @@ App = Callable[[Request, Respond], None]
 """Runs on the event loop, and responds once: now or later."""
 
 
-class Refused(StreamtrainError):
+class HttpError(StreamtrainError):
     """Ends a request with an error reply."""
 
     def __init__(self, status: int, reason: str, *headers: Header) -> None:

@@ -1,6 +1,6 @@
 """How many rows one request may hold."""
 
-from streamtrain.serving.http.messages import Refused
+from streamtrain.serving.http.messages import HttpError
 
 MAX_EXPLAINED_ROWS = 1000
 """Exact contributions take milliseconds for each row."""
@@ -8,6 +8,8 @@ MAX_EXPLAINED_ROWS = 1000
 
 def check_rows(rows: int, max_rows: int, explain: bool) -> None:
     if rows > max_rows:
-        raise Refused(413, f"{rows:,} rows are over serving.max_rows, {max_rows:,}: send fewer")
+        raise HttpError(413, f"{rows:,} rows are over serving.max_rows, {max_rows:,}: send fewer")
     if explain and rows > MAX_EXPLAINED_ROWS:
-        raise Refused(413, f"at most {MAX_EXPLAINED_ROWS:,} rows are explained at once: send fewer")
+        raise HttpError(
+            413, f"at most {MAX_EXPLAINED_ROWS:,} rows are explained at once: send fewer"
+        )

@@ -4,7 +4,7 @@ from functools import partial
 from urllib.parse import parse_qs
 
 from streamtrain.records.parser import check_size, decode_json
-from streamtrain.serving.http.messages import Refused, Reply
+from streamtrain.serving.http.messages import HttpError, Reply
 from streamtrain.serving.protocols.limits import check_rows
 from streamtrain.serving.scoring.scorer import Query, Result, Scorer
 
@@ -24,7 +24,7 @@ def _wants_reasons(query_string: bytes) -> bool:
     given = parse_qs(query_string.decode("latin-1"), keep_blank_values=True)
     choice = given.get("explain", _NO)[-1].lower()
     if choice not in _YES + _NO:
-        raise Refused(400, "explain: write true or false")
+        raise HttpError(400, "explain: write true or false")
     return choice in _YES
 
 

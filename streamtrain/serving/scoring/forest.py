@@ -28,11 +28,11 @@ _ARRAYS = {
 }
 
 
-class Uncompilable(StreamtrainError):
+class CompileError(StreamtrainError):
     """The fast scorer cannot stand in for this booster."""
 
 
-def give_way() -> None:
+def release_gil() -> None:
     """Called after each tenth of a millisecond of work, so that the GIL is nearly always free."""
     time.sleep(_PAUSE_SECONDS)
 
@@ -60,17 +60,17 @@ class Forest:
     @classmethod
     def of(cls, booster: xgboost.Booster) -> Self:
         if kind_of(booster) != "gbtree" or not booster.num_boosted_rounds():
-            raise Uncompilable("it is not a plain gbtree model")
+            raise CompileError("it is not a plain gbtree model")
         model = Trees.of(booster_bytes(booster))
         trees: list[list[bytes]] = []
         for tree in model.arrays(list(_ARRAYS)):
             if len(trees) % _TREES_AT_A_TIME == 0:
-                give_way()
+                release_gil()
             trees.append(tree)
         pieces = dict(zip(_ARRAYS, zip(*trees, strict=True), strict=True))
         found: dict[str, NDArray[Any]] = {}
         for name, kind in _ARRAYS.items():
-            give_way()
+            release_gil()
             native = np.float32 if kind == ">f4" else np.int64
             found[name] = np.frombuffer(b"".join(pieces[name]), kind).astype(native)
         sizes = np.array([len(flags) for flags in pieces["default_left"]])
@@ -79,7 +79,7 @@ class Forest:
         set_nodes = found["categories_nodes"] + roots.repeat(
             [len(nodes) // 4 for nodes in pieces["categories_nodes"]]
         )
-        give_way()
+        release_gil()
         return cls(
             objective=objective_of(booster),
             intercepts=np.array(intercepts_of(booster), np.float32),

@@ -7,7 +7,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from streamtrain.serving.scoring.forest import Forest, Indices, give_way
+from streamtrain.serving.scoring.forest import Forest, Indices, release_gil
 
 INPUT = "features"
 
@@ -66,7 +66,7 @@ def _with_set_columns(graph: _Graph, forest: Forest) -> tuple[str, Indices]:
         parts.append(graph.add("Gather", graph.constant(table), rows))
         columns[nodes] = width + np.arange(len(nodes))
         width += len(nodes)
-        give_way()
+        release_gil()
     return graph.add("Concat", *parts, axis=1) if len(members) else INPUT, columns
 
 
@@ -82,7 +82,7 @@ def _ensemble(graph: _Graph, features: str, columns: Indices, forest: Forest) ->
     tops = np.concatenate([np.arange(outputs), place[forest.roots]])
     bare_leaves, zeros = tops[is_bare], np.zeros(is_bare.sum(), np.int64)
     left, right = forest.left[splits], forest.right[splits]
-    give_way()
+    release_gil()
     lists = {
         "tree_roots": [np.where(is_bare, len(splits) + np.cumsum(is_bare) - 1, tops)],
         "nodes_featureids": [columns[splits], zeros],
@@ -108,7 +108,7 @@ def _ensemble(graph: _Graph, features: str, columns: Indices, forest: Forest) ->
         values = np.hstack(parts)
         for start in range(0, len(values), _INTS_AT_A_TIME):
             ints.extend(values[start : start + _INTS_AT_A_TIME].tolist())
-            give_way()
+            release_gil()
     return margins
 
 

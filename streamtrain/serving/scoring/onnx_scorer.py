@@ -7,7 +7,7 @@ import numpy as np
 
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.records.encoding import Matrix
-from streamtrain.serving.scoring.forest import Forest, Uncompilable, give_way
+from streamtrain.serving.scoring.forest import CompileError, Forest, release_gil
 from streamtrain.serving.scoring.onnx_graph import INPUT, graph_of
 
 # Otherwise it reports its use to its maker. It reads this once, as it loads.
@@ -18,8 +18,8 @@ _PROBE_ROWS = 256
 _MISSING_SHARE = 0.1
 
 
-class FastScorer:
-    """Building one raises Uncompilable, with the reason, unless it gives the booster's scores."""
+class OnnxScorer:
+    """Building one raises CompileError, with the reason, unless it gives the booster's scores."""
 
     def __init__(self, model: Model) -> None:
         forest = Forest.of(model.booster)
@@ -36,10 +36,10 @@ class FastScorer:
             self._run = partial(session._sess.run, [session.get_outputs()[0].name])
             ours = self.score(probes)
         except Exception as error:  # its errors share no root
-            raise Uncompilable(f"ONNX Runtime refused it: {error}") from error
+            raise CompileError(f"ONNX Runtime refused it: {error}") from error
         theirs = model.score(probes)
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-5, atol=1e-7):
-            raise Uncompilable("its scores differ from the booster's")
+            raise CompileError("its scores differ from the booster's")
 
     def score(self, features: Matrix) -> Scores:
         scores: Scores = self._run({INPUT: features}, None)[0]
@@ -52,15 +52,15 @@ def _probes(forest: Forest) -> Matrix:
     members, codes = forest.set_members
     columns = forest.columns[splits]
     probes = np.zeros((_PROBE_ROWS, forest.features), np.float32)
-    give_way()
+    release_gil()
     # Splits fall on rows at random, and the last to fall on a cell stays.
     rows = random.integers(_PROBE_ROWS, size=len(splits))
     at = forest.values[splits]
     probes[rows, columns] = np.where(rows % 2, at, np.nextafter(at, np.float32("-inf")))
-    give_way()
+    release_gil()
     categorical = np.unique(forest.columns[members])
     shape = (_PROBE_ROWS, len(categorical))
     probes[:, categorical] = random.integers(codes.max(initial=0) + 3, size=shape)
     probes[random.random(probes.shape) < _MISSING_SHARE] = probes[0] = np.nan
-    give_way()
+    release_gil()
     return probes

@@ -12,7 +12,7 @@ import numpy as np
 import structlog
 
 from streamtrain.errors import RecordRejected
-from streamtrain.serving.http.messages import Refused, Reply, Respond
+from streamtrain.serving.http.messages import HttpError, Reply, Respond
 from streamtrain.serving.scoring.scorer import Query, Result, Scorer
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ def run_in_the_background() -> None:
 
 
 def reply_for(error: BaseException) -> Reply:
-    if isinstance(error, Refused):
+    if isinstance(error, HttpError):
         return error.reply
     if isinstance(error, RecordRejected):
         return Reply.error(400, str(error))
@@ -39,11 +39,11 @@ def reply_for(error: BaseException) -> Reply:
     return Reply.error(500, "the server failed: its log says why")
 
 
-def _overloaded() -> Refused:
-    return Refused(503, "too many requests are waiting: retry", (b"retry-after", b"1"))
+def _overloaded() -> HttpError:
+    return HttpError(503, "too many requests are waiting: retry", (b"retry-after", b"1"))
 
 
-class QuickLane:
+class BatchQueue:
     """Scores together whatever has arrived by the next turn of the event loop, with no timer.
 
     While requests come one to a turn, the first of each turn does not wait for the next.
@@ -95,7 +95,7 @@ def _scored_together(scorer: Scorer, queries: list[Query]) -> tuple[Result, list
     return result, replies
 
 
-class SlowLane:
+class ThreadQueue:
     """One thread, with a bound on the requests and on the bytes that wait for it."""
 
     def __init__(self, name: str, max_queue: int, max_bytes: int) -> None:

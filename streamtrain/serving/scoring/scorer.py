@@ -14,8 +14,8 @@ from streamtrain.errors import RecordRejected
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.parser import RecordParser
 from streamtrain.serving.http.messages import Reply
-from streamtrain.serving.scoring.forest import Uncompilable
-from streamtrain.serving.scoring.onnx_scorer import FastScorer
+from streamtrain.serving.scoring.forest import CompileError
+from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
 from streamtrain.store.commits.entries import Version
 
 FEW_ROWS = 64
@@ -58,10 +58,10 @@ class Scorer:
             self.encoding.schema.features.index(name): np.array([*sorted(field.codes.values()), -1])
             for name, field in self.encoding.categories.items()
         }
-        self._fast: FastScorer | None = None
+        self._fast: OnnxScorer | None = None
         try:
-            self._fast = FastScorer(model)
-        except Uncompilable as error:
+            self._fast = OnnxScorer(model)
+        except CompileError as error:
             reason = str(error)
             log.warning("scoring with XGBoost, more slowly", version=version.number, reason=reason)
 

@@ -13,7 +13,7 @@ from streamtrain.store.formats import StoredFile
 
 Mode = Literal["warm", "cold"]
 Cause = Literal["first", "routine", "change", "exclusion", "rejections", "auc_fall", "registered"]
-Objection = Literal["loss", "not_finite", "flag_rate"]
+RejectionReason = Literal["loss", "not_finite", "flag_rate"]
 
 
 class Window(msgspec.Struct, frozen=True):
@@ -62,7 +62,7 @@ class Version(msgspec.Struct, frozen=True):
     model: ModelFiles
     samples: Samples
     comparison: Comparison | None = None
-    objection: Objection | None = None
+    objection: RejectionReason | None = None
     """Why the gate rejected it, if it did."""
 
 

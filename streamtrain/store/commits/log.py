@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from connectors.storage import Store
 from streamtrain.errors import Fenced
 from streamtrain.store.commits.entries import Entry, WindowCommitted
-from streamtrain.store.commits.state import RegistryState
+from streamtrain.store.commits.state import CommitState
 from streamtrain.store.log import Log, Logged
 from streamtrain.store.snapshots import Snapshots
 
@@ -21,15 +21,15 @@ def window_commits(store: Store) -> Iterator[tuple[int, WindowCommitted]]:
             yield logged.wall_time, logged.entry
 
 
-class Registry:
+class CommitLog:
     """Follows the commit log, and appends to it for a trainer."""
 
     def __init__(self, store: Store) -> None:
-        self.state = RegistryState()
-        self.snapshots = Snapshots(store, "snapshots/commits", RegistryState)
+        self.state = CommitState()
+        self.snapshots = Snapshots(store, "snapshots/commits", CommitState)
         self._log = commit_log(store)
 
-    def refresh(self) -> RegistryState:
+    def refresh(self) -> CommitState:
         if not self._log.position:
             self.state = self.snapshots.latest()
             self._log.position = self.state.entries

@@ -21,12 +21,12 @@ from streamtrain.store.commits.entries import (
 )
 from streamtrain.store.commits.measurements import RowCounts
 from streamtrain.store.commits.trend import Trend
-from streamtrain.store.commits.versions import Lineup
+from streamtrain.store.commits.versions import VersionSet
 
 DECISIONS = ("promoted", "withheld", "rejected", "held", "self_released", "failed", "no_fit")
 
 
-class RegistryState(msgspec.Struct, frozen=True):
+class CommitState(msgspec.Struct, frozen=True):
     entries: int = 0
     trainer: int = 0
     started: TrainerStarted | None = None
@@ -37,7 +37,7 @@ class RegistryState(msgspec.Struct, frozen=True):
     windows: int = 0
     covered: Window | None = None
     """The last window that a registered model's file covers."""
-    lineup: Lineup = Lineup()
+    versions: VersionSet = msgspec.field(default=VersionSet(), name="lineup")
     trend: Trend = Trend()
     samples: Samples | None = None
     held: tuple[HeldWindow, ...] = ()
@@ -52,7 +52,7 @@ class RegistryState(msgspec.Struct, frozen=True):
 
     @property
     def live(self) -> Version | None:
-        return self.lineup.live
+        return self.versions.live
 
     @property
     def last_plan(self) -> StepPlanned | None:
@@ -62,11 +62,11 @@ class RegistryState(msgspec.Struct, frozen=True):
         """The files that are still needed. One that has left this list never comes back."""
         files = [window.rows for window in (*self.held, *self.released)]
         files += self.samples.files if self.samples else ()
-        for version in self.lineup.kept.values():
+        for version in self.versions.kept.values():
             files += (version.model.booster, version.model.manifest, *version.samples.files)
         return (file.path for file in files)
 
-    def after(self, entry: Entry, wall_time: int) -> "RegistryState":
+    def after(self, entry: Entry, wall_time: int) -> "CommitState":
         state = replace(self, entries=self.entries + 1)
         match entry:
             case TrainerStarted():
@@ -82,7 +82,7 @@ class RegistryState(msgspec.Struct, frozen=True):
             case _:
                 return state._after_action(entry)
 
-    def _after_registration(self, entry: Registered, wall_time: int) -> "RegistryState":
+    def _after_registration(self, entry: Registered, wall_time: int) -> "CommitState":
         covered = max(entry.window, self.covered or entry.window, key=lambda window: window.start)
         plan = self.open_plan
         return replace(
@@ -90,22 +90,22 @@ class RegistryState(msgspec.Struct, frozen=True):
             open_plan=plan if plan and plan.window.start > covered.start else None,
             started=entry.settings,
             covered=covered,
-            lineup=self.lineup.with_version(entry.version, entry.at),
+            versions=self.versions.with_version(entry.version, entry.at),
             trend=self.trend.with_version(entry.version),
             samples=entry.version.samples,
             last_trained_at=wall_time,
         )
 
-    def _after_commit(self, commit: WindowCommitted, wall_time: int) -> "RegistryState":
+    def _after_commit(self, commit: WindowCommitted, wall_time: int) -> "CommitState":
         window, version = commit.plan.window, commit.version
-        lineup = self.lineup.with_version(version, window.matures) if version else self.lineup
+        versions = self.versions.with_version(version, window.matures) if version else self.versions
         freed, held = self._split_held(commit.self_released)
         return replace(
             self,
             open_plan=None,
             last_commit=commit,
             windows=self.windows + 1,
-            lineup=lineup.forgetting_before(window.start),
+            versions=versions.forgetting_before(window.start),
             trend=self.trend.after(commit, [*self.released, *freed]),
             samples=commit.samples,
             held=(*held, commit.held) if commit.held else held,
@@ -115,25 +115,25 @@ class RegistryState(msgspec.Struct, frozen=True):
             last_trained_at=wall_time if version else self.last_trained_at,
         )
 
-    def _after_action(self, action: actions.AnyAction) -> "RegistryState":
+    def _after_action(self, action: actions.AnyAction) -> "CommitState":
         match action:
             case actions.RolledBack(version=number):
-                lineup = replace(self.lineup.with_live(number, action.at), promotion="pinned")
-                samples = lineup.kept[number].samples if action.discard_since else self.samples
-                return replace(self, lineup=lineup, samples=samples)
+                versions = replace(self.versions.with_live(number, action.at), promotion="pinned")
+                samples = versions.kept[number].samples if action.discard_since else self.samples
+                return replace(self, versions=versions, samples=samples)
             case actions.Promoted(version=number):
-                lineup = self.lineup.with_live(number, action.at)
-                return replace(self, lineup=lineup, trend=replace(self.trend, rejections=0))
+                versions = self.versions.with_live(number, action.at)
+                return replace(self, versions=versions, trend=replace(self.trend, rejections=0))
             case actions.Paused():
-                return replace(self, lineup=replace(self.lineup, promotion="paused"))
+                return replace(self, versions=replace(self.versions, promotion="paused"))
             case actions.Resumed():
-                return replace(self, lineup=replace(self.lineup, promotion="on"))
+                return replace(self, versions=replace(self.versions, promotion="on"))
             case actions.Excluded(start=start, end=end):
                 was_learned = self.last_plan and start < self.last_plan.window.end
                 return replace(
                     self,
                     exclusions=(*self.exclusions, (start, end)),
-                    tainted_through=self.lineup.count if was_learned else self.tainted_through,
+                    tainted_through=self.versions.count if was_learned else self.tainted_through,
                 )
             case actions.Released(windows=starts):
                 freed, held = self._split_held(starts)

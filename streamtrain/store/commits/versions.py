@@ -11,7 +11,7 @@ from streamtrain.store.commits.entries import Version
 VERSIONS_KEPT = 30
 
 
-class Lineup(msgspec.Struct, frozen=True):
+class VersionSet(msgspec.Struct, frozen=True):
     count: int = 0
     """Versions ever trained."""
     kept: dict[int, Version] = {}
@@ -51,13 +51,13 @@ class Lineup(msgspec.Struct, frozen=True):
         """Oldest first, each with the time at which it went live."""
         return [(since, self.kept[n]) for since, n in self._timeline_from(start) if since < end]
 
-    def with_version(self, version: Version, at: int) -> "Lineup":
-        lineup = replace(self, count=version.number, kept=self.kept | {version.number: version})
+    def with_version(self, version: Version, at: int) -> "VersionSet":
+        versions = replace(self, count=version.number, kept=self.kept | {version.number: version})
         if version.promoted:
-            return lineup.with_live(version.number, at)
-        return lineup if version.objection else replace(lineup, parent_number=version.number)
+            return versions.with_live(version.number, at)
+        return versions if version.objection else replace(versions, parent_number=version.number)
 
-    def with_live(self, number: int, at: int) -> "Lineup":
+    def with_live(self, number: int, at: int) -> "VersionSet":
         # An operator's stream time can be ahead of a trainer that is catching up.
         since = max(at, self.timeline[-1][0]) if self.timeline else at
         earlier = (change for change in self.timeline if change[0] < since)
@@ -68,7 +68,7 @@ class Lineup(msgspec.Struct, frozen=True):
             parent_number=number,
         )
 
-    def forgetting_before(self, instant: int) -> "Lineup":
+    def forgetting_before(self, instant: int) -> "VersionSet":
         """Keeps what later windows are scored by, and what an operator may go back to."""
         timeline = self._timeline_from(instant)
         numbers = sorted(self.kept)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from streamtrain.learning.quality import histogram
-from streamtrain.learning.quality.evaluation import Tally, measure
+from streamtrain.learning.quality.evaluation import ScoreTotals, measure
 from streamtrain.learning.quality.histogram import ScoreHistogram
 
 SCORES = st.sampled_from([0, 0.25, 0.5, 0.99999, 1]) | st.floats(0, 1, width=32)
@@ -18,8 +18,10 @@ def floats(*values):
 @given(st.lists(st.tuples(SCORES, st.booleans()), max_size=40), st.integers(0, 40))
 def test_binary_figures_equal_scikit_learns_however_the_rows_are_split(rows, cut):
     scores, labels = np.array([*rows, (0.5, 0), (0.5, 1)], np.float32).T
-    parts = (Tally.of("binary", scores[at], labels[at]) for at in (slice(cut), slice(cut, None)))
-    found = measure(sum(parts, Tally()), review_share=0.1)
+    parts = (
+        ScoreTotals.of("binary", scores[at], labels[at]) for at in (slice(cut), slice(cut, None))
+    )
+    found = measure(sum(parts, ScoreTotals()), review_share=0.1)
     assert found.auc == pytest.approx(metrics.roc_auc_score(labels, scores))
     assert found.average_precision == pytest.approx(metrics.average_precision_score(labels, scores))
     assert found.log_loss == pytest.approx(metrics.log_loss(labels, scores), abs=1e-4)
@@ -30,10 +32,10 @@ def test_multiclass_and_regression_figures_equal_scikit_learns():
     random = np.random.default_rng(0)
     scores = random.dirichlet(np.ones(4), 500).astype(np.float32)
     labels = (scores + random.random((500, 4))).argmax(axis=1).astype(np.float32)
-    found = measure(Tally.of("multiclass", scores, labels), 0.1)
+    found = measure(ScoreTotals.of("multiclass", scores, labels), 0.1)
     assert found.auc == pytest.approx(metrics.roc_auc_score(labels, scores, multi_class="ovr"))
     assert found.log_loss == pytest.approx(metrics.log_loss(labels, scores), abs=1e-4)
-    found = measure(Tally.of("regression", scores[:, 0], labels), 0.1)
+    found = measure(ScoreTotals.of("regression", scores[:, 0], labels), 0.1)
     assert found.rmse == pytest.approx(metrics.root_mean_squared_error(labels, scores[:, 0]))
 
 
@@ -55,7 +57,7 @@ def test_histogram_over_its_size_limit_stays_close_in_any_order(monkeypatch):
 
 
 def test_review_budget_splits_a_tie_evenly():
-    tally = Tally.of(
+    tally = ScoreTotals.of(
         "binary", floats(0.9, 0.5, 0.5, 0.1), floats(1, 1, 0, 1), floats(10, 40, 7, 50)
     )
     found = measure(tally, review_share=0.5)
@@ -75,5 +77,7 @@ def test_interval_covers_the_true_auc(frauds):
 
 
 def test_auc_of_one_class_is_undefined():
-    found = measure(Tally.of("binary", floats(0.1, 0.2), floats(0, 0)), 0.1, recent_aucs=[0.9])
+    found = measure(
+        ScoreTotals.of("binary", floats(0.1, 0.2), floats(0, 0)), 0.1, recent_aucs=[0.9]
+    )
     assert (found.auc, found.auc_drift, found.average_precision, found.calibration) == (None,) * 4

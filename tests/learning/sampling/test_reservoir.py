@@ -31,7 +31,7 @@ def hours(tmp_path_factory):
 @given(st.lists(st.integers(0, 1000), max_size=4), st.integers(1, 300))
 def test_pruning_each_shard_first_changes_nothing(hours, cuts, capacity):
     sample, ends = sampler(0, capacity), [0, *sorted(cuts), 1000]
-    shards = [sample.contenders(hours[0][a:b]) for a, b in pairwise(ends)]
+    shards = [sample.prefilter(hours[0][a:b]) for a, b in pairwise(ends)]
     found, expected = (
         sample.thin(rows).sort_by("key").select(["key", "inclusion"])
         for rows in (pa.concat_tables(shards[::-1]), hours[0])

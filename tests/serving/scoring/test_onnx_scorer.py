@@ -4,7 +4,7 @@ import xgboost
 
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.parameters import REGRESSION_OBJECTIVES
-from streamtrain.serving.scoring.onnx_scorer import FastScorer
+from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
 from tests.matrices import training_rows
 
 
@@ -27,4 +27,4 @@ def test_fast_scorer_gives_the_boosters_scores(parameters):
     model = Model(xgboost.train(parameters | {"nthread": 1}, matrix, 30), encoding=None)
     unseen[::7, 3], unseen[::11, 3] = np.nan, 5000
     for features in (rows.features, unseen):
-        np.testing.assert_allclose(FastScorer(model).score(features), model.score(features), 5e-6)
+        np.testing.assert_allclose(OnnxScorer(model).score(features), model.score(features), 5e-6)
