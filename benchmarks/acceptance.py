@@ -13,18 +13,18 @@ from pyspark.sql import SparkSession
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.freshness import Handbook
+from benchmarks.stores import window_commits
 from benchmarks.trainers import send_records
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from connectors.spark.session import borrowed_session
-from connectors.storage import Store
 from streamtrain import XGBoostClassifier
 from streamtrain.batch.fit import FitRequest, run_fit
 from streamtrain.config.loading import load_config
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
-from streamtrain.store.commits.log import window_commits
+from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.loop import Trainer
 
@@ -60,9 +60,9 @@ def registered(
     big = load_config(folder / "config.yaml", {"STREAMTRAIN_TRAINING__COLD__NUM_ROUND": "300"})
     run_fit(FitRequest(RecordFile(DataFile(path), Schema.of(big)), register=True), big)
     send_records(config, book.before(len(book.days), 0))
-    Trainer(config, StoreLogs(Store(config.store))).run(spark, threading.Event(), once=True)
+    Trainer(config, StoreLogs(open_store(config.store))).run(spark, threading.Event(), once=True)
 
-    commits = [commit for _, commit in window_commits(Store(config.store))]
+    commits = [commit for _, commit in window_commits(open_store(config.store))]
     until = pd.Timestamp(commits[-1].plan.window.end, unit="us", tz="UTC")
     assert len(early) + sum(c.counts.rows for c in commits) == (rows.event_time < until).sum()
     assert commits[0].version.fit.kept_rounds == 300

@@ -21,10 +21,10 @@ from benchmarks.trainers import await_that, running, running_trainer, send_recor
 from connectors.kafka.broker import embedded_broker
 from connectors.kafka.producer import Producer
 from connectors.ports import free_port
-from connectors.storage import Store
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
 from streamtrain.demo.traffic import ask
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 
 MARKS = {"day 30": 25, "day 100": 100, "day 140": 135}
@@ -80,7 +80,7 @@ def _timed(
 
 def ours(handbook: Handbook, folder: Path, broker: str) -> dict[str, float]:
     config, seconds, sent = handbook.config(folder, broker), defaultdict(list), 0
-    registry, server = CommitLog(Store(config.store)), f"127.0.0.1:{config.serving.port}"
+    registry, server = CommitLog(open_store(config.store)), f"127.0.0.1:{config.serving.port}"
     delay, request = config.window.label_delay.days, [{config.schema.features[0]: 1}]
     send_records(config, [])
     with ExitStack() as stack:

@@ -20,9 +20,9 @@ from benchmarks.trainers import send_records
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from connectors.spark.session import borrowed_session
-from connectors.storage import Store
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
+from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.loop import Trainer
 
@@ -49,9 +49,9 @@ def config_for(folder: Path, broker: str, topic: str) -> Config:
 
 
 def ours(spark: SparkSession, config: Config) -> int:
-    logs = StoreLogs(Store(config.store))
+    logs = StoreLogs(open_store(config.store))
     Trainer(config, logs).run(spark, threading.Event(), once=True)
-    return logs.ingest.counts["landed"]
+    return logs.ingest.state.counts["landed"]
 
 
 def bare(spark: SparkSession, config: Config) -> int:

@@ -15,18 +15,19 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.results import REPEATS, Figures, write_config
+from benchmarks.stores import window_commits
 from benchmarks.synthetic import feature_names, matrix_and_labels
 from benchmarks.trainers import await_windows, running_trainer, send_records
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
-from connectors.storage import Store
 from streamtrain.config.loading import load_config
-from streamtrain.ingest.landing import LandingWriter
 from streamtrain.records import times
 from streamtrain.records.columns import plain_table
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME
-from streamtrain.store.commits.log import CommitLog, window_commits
+from streamtrain.store.backends import open_store
+from streamtrain.store.catalog import RowFile
+from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.ingest_log import Ingested, TopicRead
 from streamtrain.store.logs import StoreLogs
 
@@ -46,14 +47,14 @@ def measure(folder: Path, broker: str, rows: int, width: int) -> tuple[list[floa
         window={"size": "1h", "idle_after": "0s"},
     )
     config, files = load_config(path, {}), []
-    store, writer = Store(config.store), LandingWriter.of(config, Schema.of(config))
+    store, schema = open_store(config.store), Schema.of(config)
     store.ensure()
     for start in range(0, WINDOWS * rows, _FILE_ROWS):
         matrix, labels = matrix_and_labels(_FILE_ROWS, width, seed=start)
         ids = np.arange(start, start + _FILE_ROWS)
         others = {"id": ids, "label": labels, "time": pa.array(_START + ids * _HOUR // rows, TIME)}
         batch = pa.record_batch(dict(zip(names, matrix.T, strict=True)) | others)
-        files.append(writer.write_rows(plain_table(batch, writer.schema, times.now())))
+        files.append(RowFile.write(store, plain_table(batch, schema, times.now()), _HOUR))
     clock = {folder.name: TopicRead(None, {}, {0: [_START + WINDOWS * _HOUR] * 3})}
     StoreLogs(store).append(Ingested(folder.name, clock, files, counts={"landed": WINDOWS * rows}))
     send_records(config, [])

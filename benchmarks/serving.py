@@ -26,13 +26,13 @@ from benchmarks.stores import publish
 from benchmarks.synthetic import feature_names, matrix_and_labels
 from connectors.ports import LOOPBACK, free_port
 from connectors.processes import child_process
-from connectors.storage import Store
 from streamtrain.boosting.model import Model
 from streamtrain.config.loading import load_config
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Schema
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import Promoted
-from streamtrain.store.commits.log import CommitLog, commit_log
+from streamtrain.store.commits.log import CommitLog
 
 INFER = "/v2/models/bench/infer"
 FEATURES, TREES = 30, 300
@@ -118,7 +118,7 @@ def versus(bench: Bench, figures: Figures) -> None:
 
 
 def _swap(store: Path) -> None:
-    registry, began = CommitLog(Store(store)), time.monotonic()
+    registry, began = CommitLog(open_store(store)), time.monotonic()
     registry.refresh()
     for swap in range(SWAPS // SPELLS):
         time.sleep(max(began + swap * SWAP_SECONDS - time.monotonic(), 0))
@@ -134,8 +134,8 @@ def _check_answers(bench: Bench, answers: list[tuple[float, int, bytes]], since:
         assert abs(score - bench.scores[version][position]) < 1e-5
         seen.append((wall_time, version))
     times, versions = np.array(seen).T
-    log = commit_log(Store(bench.config.store))
-    promotions = [(logged.wall_time / 1e6, logged.entry) for logged in log.unread()][since:]
+    log = CommitLog(open_store(bench.config.store))
+    promotions = [(logged.wall_time / 1e6, logged.entry) for logged in log.read()][since:]
     assert len(promotions) == SWAPS
     return max(times[(times > at) & (versions == to.version)][0] - at for at, to in promotions)
 
@@ -144,7 +144,7 @@ def swaps(bench: Bench, figures: Figures) -> None:
     p99s, memory, delays = defaultdict(list), defaultdict(list), []
     store, seconds = bench.config.store, SWAPS // SPELLS * SWAP_SECONDS + 0.5
     for _ in range(REPEATS):
-        since, calm, swapping = CommitLog(Store(store)).refresh().entries, [], []
+        since, calm, swapping = CommitLog(open_store(store)).refresh().entries, [], []
         # Spawned, since after a fork each write to memory would slow the load's generator.
         with bench.ours() as server, multiprocessing.get_context("spawn").Pool(1) as operator:
             operator.apply(feature_names, [1])

@@ -19,11 +19,11 @@ from benchmarks.synthetic import matrix_and_labels
 from benchmarks.trainers import await_windows, running_trainer, send_records
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
-from connectors.storage import Store
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
 from streamtrain.demo.simulator import SCHEMA, STOLEN_CARDS, simulate_hour, with_report_times
 from streamtrain.records.parser import encode_json
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.logs import StoreLogs
 
@@ -82,7 +82,7 @@ def soak(folder: Path, broker: str) -> dict[str, dict[str, list[float]]]:
         training={"reservoir_rows": 1000},
     )
     config, found = load_config(path, {}), defaultdict(lambda: defaultdict(list))
-    registry = CommitLog(Store(config.store))
+    registry = CommitLog(open_store(config.store))
     send_records(config, [])
     with running_trainer(path) as trainer:
         for hour in range(MARKS[-1] + 2):
@@ -99,7 +99,10 @@ def soak(folder: Path, broker: str) -> dict[str, dict[str, list[float]]]:
             for copy in range(REPEATS * (windows in MARKS)):
                 seconds = _restart_seconds(config, folder / f"{windows}-{copy}")
                 _note_time(found, "to restart", windows, seconds)
-    assert StoreLogs(Store(config.store)).ingest.counts["landed"] == (MARKS[-1] + 2) * PER_WINDOW
+    assert (
+        StoreLogs(open_store(config.store)).ingest.state.counts["landed"]
+        == (MARKS[-1] + 2) * PER_WINDOW
+    )
     assert not registry.state.decisions.get("failed")
     return found
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from connectors.kafka.admin import Cluster
+from connectors.kafka.admin import ensure_topics
 from connectors.kafka.producer import Producer
 from connectors.processes import child_process, is_alive
 from streamtrain.config.settings import Config
@@ -50,8 +50,7 @@ def running_trainer(path: Path):
 
 def send_records(config: Config, payloads: Iterable[bytes], partitions: int = 1) -> None:
     kafka = config.require_kafka()
-    with Cluster(kafka.access()) as cluster:
-        cluster.ensure_topic(kafka.topic, partitions)
+    ensure_topics(kafka.access(), kafka.topics, partitions)
     with Producer(kafka.access(), kafka.topic) as producer:
         for payload in payloads:
             producer.send(payload)

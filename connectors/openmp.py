@@ -20,7 +20,7 @@ def has_openmp() -> bool:
 
 
 def openmp_environment() -> dict[str, str]:
-    """Variables under which it would."""
+    """Environment variables under which xgboost4j finds libgomp."""
     if has_openmp():
         return {}
     # The Python wheel carries a copy, under a name that the jar does not look for.

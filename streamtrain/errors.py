@@ -46,7 +46,6 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """How to end a message about an unknown name."""
     choices = sorted(known)
     meant = nearest(name, choices)
     return f"did you mean {meant}?" if meant else f"choose from {', '.join(choices)}"

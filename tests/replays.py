@@ -5,7 +5,7 @@ import pyarrow as pa
 from streamtrain.backtest.replay import Landed, replay
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.learning.policy import Policy
-from streamtrain.store.commits.state import decisions_of
+from streamtrain.store.commits.log import decisions_of
 from tests.payments import HOUR, as_table
 
 

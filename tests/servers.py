@@ -8,6 +8,7 @@ from http.client import HTTPConnection, parse_headers
 import numpy as np
 
 from benchmarks.stores import publish
+from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.rows import TrainingRows
@@ -27,7 +28,7 @@ def published(config, records=None, **parameters):
     weights = np.ones(len(features), np.float32)
     training = TrainingRows(features, labels(rows), weights, encoding.feature_types)
     parameters = PolicySpec.of(config).cold.parameters | {"num_round": 20} | parameters
-    model = Model(LocalEngine().fit(training, parameters, None), encoding)
+    model = Model(LocalEngine().fit(FitJob(training, parameters, None)), encoding)
     publish(config, model, features)
     return model
 

@@ -6,10 +6,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from connectors.kafka.admin import Cluster
+from benchmarks.stores import window_commits
+from connectors.kafka.admin import ensure_topics
 from connectors.kafka.producer import Producer
-from connectors.storage import Store
-from streamtrain.store.commits.log import window_commits
+from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.loop import Trainer
 
@@ -19,9 +19,7 @@ PATIENCE_SECONDS = 180
 def send(config, records, partitions=None, topic=None):
     """Dicts go as JSON; bytes and None go as they are."""
     kafka = config.kafka
-    with Cluster(kafka.access()) as cluster:
-        for name in kafka.topics:
-            cluster.ensure_topic(name, partitions)
+    ensure_topics(kafka.access(), kafka.topics, partitions)
     with Producer(kafka.access(), topic or kafka.topic) as producer:
         for record in records:
             payload = json.dumps(record).encode() if isinstance(record, dict) else record
@@ -29,7 +27,7 @@ def send(config, records, partitions=None, topic=None):
 
 
 def train(config, spark, stop=None, once=True):
-    trainer = Trainer(config, StoreLogs(Store(config.store)))
+    trainer = Trainer(config, StoreLogs(open_store(config.store)))
     trainer.run(spark, stop or threading.Event(), once)
     return trainer
 
@@ -56,7 +54,7 @@ def wait_until(is_done, running=None):
 
 
 def commits(config):
-    return [commit for _, commit in window_commits(Store(config.store))]
+    return [commit for _, commit in window_commits(open_store(config.store))]
 
 
 def booster_checksums(config):

@@ -1,8 +1,9 @@
 """Looks at and creates Kafka topics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Self
 
 from kafka import KafkaAdminClient, TopicPartition
@@ -20,7 +21,6 @@ from connectors.errors import BrokerError
 from connectors.kafka.access import KafkaAccess
 
 Offsets = dict[int, int]
-"""An offset for each partition."""
 
 _READ_COMMITTED = 1
 
@@ -69,7 +69,7 @@ class Cluster:
         self._admin.close()
 
     def describe(self, name: str) -> Topic | None:
-        """None if there is no such topic."""
+        """The topic's id and offsets, or None if there is no such topic."""
         with explained_kafka_errors(self._access):
             [topic] = self._admin.describe_topics([name])
             if topic["error_code"] == UnknownTopicOrPartitionError.errno:
@@ -83,15 +83,16 @@ class Cluster:
                 end_offsets=self._offsets(partitions, OffsetSpec.LATEST),
             )
 
-    def ensure_topic(self, name: str, partitions: int | None = None) -> None:
-        """Creates the topic unless it exists, by default as the broker would."""
-        if self.describe(name) is None:
-            options = {"num_partitions": partitions} if partitions else {}
-            with explained_kafka_errors(self._access), suppress(TopicAlreadyExistsError):
-                self._admin.create_topics({name: options}, wait_for_metadata=True)
-
     def _offsets(self, partitions: list[TopicPartition], which: OffsetSpec) -> Offsets:
         found = self._admin.list_partition_offsets(
             dict.fromkeys(partitions, which), isolation_level=_READ_COMMITTED
         )
         return {place.partition: answer.offset for place, answer in found.items()}
+
+
+def ensure_topics(access: KafkaAccess, names: Iterable[str], partitions: int | None = None) -> None:
+    options = {"num_partitions": partitions} if partitions else {}
+    with Cluster(access) as cluster:
+        for name in filterfalse(cluster.describe, names):
+            with explained_kafka_errors(access), suppress(TopicAlreadyExistsError):
+                cluster._admin.create_topics({name: options}, wait_for_metadata=True)

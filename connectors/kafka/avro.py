@@ -34,7 +34,7 @@ class SchemaRegistry:
     tls: Tls = field(default_factory=Tls)
 
     def ask(self, path: str) -> Any:
-        """None if there is no such schema."""
+        """The registry's answer at a path, or None if there is no such schema."""
         request = Request(f"{self.url.rstrip('/')}/{path}")
         if self.login:
             pair = base64.b64encode(f"{self.login.username}:{self.login.password}".encode())

@@ -5,21 +5,20 @@ Left on, it floods the log and takes most of the time of ingest.
 """
 
 from pathlib import Path
-from typing import Any
 
 from pyspark.sql import SparkSession
 
-_LOGGER = "org.apache.spark.sql.kafka010.consumer.KafkaDataConsumer"
+from connectors.spark import internals
 
-QUIET_EXECUTORS = {
-    "spark.executorEnv.LOG4J_CONFIGURATION_FILE": str(
-        Path(__file__).with_name("executor-logs.properties")
-    )
-}
+_LOGGER = "org.apache.spark.sql.kafka010.consumer.KafkaDataConsumer"
+_SETTINGS_FILE = Path(__file__).with_name("executor-logs.properties")
+
+QUIET_EXECUTORS = {"spark.executorEnv.LOG4J_CONFIGURATION_FILE": str(_SETTINGS_FILE)}
 """Session settings. An executor that lacks the file logs as Spark does by default."""
 
 
 def quiet_driver(spark: SparkSession) -> None:
-    """With a local master, the driver's JVM is the executor too."""
-    jvm: Any = spark.sparkContext._jvm
-    jvm.org.apache.logging.log4j.core.config.Configurator.setLevel(_LOGGER, "ERROR")
+    """Silences the warning in the driver's JVM, which with a local master is the executor too."""
+    internals.jvm(spark).org.apache.logging.log4j.core.config.Configurator.setLevel(
+        _LOGGER, "ERROR"
+    )

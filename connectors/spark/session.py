@@ -15,7 +15,6 @@ from pathlib import Path
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
-from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from connectors.errors import JavaError
@@ -23,6 +22,7 @@ from connectors.jars import check_jar_names, ensure_jars
 from connectors.java import find_java
 from connectors.openmp import openmp_environment
 from connectors.ports import LOOPBACK
+from connectors.spark import internals
 
 # A fit holds all its workers' slots at once, and ingest must go on beside it.
 _SPARE_SLOTS = 2
@@ -83,7 +83,7 @@ def spark_session(
         log_file.parent.mkdir(parents=True, exist_ok=True)
         options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
-        gateway = SparkContext._gateway or launch_gateway(conf, options)  # type: ignore[no-untyped-call]
+        gateway = internals.gateway(conf, options)
     except PySparkRuntimeError as error:
         raise JavaError(
             "Spark's JVM exited at start: unset SPARK_HOME, PYSPARK_SUBMIT_ARGS and "
@@ -102,7 +102,7 @@ def spark_session(
         ) from error
     if log_file:
         # It would print a traceback when the JVM dies, which our commands report in one line.
-        context._accumulatorServer.handle_error = lambda *_: None  # type: ignore[method-assign]
+        internals.silence_accumulator_errors(context)
     # pyspark takes Ctrl-C over, even from a program that uses it to stop in good order.
     if on_interrupt not in (signal.getsignal(signal.SIGINT), signal.default_int_handler, None):
         signal.signal(signal.SIGINT, on_interrupt)
@@ -126,7 +126,7 @@ def _chosen(workers: int, given: Mapping[str, str]) -> dict[str, str]:
 
 def task_slots(spark: SparkSession) -> int:
     """How many tasks could run at once on the executors that there are now."""
-    context = spark.sparkContext._jsc.sc()
+    context = internals.scala_context(spark)
     profile = context.resourceProfileManager().defaultResourceProfile()
     return int(context.maxNumConcurrentTasks(profile))
 
@@ -135,7 +135,7 @@ def task_slots(spark: SparkSession) -> int:
 def borrowed_session(
     workers: int, settings: Mapping[str, str] | None = None, log_file: Path | None = None
 ) -> Iterator[SparkSession]:
-    """Stops the session afterwards, unless it was running before."""
+    """A session that is stopped afterwards, unless it was running before."""
     was_running = SparkSession.getActiveSession() is not None
     spark = spark_session(workers, settings, log_file)
     try:
@@ -147,7 +147,7 @@ def borrowed_session(
 
 def check_running(spark: SparkSession) -> None:
     try:
-        is_stopped = spark.sparkContext._jsc.sc().isStopped()
+        is_stopped = internals.scala_context(spark).isStopped()
     except (Py4JError, OSError, AttributeError):
         is_stopped = True
     if is_stopped:
@@ -156,22 +156,20 @@ def check_running(spark: SparkSession) -> None:
 
 def shut_down(spark: SparkSession) -> None:
     """Stops the session and waits for its JVM, which `spark.stop()` leaves running."""
-    gateway = spark.sparkContext._gateway
-    assert gateway is not None
+    process = internals.jvm_process(spark)
     try:
-        if gateway.proc.poll() is None:
+        if process.poll() is None:
             with suppress(Py4JError, OSError):
                 spark.stop()
     finally:
-        gateway.proc.stdin.close()  # the JVM exits when this pipe ends
+        process.stdin.close()  # the JVM exits when this pipe ends
         try:
-            gateway.proc.wait(_EXIT_TIMEOUT_SECONDS)
+            process.wait(_EXIT_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
-            gateway.proc.kill()
+            process.kill()
 
 
 def root_cause(error: Exception) -> str:
-    """The innermost message in one of Spark's nested traces."""
     trace = str(error)
     messages = re.findall(r"^[\w.: ]*\w(?:Error|Exception): (.+)", trace, re.MULTILINE)
     return str(messages[-1]) if messages else trace.partition("\n")[0]

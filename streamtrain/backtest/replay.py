@@ -1,4 +1,4 @@
-"""Test-then-train replay: the second driver of the window step, with no store and no broker."""
+"""Test-then-train replay: the second driver of the window step, on a store in memory."""
 
 import time
 from collections.abc import Callable
@@ -15,54 +15,45 @@ from streamtrain.labels.join import split_labels
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.quality.drift import close_window
+from streamtrain.learning.scan import LiveModels
 from streamtrain.learning.schedule import Schedule
-from streamtrain.learning.scoring import LiveModels
 from streamtrain.learning.step import WindowStep
 from streamtrain.records.clock import PartitionClock
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, window_starts
-from streamtrain.registry.cache import ArtifactCache
+from streamtrain.registry.models import ArtifactCache
+from streamtrain.store.backends import MemoryStore, Store
 from streamtrain.store.catalog import Catalog, LabelFile, RowFile
 from streamtrain.store.commits.entries import StepPlanned, WindowClosed, WindowCommitted
-from streamtrain.store.commits.state import CommitState
-from streamtrain.store.formats import StoredFile
-from streamtrain.store.workers import LocalWorkers
+from streamtrain.store.commits.log import CommitLog
+from streamtrain.store.workers import Workers
 
 
 @dataclass(frozen=True)
 class Landed:
-    """A file's records, laid out as the stream would have landed them."""
+    """A file's records, by window."""
 
     windows: dict[int, pa.Table]
-    """By start, with every label that the file has, however late it came."""
-    tables: dict[StoredFile, pa.Table]
-    catalog: Catalog
+    """Each window's rows, by its start, with the file's labels however late they came."""
     clock: int | None
 
     @classmethod
     def of(cls, rows: pa.Table, window_size: int) -> Self:
         rows = rows.sort_by("time").combine_chunks()
-        windows, tables, catalog = _by_window(rows, window_size), {}, Catalog()
-        timed = []
-        for start, table in windows.items():
-            file = StoredFile(f"rows/{start}", "")
-            tables[file], labels = split_labels(table)
-            catalog.rows.append(RowFile(file, {start: table.num_rows}))
-            timed.append(labels)
-        for start, table in _by_window(
-            pa.concat_tables(timed).sort_by("time"), window_size
-        ).items():
-            file = StoredFile(f"labels/{start}", "")
-            tables[file] = table
-            catalog.labels.append(LabelFile.of(file, table))
         times = event_times(rows)[-100:].tolist()
-        return cls(windows, tables, catalog, PartitionClock().after(times, times[-1]).time)
+        return cls(_by_window(rows, window_size), PartitionClock().after(times, times[-1]).time)
+
+    def write(self, store: Store, window_size: int) -> Catalog:
+        rows, labels = zip(*map(split_labels, self.windows.values()), strict=True)
+        timed = _by_window(pa.concat_tables(labels).sort_by("time"), window_size)
+        return Catalog(
+            [RowFile.write(store, table, window_size) for table in rows],
+            [LabelFile.write(store, table) for table in timed.values()],
+        )
 
 
 @dataclass
 class Replay:
-    """One policy's run."""
-
     policy: Policy
     commits: list[WindowCommitted] = field(default_factory=list)
     closings: list[WindowClosed] = field(default_factory=list)
@@ -76,37 +67,36 @@ class Replay:
 def replay(
     landed: Landed, policy: Policy, engine: Engine, on_window: Callable[[], None] = lambda: None
 ) -> Replay:
-    began, run, state = time.perf_counter(), Replay(policy), CommitState()
+    began, run, store = time.perf_counter(), Replay(policy), MemoryStore()
     schedule, schema = Schedule.of(policy.config.window), Schema.of(policy.config)
-    workers = LocalWorkers(landed.tables.__getitem__, schedule.size, schema)
-    cache = ArtifactCache(store=None)
-    learner = Learner(policy, engine, workers, cache, schema)
+    catalog, log, cache = landed.write(store, schedule.size), CommitLog(store), ArtifactCache(store)
+    learner = Learner(policy, engine, Workers(store, schedule.size, schema), cache, schema)
 
     def score(start: int) -> None:
-        live = LiveModels.during(schedule.window(start), state.versions, cache)
+        live = LiveModels.during(schedule.window(start), log.state.versions, cache)
         run.scores[start] = live.score(landed.windows[start], schema)
         on_window()
 
     clock = landed.clock
-    while clock is not None and (due := schedule.due(landed.catalog, state, clock, clock)):
-        event, window = due
+    while clock is not None and (due := schedule.due(catalog, log.state, clock, clock)):
+        (event, window), before = due, log.state
         if event == "closed":
             score(window.start)
-            run.closings.append(
-                close_window(window, landed.catalog, workers, state.versions, cache)
-            )
-            state = state.after(run.closings[-1], wall_time=0)
-        else:
-            run.commits.append(
-                WindowStep(learner, StepPlanned(window), landed.catalog, state).run()
-            )
-            if run.commits[-1].fit_failed:
-                raise FitError(run.commits[-1].reason)
-            state = state.after(run.commits[-1], wall_time=0)
-            cache.keep_in_use(state)
+            run.closings.append(close_window(window, catalog, learner, before.versions))
+            log.try_append(run.closings[-1])
+            continue
+        run.commits.append(
+            commit := WindowStep(learner, StepPlanned(window), catalog, before).run()
+        )
+        if commit.fit_failed:
+            raise FitError(commit.reason)
+        log.try_append(commit)
+        cache.keep_in_use(log.state)
+        # Nothing is rolled back here, so only the latest samples are needed.
+        store.delete(file.path for file in (before.samples.files if before.samples else ()))
     for start in sorted(landed.windows.keys() - run.scores.keys()):
         score(start)
-    run.last_model = cache.model(state.live) if state.live else None
+    run.last_model = cache.model(log.state.live) if log.state.live else None
     run.training_cpu_seconds = learner.training_cpu.seconds
     run.wall_seconds = time.perf_counter() - began
     return run

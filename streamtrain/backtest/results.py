@@ -14,8 +14,8 @@ from streamtrain.labels.join import presumed_labels
 from streamtrain.learning.quality.evaluation import ScoreTotals, measure
 from streamtrain.records.profile import single_scores
 from streamtrain.records.times import iso
+from streamtrain.store.commits.log import decisions_of
 from streamtrain.store.commits.measurements import Drift, Quality
-from streamtrain.store.commits.state import decisions_of
 
 
 class WindowResult(msgspec.Struct, frozen=True):
@@ -23,7 +23,7 @@ class WindowResult(msgspec.Struct, frozen=True):
     quality: Quality
     drift: Drift | None
     decision: str | None
-    """This and the rest are None for a window that never matured."""
+    """The decision, reason, version and mode are None for a window that never matured."""
     reason: str | None
     version: int | None
     mode: str | None
@@ -32,7 +32,7 @@ class WindowResult(msgspec.Struct, frozen=True):
 class PolicyResult(msgspec.Struct, frozen=True):
     policy: str
     quality: Quality
-    """Over all scored rows."""
+    """The quality of all scored rows together."""
     training_cpu_seconds: float
     """This process's, for sampling, fitting and gating. A Spark engine's own is not in it."""
     wall_seconds: float
@@ -94,7 +94,7 @@ def summarise(run: Replay, landed: Landed) -> PolicyResult:
 
 
 def scores_in_file_order(run: Replay, landed: Landed, rows: int) -> pa.Array:
-    """Null where a row was rejected or no version was live."""
+    """Each row's score, or null where the row was rejected or no version was live."""
     in_time_order = np.concatenate([run.scores[start] for start in landed.windows])
     scores = np.full((rows, *in_time_order.shape[1:]), np.nan)
     scores[np.concatenate([table["row"] for table in landed.windows.values()])] = in_time_order
@@ -114,7 +114,7 @@ def _totals(rows: pa.Table, scores: Scores, config: Config) -> ScoreTotals:
 
 
 def _total(totals: list[ScoreTotals]) -> ScoreTotals:
-    """By halves, since each sum sorts its histograms."""
+    """Adds by halves, since each sum sorts its histograms."""
     if len(totals) <= 2:
         return reduce(ScoreTotals.__add__, totals)
     return _total(totals[: len(totals) // 2]) + _total(totals[len(totals) // 2 :])

@@ -12,7 +12,7 @@ from connectors.errors import DataFileError
 from connectors.progress import progress_bar
 from streamtrain.backtest.replay import Landed, replay
 from streamtrain.backtest.results import BacktestResult, scores_in_file_order, summarise
-from streamtrain.boosting.engines.selection import check_engine, open_engine, workers_for
+from streamtrain.boosting.engines.selection import open_engine
 from streamtrain.config.settings import Config, EngineName, PolicyName
 from streamtrain.learning.policy import Policy
 from streamtrain.records.files.reader import RecordFile
@@ -38,8 +38,8 @@ def run_backtest(
         Policy.of(replace(config, training=replace(config.training, policy=name)))
         for name in dict.fromkeys(names or [config.training.policy])
     ]
-    fits = [fit_spec for policy in policies for fit_spec in policy.spec.all]
-    check_engine(engine_name, fits, config)
+    for policy in policies:
+        policy.check_engine(engine_name)
     rows = pa.concat_tables(records.tables())
     if not rows.num_rows:
         raise DataFileError(f"{records.file.path} has no valid row")
@@ -48,7 +48,7 @@ def run_backtest(
     results, scores = [], {}
     with (
         tempfile.TemporaryDirectory(prefix="streamtrain-") as scratch,
-        open_engine(engine_name, workers_for(fits), config, Path(scratch)) as engine,
+        open_engine(engine_name, max(p.workers for p in policies), config, Path(scratch)) as engine,
         progress_bar() as progress,
     ):
         for policy in policies:

@@ -2,8 +2,7 @@
 
 import tempfile
 import time
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
@@ -15,11 +14,11 @@ import pyarrow as pa
 import xgboost
 
 from connectors.errors import UsageError
-from connectors.storage import Store
 from streamtrain.batch.registration import check_store, register
-from streamtrain.batch.staging import StagedRows, training_rows
-from streamtrain.boosting.engines.local import LocalEngine
-from streamtrain.boosting.engines.selection import check_fit, workers_for
+from streamtrain.batch.staging import StagedRows
+from streamtrain.boosting.engines.contract import FitJob
+from streamtrain.boosting.engines.limits import check_fit, workers_for
+from streamtrain.boosting.engines.selection import open_engine
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.parameters import Parameters
 from streamtrain.boosting.rows import TrainingRows
@@ -27,16 +26,16 @@ from streamtrain.boosting.trees import objective_of, rounds_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
 from streamtrain.learning.quality.evaluation import ScoreTotals, measure
-from streamtrain.learning.specs import FitSpec, batch_parameters
+from streamtrain.learning.specs import batch_parameters
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels
 from streamtrain.registry.export import check_export_path, read_exported, write_exported
+from streamtrain.store import paths
+from streamtrain.store.backends import Store, open_store
 from streamtrain.store.commits.entries import Fit
 from streamtrain.store.commits.measurements import Quality
-
-Train = Callable[[StagedRows, Encoding, xgboost.Booster | None], xgboost.Booster]
 
 
 @dataclass(frozen=True)
@@ -79,8 +78,19 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
                 staged.categories(encoding.categories), start is None
             )
             rows = _count_classes(staged, config, needs_two=start is None)
-        with _trainer(config, engine, parameters) as train, _timed(seconds, "train"):
-            model = Model(train(staged, encoding, start), encoding)
+        # Opened first, so that Spark's start is no part of the training time.
+        with (
+            open_engine(engine, workers_for(parameters), config, config.scratch_dir) as opened,
+            _timed(seconds, "train"),
+        ):
+            if engine == "local":
+                train = TrainingRows.of(pa.concat_tables(staged.tables("train")), encoding)
+                booster = opened.fit(FitJob(train, parameters, start))
+            else:
+                from streamtrain.batch.spark_fit import fit_on_spark
+
+                booster = fit_on_spark(config, staged, encoding, parameters | {"init_model": start})
+        model = Model(booster, encoding)
         with _timed(seconds, "test"):
             tested_on, tables = _test_set(request, staged, config, f"{folder}/test")
             totals = (ScoreTotals.of(config.task, model.score_rows(t), labels(t)) for t in tables)
@@ -122,7 +132,7 @@ def _parent(
 
 
 def _count_classes(staged: StagedRows, config: Config, needs_two: bool) -> int:
-    """Gives the number of training rows."""
+    """Checks that there are classes enough to fit, and gives the number of training rows."""
     rows, classes = 0, set()
     for table in staged.tables("train"):
         rows += table.num_rows
@@ -153,45 +163,14 @@ def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
 
 @contextmanager
 def _staging(config: Config, engine: str) -> Iterator[tuple[Store, str]]:
-    """Executors on other machines can reach only the store."""
-    folder = f"staging/{uuid.uuid4().hex}"
+    """A folder for parsed rows: in the store if executors on other machines must reach it."""
+    folder = paths.staging()
     with tempfile.TemporaryDirectory(prefix="streamtrain-") as scratch:
-        store = Store(Path(scratch) if engine == "local" or config.spark.is_local else config.store)
+        store = open_store(
+            Path(scratch) if engine == "local" or config.spark.is_local else config.store
+        )
         store.ensure()
         try:
             yield store, folder
         finally:
             store.delete(store.list(folder), with_folders=True)
-
-
-@contextmanager
-def _trainer(config: Config, engine: str, parameters: Parameters) -> Iterator[Train]:
-    """Starts Spark if the engine needs it, so that this is no part of the training time."""
-    if engine == "local":
-
-        def train(
-            staged: StagedRows, encoding: Encoding, start: xgboost.Booster | None
-        ) -> xgboost.Booster:
-            rows = training_rows(pa.concat_tables(staged.tables("train")), encoding)
-            return LocalEngine().fit(rows, parameters, start)
-
-        yield train
-        return
-    from connectors.spark.session import borrowed_session
-    from streamtrain.boosting.engines.spark import fit_parts
-
-    workers, log_file = workers_for([FitSpec("cold", parameters)]), config.scratch_dir / "spark.log"
-    with borrowed_session(workers, config.spark.settings(), log_file) as spark:
-
-        def train(
-            staged: StagedRows, encoding: Encoding, start: xgboost.Booster | None
-        ) -> xgboost.Booster:
-            def read(position: int) -> TrainingRows:
-                return training_rows(staged.part(position, "train"), encoding)
-
-            given: Parameters = {"init_model": start, "feature_types": list(encoding.feature_types)}
-            if parameters.get("checkpoint_interval", 0) > 0:
-                given["checkpoint_path"] = config.scratch_dir / "fit"
-            return fit_parts(spark, engine, parameters | given, len(staged.parts), read)
-
-        yield train

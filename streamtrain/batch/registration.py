@@ -1,12 +1,12 @@
 """Hands a batch fit to the stream: the model, a reservoir of its rows, and where to start."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from connectors.errors import UsageError
-from connectors.storage import Store
 from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
@@ -14,9 +14,8 @@ from streamtrain.errors import FitError
 from streamtrain.labels.duplicates import distinct_rows
 from streamtrain.learning.sampling.reservoir import Sampler, empty_sample
 from streamtrain.learning.sampling.window import SampledRows, WindowSampler
-from streamtrain.learning.scan import is_excluded
+from streamtrain.learning.scan import is_excluded, score_column
 from streamtrain.learning.schedule import Schedule
-from streamtrain.learning.scoring import score_column
 from streamtrain.learning.specs import PolicySpec
 from streamtrain.records.clock import stream_clock
 from streamtrain.records.files.reader import RecordFile
@@ -24,8 +23,9 @@ from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels, window_starts, with_column
 from streamtrain.records.times import iso
-from streamtrain.registry.cache import ArtifactCache
-from streamtrain.registry.models import REFERENCE_ROWS
+from streamtrain.registry.models import REFERENCE_ROWS, ArtifactCache
+from streamtrain.store import paths
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.entries import Fit, Registered, TrainerStarted, Version, Window
 from streamtrain.store.logs import StoreLogs
 
@@ -36,12 +36,12 @@ _ROWS_THAT_DECIDE = 3
 def check_store(config: Config, records: RecordFile) -> None:
     if records.file.format == "libsvm":
         raise UsageError("--register: LIBSVM has no times to start the stream after; give a table")
-    StoreLogs(Store(config.store)).check_settings(TrainerStarted.of(config), None)
+    StoreLogs(open_store(config.store)).check_settings(TrainerStarted.of(config), None)
 
 
 def register(config: Config, model: Model, fit: Fit, staged: StagedRows, source: str) -> int:
-    """Gives the new version's number. It is safe while the trainer runs."""
-    logs, schema = StoreLogs(Store(config.store)), Schema.of(config)
+    """Makes the model live, and gives its version. It is safe while the trainer runs."""
+    logs, schema = StoreLogs(open_store(config.store)), Schema.of(config)
     cache, (first, last) = ArtifactCache(logs.store), _span(staged, Schedule.of(config.window))
     sampler, from_file = _sample(config, model, staged, last)
     traffic = model.encoding.encode_table(from_file.traffic)
@@ -52,7 +52,7 @@ def register(config: Config, model: Model, fit: Fit, staged: StagedRows, source:
     while True:
         logs.refresh()
         logs.check_settings(TrainerStarted.of(config), None)
-        state, ingest = logs.commits.state, logs.ingest
+        state, ingest = logs.commits.state, logs.ingest.state
         number = state.versions.count + 1
         # The file's rows take the place of the stream's for the time that it covers.
         past = SampledRows.load(state.samples, cache, schema)
@@ -68,7 +68,7 @@ def register(config: Config, model: Model, fit: Fit, staged: StagedRows, source:
             promoted=True,
             fit=fit,
             model=cache.put_model(number, model, traffic[:REFERENCE_ROWS]),
-            samples=rows.save(cache, f"samples/registered-{number:06}"),
+            samples=rows.save(cache, partial(paths.registered_sample, number)),
         )
         clock = stream_clock(ingest.progress(ingest.topic).clocks, ()) if state.last_plan else None
         reason = (

@@ -8,15 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.errors import DataFileError
-from connectors.storage import Store
-from streamtrain.boosting.rows import TrainingRows
 from streamtrain.config.settings import Config
 from streamtrain.labels.join import presumed_labels
-from streamtrain.records.encoding import Encoding
 from streamtrain.records.files.reader import RecordFile
-from streamtrain.records.tables import event_times, feature_columns, labels, with_column
+from streamtrain.records.tables import event_times, feature_columns, with_column
+from streamtrain.store.backends import Store
 from streamtrain.store.formats import StoredFile
-from streamtrain.store.tables import read_table, write_table
 
 _PART_VALUES = 4_000_000
 
@@ -37,7 +34,7 @@ class StagedRows:
         for part in _joined(
             _labelled(records, config), _PART_VALUES // len(config.schema.features)
         ):
-            staged.parts.append(write_table(store, f"{folder}/{len(staged.parts):06}", part))
+            staged.parts.append(store.write_table(f"{folder}/{len(staged.parts):06}", part))
             times.append(event_times(part))
             staged.rows += part.num_rows
         if not staged.rows:
@@ -53,7 +50,7 @@ class StagedRows:
         return filter(len, (self.part(position, side) for position in range(len(self.parts))))
 
     def part(self, position: int, side: str) -> pa.Table:
-        rows = read_table(self.store, self.parts[position])
+        rows = self.store.read_table(self.parts[position])
         return (
             rows
             if side == "both"
@@ -66,11 +63,6 @@ class StagedRows:
             for name, present in found.items():
                 present.update(feature_columns(rows)[name].drop_null().unique().to_pylist())
         return found
-
-
-def training_rows(rows: pa.Table, encoding: Encoding) -> TrainingRows:
-    weights = np.ones(rows.num_rows, np.float32)
-    return TrainingRows(encoding.encode_table(rows), labels(rows), weights, encoding.feature_types)
 
 
 def _labelled(records: RecordFile, config: Config) -> Iterator[pa.Table]:

@@ -19,7 +19,6 @@ class Summary:
     best_iteration: int | None = None
     """With early stopping, the last of those rounds that was kept, counted from 0."""
     subsample: float | None = None
-    """The rate that auto_subsample chose."""
 
     @property
     def validationObjectiveHistory(self) -> list[tuple[str, list[float]]]:
@@ -35,8 +34,10 @@ class Evaluator:
         sets: Mapping[str, TrainingRows],
         parameters: Parameters,
         start: xgboost.Booster | None,
+        summary: Summary,
     ) -> None:
-        self.summary, self._parameters = Summary({name: {} for name in sets}), parameters
+        self.summary, self._parameters = summary, parameters
+        summary.history = {name: {} for name in sets}
         self._rounds = 0 if start is None else start.num_boosted_rounds()
         self._matrices = {
             name: replace(

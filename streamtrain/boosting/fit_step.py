@@ -19,7 +19,7 @@ class FitStep:
     parameters: Parameters
     start: xgboost.Booster | None
     share: float = 1
-    """Of the rows, sampled before the matrix is built."""
+    """The share of the rows that is sampled before the matrix is built."""
     salt: str = ""
     by_gradient: bool = False
 

@@ -11,7 +11,7 @@ from streamtrain.records.encoding import Encoding, Matrix
 from streamtrain.records.profile import Profile
 
 Scores = NDArray[np.float32]
-"""One for each row, or for multiclass one for each row and class."""
+"""A score for each row, or for multiclass one for each row and class."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Model:
     booster: xgboost.Booster
     encoding: Encoding
     profile: Profile | None = None
-    """None while it is only a candidate."""
+    """The spread of recent traffic. None until the model has been profiled."""
 
     @property
     def rounds(self) -> int:

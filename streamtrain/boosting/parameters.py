@@ -52,7 +52,7 @@ REGRESSION_OBJECTIVES = (
     "reg:tweedie",
     "count:poisson",
 )
-"""Those that a stream can measure."""
+"""The regression objectives that a stream can measure."""
 RANKING_OBJECTIVES = ("rank:ndcg", "rank:map", "rank:pairwise")
 CLASSIFIER_OBJECTIVES = (
     BINARY_OBJECTIVE,
@@ -132,7 +132,7 @@ BOOSTER_PARAMETERS: dict[str, Any] = {
     "validate_parameters": Literal[True],
     "verbosity": Annotated[int, Field(ge=0, le=3)],
 }
-"""Those that XGBoost itself reads. The rest of PARAMETERS steer the steps or the engine."""
+"""What XGBoost itself reads. The rest of PARAMETERS steer the steps or the engine."""
 
 PARAMETERS: dict[str, Any] = BOOSTER_PARAMETERS | {
     "checkpoint_interval": Annotated[int, Field(ge=-1)],
@@ -184,7 +184,7 @@ ESTIMATOR_PARAMETERS: dict[str, Any] = {
     "thresholds": list[_NonNegative],
     "weight_col": str,
 }
-"""Those about a DataFrame or a call, which no config can set."""
+"""Parameters about a DataFrame or a call, which no config can set."""
 
 _ALIASES = {
     "early_stopping_rounds": "num_early_stopping_rounds",

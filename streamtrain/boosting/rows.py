@@ -1,15 +1,18 @@
 """Training rows in memory."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import xgboost
 from numpy.typing import NDArray
 
-from streamtrain.records.encoding import Matrix
+from streamtrain.records.encoding import Encoding, Matrix
 from streamtrain.records.keys import Keys, mix, uniforms
+from streamtrain.records.tables import labels
 
 SAMPLE_VALUES = 50_000_000
 """The most feature values that the driver takes of a set in order to measure a model on it."""
@@ -28,6 +31,11 @@ class TrainingRows:
     margins: NDArray[np.float32] | None = None
     """What the trees' output is added to, in place of the intercept."""
     groups: NDArray[np.int32] | None = None
+
+    @classmethod
+    def of(cls, rows: pa.Table, encoding: Encoding, weights: NDArray[Any] | None = None) -> Self:
+        weights = (np.ones(rows.num_rows) if weights is None else weights).astype(np.float32)
+        return cls(encoding.encode_table(rows), labels(rows), weights, encoding.feature_types)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -51,6 +59,13 @@ class TrainingRows:
         return mix(
             np.einsum("ij,j->i", bits, odd_numbers), self.labels.view(np.uint32).astype("u8")
         )
+
+    def fingerprint(self) -> list[str]:
+        columns = (self.features, self.labels, self.weights)
+        return [hashlib.sha256(np.ascontiguousarray(c).data).hexdigest() for c in columns]
+
+    def collect(self) -> Self:
+        return self
 
     def sample(self) -> Self:
         share = SAMPLE_VALUES / max(self.features.size, 1)

@@ -35,7 +35,6 @@ def choose_rate(
 
 
 def _constant(rows: TrainingRows, is_classifier: bool) -> np.ndarray:
-    """The best prediction that ignores the features."""
     if not is_classifier:
         return np.full(len(rows), np.average(rows.labels, weights=rows.weights))
     shares = np.bincount(rows.labels.astype(int), rows.weights) / rows.weights.sum()

@@ -38,12 +38,12 @@ def objective_of(booster: xgboost.Booster) -> str:
 
 
 def kind_of(booster: xgboost.Booster) -> str:
-    """gbtree, dart or gblinear."""
+    """The booster's kind: gbtree, dart or gblinear."""
     return str(json.loads(booster.save_config())["learner"]["gradient_booster"]["name"])
 
 
 def intercepts_of(booster: xgboost.Booster) -> list[float]:
-    """One for each output, before the objective's link."""
+    """The booster's intercept for each output, before the objective's link."""
     stored = json.loads(booster.save_config())["learner"]["learner_model_param"]
     found = [float(text) for text in stored["base_score"].strip("[]").split(",")]
     return found * (int(stored["num_class"]) // len(found) or 1)
@@ -59,14 +59,3 @@ def forget_best_iteration(booster: xgboost.Booster) -> xgboost.Booster:
     """XGBoost's scikit-learn wrapper would ignore every round after that one."""
     booster.set_attr(best_iteration=None, best_score=None)
     return booster
-
-
-def check_continuation(start: xgboost.Booster, child: xgboost.Booster, new_rounds: int) -> None:
-    """Several ways of warm-starting XGBoost start cold without a word, so none is trusted."""
-    expected = start.num_boosted_rounds() + new_rounds
-    if child.num_boosted_rounds() != expected:
-        raise FitError(f"a warm fit gave {child.num_boosted_rounds()} rounds, not {expected}")
-    if intercepts_of(start) != intercepts_of(child):
-        raise FitError("a warm fit changed its parent's intercept")
-    if not Trees.of(booster_bytes(child)).trees.startswith(Trees.of(booster_bytes(start)).trees):
-        raise FitError("a warm fit changed its parent's trees")

@@ -55,7 +55,7 @@ class Trees:
             yield found
 
     def followed_by(self, more: "Trees") -> bytes:
-        """A model with both's trees. All else is this one's."""
+        """The bytes of a model with this one's trees and then `more`'s. All else is this one's."""
         kept, outputs = len(self.outputs), self.outputs + more.outputs
         ids = itertools.count(kept)
         parts = [

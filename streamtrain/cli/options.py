@@ -1,9 +1,14 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from streamtrain.config.loading import load_config
+
+if TYPE_CHECKING:
+    from streamtrain.store.backends import Store
 
 ConfigPath = Annotated[Path, typer.Option("--config", "-c", help="The YAML config.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -18,3 +23,9 @@ DecimalComma = Annotated[
 MaxRejected = Annotated[
     float, typer.Option(min=0, max=1, help="The share of rejected rows that fails the file.")
 ]
+
+
+def store_of(config_path: Path) -> "Store":
+    from streamtrain.store.backends import open_store
+
+    return open_store(load_config(config_path).store)

@@ -10,7 +10,7 @@ import structlog
 
 
 def configure_logs() -> None:
-    """For a person on a terminal, and as JSON lines anywhere else."""
+    """Formats logs for a person on a terminal, and as JSON lines anywhere else."""
     on_terminal = sys.stderr.isatty()
     structlog.configure(
         processors=[
@@ -32,8 +32,6 @@ def configure_logs() -> None:
 
 
 class _Forwarder(logging.Handler):
-    """Gives libraries' warnings the same form as our own."""
-
     def emit(self, record: logging.LogRecord) -> None:
         if "py4j" not in record.pathname:  # it also writes to the root logger
             structlog.get_logger().log(record.levelno, self.format(record), source=record.name)

@@ -57,7 +57,7 @@ class KafkaSettings:
     bootstrap_servers: Servers
     topic: TopicName
     label_topic: TopicName | None = None
-    """Its records hold an id, a label and perhaps the label's time."""
+    """The topic whose records hold an id, a label and perhaps the label's time."""
     batch_interval: PositiveDuration = timedelta(seconds=1)
     """The least time between the starts of two micro-batches."""
     max_batch_records: PositiveInt = 1_000_000
@@ -66,7 +66,7 @@ class KafkaSettings:
     tls: TlsSettings | None = None
     """Even an empty section turns TLS on."""
     schema_registry: SchemaRegistrySettings | None = None
-    """With one, a record may be Avro as well as JSON."""
+    """With a schema registry, a record may be Avro as well as JSON."""
 
     def __post_init__(self) -> None:
         if self.label_topic == self.topic:

@@ -33,7 +33,7 @@ Task = Literal["binary", "multiclass", "regression"]
 TimeUnit = Literal["s", "ms", "us"]
 MAX_FEATURES, MAX_CLASSES = 10_000, 1000
 MAX_REJECTED_SHARE = 0.2
-"""Of a file's rows, unless --max-rejected says otherwise."""
+"""The share of a file's rows that may be rejected, unless --max-rejected says otherwise."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -41,10 +41,9 @@ class SchemaSettings:
     time: str
     label: str
     features: Annotated[Names, Field(min_length=1)]
-    """In the model's column order."""
+    """The features' fields, in the model's column order."""
     id: str | None = None
     time_unit: TimeUnit | None = None
-    """The unit of times that are numbers."""
     time_format: str | None = None
     """A strptime pattern for times like 03/04/2026."""
     classes: Names = ()
@@ -95,11 +94,11 @@ class WindowSettings:
 @dataclass(frozen=True, config=STRICT)
 class TrainingSettings:
     engine: EngineName | None = None
-    """Unset, it is xgboost4j, and for a backtest local."""
+    """Unset, the engine is xgboost4j, and for a backtest local."""
     policy: PolicyName = "incremental"
     seed: int = 0
     params: dict[str, object] = field(default_factory=dict)
-    """For every fit; `cold` and `warm` override them for theirs."""
+    """Parameters for every fit. `cold` and `warm` override them for their own fits."""
     cold: dict[str, object] = field(default_factory=dict)
     warm: dict[str, object] = field(default_factory=dict)
     tail: Literal["replaced", "growing"] = "replaced"
@@ -111,14 +110,12 @@ class TrainingSettings:
     reservoir_rows: RowCount | None = None
     """Rows kept for each class. Unset, this and the next two are the policy's own."""
     cold_rows: RowCount | None = None
-    """Rows that a cold fit draws for each class."""
     warm_rows: RowCount | None = None
-    """Rows that a warm fit draws for each class."""
     sliding_windows: PositiveInt = 30
     """How many windows the sliding policy trains on."""
     fit_deadline: PositiveDuration = timedelta(minutes=15)
     fit_retries: NonNegativeInt = 2
-    """After these the window is committed without a version. Its rows stay for the next fit."""
+    """After these retries a window is committed without a version. The next fit has its rows."""
 
     @property
     def engine_name(self) -> EngineName:
@@ -129,15 +126,15 @@ class TrainingSettings:
 class RetentionSettings:
     dead_letters: PositiveDuration = timedelta(days=30)
     dead_letter_records: PositiveInt = 1_000_000
-    """Past about this many, the oldest go sooner."""
+    """Past about this many dead letters, the oldest go before their time."""
 
 
 @dataclass(frozen=True, config=STRICT)
 class GateSettings:
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.05
-    """A candidate is rejected if its loss is higher by this share of the live version's..."""
+    """A candidate is rejected if its loss is higher by this share of the live version's."""
     standard_errors: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 2
-    """...and by this many standard errors."""
+    """A rejected candidate's loss must also be higher by this many standard errors."""
     promotion: Literal["automatic", "manual"] = "automatic"
     label_check: bool = True
     release_after: NonNegativeInt = 3
@@ -159,7 +156,6 @@ class ServingSettings:
     max_body_bytes: PositiveInt = 8_000_000
     max_rows: PositiveInt = 10_000
     max_queue: PositiveInt = 1024
-    """Requests that may wait to be scored."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -167,9 +163,9 @@ class DecisionSettings:
     threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
     """A score at or above this is flagged."""
     flag_share: Annotated[Share, Field(ge=0.0001)] | None = None
-    """Or this share of traffic is, by a threshold that is set for each version."""
+    """The share of traffic to flag, by a threshold that is set for each version."""
     max_flag_rate_change: Share | None = None
-    """As a share of all traffic: 0.005 lets a flag rate of 1% go to 0.5% or 1.5%."""
+    """A share of all traffic: 0.005 lets a flag rate of 1% go to 0.5% or 1.5%."""
 
     def __post_init__(self) -> None:
         if self.threshold is not None and self.flag_share:

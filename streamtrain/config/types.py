@@ -16,10 +16,28 @@ from pydantic import (
     ValidationInfo,
 )
 
-from streamtrain.config.durations import parse_duration
+_UNITS = {"ms": "milliseconds", "s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_LONGEST = timedelta(days=3650)
 
 ALL_ROWS = 2**62
 STRICT = ConfigDict(extra="forbid")
+
+
+def parse_duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):  # a section is checked again when it is copied
+        return value
+    text = str(value).strip()
+    if text == "0":
+        return timedelta()
+    exact = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h|d)", text)
+    if exact is None:
+        worded = re.fullmatch(r"(\d+) *(ms|s|m(?=$|in)|h|d)[a-z]*", text.lower())
+        example = worded[1] + worded[2] if worded else "one like 30s, 10m, 1h or 7d"
+        raise ValueError(f'"{text}" is not a duration; write {example}')
+    duration = timedelta(**{_UNITS[exact[2]]: float(exact[1])})
+    if duration > _LONGEST:
+        raise ValueError(f'"{text}" is too long; write at most {_LONGEST.days}d')
+    return duration
 
 
 def _above_zero(duration: timedelta) -> timedelta:
@@ -29,7 +47,7 @@ def _above_zero(duration: timedelta) -> timedelta:
 
 
 def _local_path(value: object, info: ValidationInfo) -> Path:
-    """Relative to the config file, whose folder is the validation's context."""
+    """A path relative to the config file, whose folder is the validation's context."""
     if not isinstance(value, str | Path) or "://" in str(value):
         raise ValueError("must be a path on this machine or a mounted volume")
     return Path(info.context or ".", Path(value).expanduser()).resolve()

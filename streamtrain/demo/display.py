@@ -28,7 +28,7 @@ class HourResult:
     hour: int
     commit: WindowCommitted
     frozen_auc: float | None
-    """Of version 1, had it never been replaced."""
+    """The AUC of version 1, had it never been replaced."""
     served_version: int
 
 

@@ -8,7 +8,7 @@ import threading
 import time
 from datetime import UTC, datetime
 
-from connectors.kafka.admin import Cluster
+from connectors.kafka.admin import ensure_topics
 from connectors.kafka.producer import Producer
 from streamtrain.config.settings import Config
 from streamtrain.demo.simulator import CARD_TESTING, STOLEN_CARDS, Payment, simulate_hour
@@ -20,9 +20,7 @@ _WINDOWS_BETWEEN_CHANGES = 30
 def simulate(config: Config, rate: int, server: str | None, stop: threading.Event) -> None:
     """Each payment is scored first, and goes on the topic with its score and version."""
     kafka, window = config.require_kafka(), config.window.size.total_seconds()
-    with Cluster(kafka.access()) as cluster:
-        for topic in kafka.topics:
-            cluster.ensure_topic(topic)
+    ensure_topics(kafka.access(), kafka.topics)
     reports: list[tuple[float, str]] = []
     began, delay = int(time.time()), config.window.label_delay.total_seconds()
     with (

@@ -14,22 +14,14 @@ import pyarrow.parquet as pq
 
 from connectors.jars import ensure_jars
 from connectors.kafka.producer import Producer
-from connectors.storage import Store
 from streamtrain.backtest.report.page import render_report
 from streamtrain.backtest.run import run_backtest
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
+from streamtrain.demo import simulator
 from streamtrain.demo.display import Display, HourResult
 from streamtrain.demo.folder import PAYMENTS, REPORT, demo_folder
 from streamtrain.demo.services import LABEL_DELAY_WINDOWS, Services, running_services
-from streamtrain.demo.simulator import (
-    CARD_TESTING,
-    START,
-    STOLEN_CARDS,
-    Payment,
-    simulate_hour,
-    with_report_times,
-)
 from streamtrain.demo.traffic import TrafficClient
 from streamtrain.learning.quality.histogram import ScoreHistogram
 from streamtrain.records.files.formats import DataFile
@@ -37,6 +29,7 @@ from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.entries import WindowCommitted
 from streamtrain.store.commits.log import CommitLog
 
@@ -70,15 +63,17 @@ def run_demo(chosen_folder: Path | None) -> None:
         display.suggest(folder, services.config)
 
 
-def _simulate(hour: int) -> list[Payment]:
-    thieves = STOLEN_CARDS if hour < CHANGE_AT else CARD_TESTING
-    return with_report_times(simulate_hour(hour, PAYMENTS_PER_WINDOW, thieves), seed=hour)
+def _simulate(hour: int) -> list[simulator.Payment]:
+    thieves = simulator.STOLEN_CARDS if hour < CHANGE_AT else simulator.CARD_TESTING
+    return simulator.with_report_times(
+        simulator.simulate_hour(hour, PAYMENTS_PER_WINDOW, thieves), seed=hour
+    )
 
 
 def _stream(
-    hours: list[list[Payment]], services: Services, traffic: TrafficClient
+    hours: list[list[simulator.Payment]], services: Services, traffic: TrafficClient
 ) -> Iterator[HourResult]:
-    store = Store(services.config.store)
+    store = open_store(services.config.store)
     registry = CommitLog(store)
     first_model: Model | None = None
     for sent in _send_by_the_hour(hours, services.config):
@@ -91,7 +86,7 @@ def _stream(
             first_model = read_model(store, commit.version)
 
 
-def _send_by_the_hour(hours: list[list[Payment]], config: Config) -> Iterator[int]:
+def _send_by_the_hour(hours: list[list[simulator.Payment]], config: Config) -> Iterator[int]:
     """Payments go without their labels, which follow on their own topic when they are reported."""
     kafka, reports = config.require_kafka(), defaultdict(list)
     access = kafka.access()
@@ -99,7 +94,9 @@ def _send_by_the_hour(hours: list[list[Payment]], config: Config) -> Iterator[in
         for hour, batch in enumerate(hours):
             for payment in batch:
                 if reported_at := payment["reported_at"]:
-                    due = (datetime.fromisoformat(str(reported_at)) - START) // timedelta(hours=1)
+                    due = (datetime.fromisoformat(str(reported_at)) - simulator.START) // timedelta(
+                        hours=1
+                    )
                     reports[due].append({key: payment[key] for key in ("payment_id", *_LABEL_KEYS)})
             for report in sorted(reports.pop(hour, []), key=lambda r: str(r["reported_at"])):
                 labels.send(json.dumps(report).encode())
@@ -128,7 +125,7 @@ def _await_commit(
     return commit
 
 
-def _auc(model: Model, payments: list[Payment]) -> float | None:
+def _auc(model: Model, payments: list[simulator.Payment]) -> float | None:
     schema = model.encoding.schema
     rows = list(map(RecordParser(schema).features, payments))
     is_fraud = np.array([payment[schema.label] == 1 for payment in payments])

@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 
 from connectors.errors import StreamtrainError
-from connectors.kafka.admin import Cluster
+from connectors.kafka.admin import ensure_topics
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import LOOPBACK, free_port
 from connectors.processes import child_process
@@ -33,7 +33,7 @@ _PATIENCE_SECONDS = 300
 class Services:
     config: Config
     processes: dict[Path, subprocess.Popen[bytes]]
-    """By log file."""
+    """Each process, by its log file."""
 
     def wait_until(self, is_done: Callable[[], object]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -52,9 +52,7 @@ def running_services(folder: Path) -> Iterator[Services]:
     with ExitStack() as stack:
         broker = stack.enter_context(embedded_broker(folder / "kafka", free_port()))
         config = _write_config(folder / CONFIG, broker.address)
-        with Cluster(config.require_kafka().access()) as cluster:
-            for topic in config.require_kafka().topics:
-                cluster.ensure_topic(topic)
+        ensure_topics(config.require_kafka().access(), config.require_kafka().topics)
         # Overrides meant for the user's own config would send the demo's models to their store.
         env = {name: value for name, value in os.environ.items() if not is_override(name)}
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamtrain-"))

@@ -10,7 +10,6 @@ Payment = dict[str, object]
 START = datetime(2025, 3, 1, tzinfo=UTC)
 FRAUD_RATE = 0.01
 REPORT_MINUTES = 25
-"""The median time until a fraud is reported."""
 MERCHANTS = ("grocery", "fuel", "restaurant", "travel", "electronics", "jewellery", "games")
 SCHEMA = {
     "id": "payment_id",
@@ -36,7 +35,7 @@ class PayerProfile:
 
 CUSTOMERS = PayerProfile(35, (30, 16, 22, 6, 9, 2, 15), 0.35, 6, 200, 0.8)
 STOLEN_CARDS = PayerProfile(210, (4, 8, 3, 20, 35, 27, 3), 0.15, 70, 120, 1.3)
-"""Spent in shops far from home, on goods that sell on."""
+"""Stolen cards are used in shops far from home, on goods that sell on."""
 CARD_TESTING = PayerProfile(9, (10, 4, 10, 2, 6, 1, 67), 0.95, 6, 14, 2.6)
 """Bursts of small online payments from new devices, to learn which stolen numbers work."""
 

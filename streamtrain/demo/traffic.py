@@ -23,7 +23,7 @@ class TrafficClient:
         self.answered = self.failed = 0
         self.versions: set[int] = set()
         self.version = 0
-        """The one that gave the latest answer."""
+        """The version that gave the latest answer."""
         self._server, self._payments = server, payments
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="traffic", daemon=True)

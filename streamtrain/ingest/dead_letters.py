@@ -9,15 +9,14 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from connectors.errors import StoreError
-from connectors.storage import Store
 from streamtrain.config.settings import Config
 from streamtrain.ingest.landing import LandingWriter, ingest_entry
 from streamtrain.records.schema import Schema
-from streamtrain.registry.cache import ArtifactCache
+from streamtrain.registry.models import ArtifactCache
+from streamtrain.store.backends import Store, open_store
+from streamtrain.store.catalog import DeadLetterFile
 from streamtrain.store.commits.entries import TrainerStarted
-from streamtrain.store.ingest_log import DeadLetterFile
 from streamtrain.store.logs import StoreLogs
-from streamtrain.store.tables import read_table
 
 _EXAMPLES = 3
 _SHOWN_BYTES = 500
@@ -29,7 +28,7 @@ class DeadLetterExample(msgspec.Struct, frozen=True):
     offset: int
     reason: str
     value: str
-    """Its start. The Parquet files under dead-letters/ have all of its bytes."""
+    """The start of the record. The files under dead-letters/ have all of its bytes."""
 
 
 class DeadLetterReason(msgspec.Struct):
@@ -39,10 +38,10 @@ class DeadLetterReason(msgspec.Struct):
 
 
 def list_reasons(store: Store) -> list[DeadLetterReason]:
-    """The commonest first."""
+    """The dead letters' reasons, the commonest first."""
     logs = StoreLogs(store)
     while True:
-        listed = logs.ingest.dead_letters
+        listed = logs.ingest.state.dead_letters
         tables = (_read(logs, each) for each in listed)
         try:
             return _grouped(tables)
@@ -55,21 +54,23 @@ def replay_dead_letters(config: Config) -> tuple[int, int]:
 
     They go straight into the store. Sending them again would show them twice to other consumers.
     """
-    logs, schema = StoreLogs(Store(config.store)), Schema.of(config)
+    logs, schema = StoreLogs(open_store(config.store)), Schema.of(config)
     topic = config.require_kafka().topic
     logs.check_settings(TrainerStarted.of(config), topic)
     writer = LandingWriter.of(
         config, ArtifactCache(logs.store).row_schema(schema, logs.commits.state)
     )
     tried: set[DeadLetterFile] = set()
-    landed, until = 0, max((f.latest for f in logs.ingest.dead_letters), default=0)
-    while due := [f for f in logs.ingest.dead_letters if f.latest <= until and f not in tried]:
+    landed, until = 0, max((f.latest for f in logs.ingest.state.dead_letters), default=0)
+    while due := [
+        f for f in logs.ingest.state.dead_letters if f.latest <= until and f not in tried
+    ]:
         try:
             landed += _replay(logs, writer, topic, due[0], tried)
         except _Compacted:
             # The merged file may hold later dead letters too.
-            until = max((f.latest for f in logs.ingest.dead_letters), default=0)
-    return landed, sum(listed.rows for listed in logs.ingest.dead_letters)
+            until = max((f.latest for f in logs.ingest.state.dead_letters), default=0)
+    return landed, sum(listed.rows for listed in logs.ingest.state.dead_letters)
 
 
 class _Compacted(Exception):
@@ -78,10 +79,10 @@ class _Compacted(Exception):
 
 def _read(logs: StoreLogs, listed: DeadLetterFile) -> pa.Table:
     try:
-        return read_table(logs.store, listed.file)
+        return logs.store.read_table(listed.file)
     except StoreError:
         logs.refresh()
-        if listed in logs.ingest.dead_letters:
+        if listed in logs.ingest.state.dead_letters:
             raise
         raise _Compacted from None
 
@@ -100,7 +101,7 @@ def _replay(
         for at in places
     ]
     chunks = [writer.land(table.filter(there).combine_chunks().to_batches()[0]) for there in is_at]
-    ids = {at["topic"]: logs.ingest.progress(at["topic"]).id for at in places}
+    ids = {at["topic"]: logs.ingest.state.progress(at["topic"]).id for at in places}
     entry = ingest_entry(topic, ids, {name: {} for name in ids}, chunks)
     landed = listed.rows - entry.counts["dead_letter"]
     entry = replace(

@@ -1,6 +1,5 @@
 """Validates Kafka records and writes them to the store. This runs on the executors."""
 
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ import pyarrow.compute as pc
 
 from connectors.kafka.access import Tls
 from connectors.kafka.avro import MAGIC, AvroDecoder, NotAvro, SchemaRegistry
-from connectors.storage import Store
 from streamtrain.config.settings import Config
 from streamtrain.errors import RecordRejected
 from streamtrain.labels.join import split_labels
@@ -23,13 +21,11 @@ from streamtrain.records.clock import RECORDS_CONSULTED
 from streamtrain.records.parser import MAX_RECORD_BYTES, encode_json
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME, event_times
-from streamtrain.store.catalog import LabelFile, RowFile
-from streamtrain.store.formats import StoredFile
-from streamtrain.store.ingest_log import DeadLetterFile, Ingested, TopicRead
-from streamtrain.store.tables import write_table
+from streamtrain.store.backends import Store, open_store
+from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile
+from streamtrain.store.ingest_log import Ingested, TopicRead
 
 KAFKA_COLUMNS = ("topic", "partition", "offset", "timestamp", "value")
-FOLDERS = ROWS, LABELS, DEAD_LETTERS = ("landed", "labels", "dead-letters")
 
 _DEAD_LETTER_TYPES = (pa.string(), pa.int32(), pa.int64(), TIME, pa.large_binary())
 
@@ -49,11 +45,6 @@ class LandedChunk(msgspec.Struct, frozen=True):
     latest_times: list[int]
 
 
-def write_landed(store: Store, folder: str, table: pa.Table) -> StoredFile:
-    """Under a new name each time, so that no retry adopts a file that is about to be swept."""
-    return write_table(store, f"{folder}/{uuid.uuid4().hex[:12]}", table)
-
-
 @dataclass(frozen=True)
 class LandingWriter:
     store: Store
@@ -68,7 +59,7 @@ class LandingWriter:
         if given := kafka.schema_registry:
             registry = SchemaRegistry(given.url, given.login(), Tls(given.ca_file))
         size = times.micros(config.window.size)
-        return cls(Store(config.store), schema, size, kafka.label_topic, registry)
+        return cls(open_store(config.store), schema, size, kafka.label_topic, registry)
 
     def __call__(self, chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """For `mapInArrow`, whose every task reads one partition: one encoded result a chunk."""
@@ -91,18 +82,12 @@ class LandingWriter:
             topic=topic,
             partition=partition,
             first_offset=offset,
-            rows=self.write_rows(rows) if rows else None,
-            labels=self.write_labels(labels) if labels else None,
+            rows=RowFile.write(self.store, rows, self.window_size) if rows else None,
+            labels=LabelFile.write(self.store, labels) if labels else None,
             dead_letters=self._write_dead_letters(chunk, parsed.rejections),
             counts=counts,
             latest_times=event_times(parsed.table)[-RECORDS_CONSULTED:].tolist(),
         )
-
-    def write_rows(self, rows: pa.Table) -> RowFile:
-        return RowFile.of(write_landed(self.store, ROWS, rows), rows, self.window_size)
-
-    def write_labels(self, labels: pa.Table) -> LabelFile:
-        return LabelFile.of(write_landed(self.store, LABELS, labels), labels)
 
     def _parse(self, chunk: pa.RecordBatch, is_labels: bool) -> Parsed:
         payloads, undecoded = self._as_json(chunk["value"])
@@ -140,8 +125,7 @@ class LandingWriter:
         columns = {name: taken[name].cast(kind) for name, kind in kinds}
         columns["reason"] = [str(rejection) for rejection in rejections.values()]
         columns["rule"] = [rejection.rule for rejection in rejections.values()]
-        file = write_landed(self.store, DEAD_LETTERS, pa.table(columns))
-        return DeadLetterFile(file, len(rejections), times.now())
+        return DeadLetterFile.write(self.store, pa.table(columns), times.now())
 
 
 def ingest_entry(

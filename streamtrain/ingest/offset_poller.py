@@ -24,12 +24,17 @@ log = structlog.get_logger()
 class PolledOffsets:
     topics: Topics
     at: float
-    """When they were asked for, on the monotonic clock."""
+    """When the broker was asked for the offsets, on the monotonic clock."""
 
 
 def describe_topics(cluster: Cluster, kafka: KafkaSettings) -> Topics:
-    """Those that exist."""
+    """The config's topics that exist, with their offsets."""
     return {name: topic for name in kafka.topics if (topic := cluster.describe(name))}
+
+
+def fetch_topics(kafka: KafkaSettings, timeout_seconds: float = 30) -> Topics:
+    with Cluster(kafka.access(), timeout_seconds) as cluster:
+        return describe_topics(cluster, kafka)
 
 
 class OffsetPoller:

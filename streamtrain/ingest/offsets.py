@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from connectors.errors import StreamtrainError
-from connectors.kafka.admin import Cluster, Offsets, Topic
+from connectors.kafka.admin import Offsets, Topic
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.errors import RecordsLost
-from streamtrain.ingest.offset_poller import Topics, describe_topics
+from streamtrain.ingest.offset_poller import Topics, fetch_topics
 from streamtrain.store.ingest_log import Ingested, IngestState, TopicProgress, TopicRead
 from streamtrain.store.logs import StoreLogs
 
@@ -42,8 +42,7 @@ def resume_offsets(ingest: IngestState, topics: Topics) -> dict[str, Offsets]:
 
 def skip_lost(logs: StoreLogs, kafka: KafkaSettings) -> list[str]:
     """Moves our offsets to what Kafka holds, and counts the loss. Says what was skipped."""
-    with Cluster(kafka.access()) as cluster:
-        gaps = _gaps(logs.ingest, describe_topics(cluster, kafka))
+    gaps = _gaps(logs.ingest.state, fetch_topics(kafka))
     entry = Ingested(
         reads={name: gap.skip for name, gap in gaps.items()},
         counts={"lost": sum(gap.lost for gap in gaps.values())},

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from connectors.kafka.admin import Cluster
+from connectors.kafka.admin import ensure_topics
 from connectors.kafka.producer import Producer
 from connectors.progress import progress_bar
 from streamtrain.config.settings import Config
@@ -83,9 +83,7 @@ def produce_file(
                 sorter.add(payload, record.time if record else None)
             unlabelled += record is not None and math.isnan(record.label)
         progress.update(progress.task_ids[0], total=records.rows, completed=records.rows)
-        with Cluster(kafka.access()) as cluster:
-            for topic in kafka.topics:
-                cluster.ensure_topic(topic, partitions)
+        ensure_topics(kafka.access(), kafka.topics, partitions)
         producers = [stack.enter_context(Producer(kafka.access(), t)) for t in kafka.topics]
         messages = progress.track(sorter, len(sorter), description="Sending")
         _send(_paced(messages, rate) if rate else messages, producers, Schedule.of(config.window))

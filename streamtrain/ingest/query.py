@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -16,18 +16,13 @@ from connectors.errors import StreamtrainError
 from connectors.spark.consumer_log import quiet_driver
 from connectors.spark.session import root_cause
 from streamtrain.config.kafka import KafkaSettings
-from streamtrain.ingest.landing import (
-    KAFKA_COLUMNS,
-    LandedChunk,
-    LandingWriter,
-    Ranges,
-    ingest_entry,
-)
+from streamtrain.ingest import landing
 from streamtrain.ingest.offset_poller import Topics
 from streamtrain.ingest.offsets import resume_offsets
 from streamtrain.store.logs import StoreLogs
-from streamtrain.trainer.deadline import STOP_GRACE_SECONDS
-from streamtrain.trainer.heartbeat import Heartbeat
+
+STOP_GRACE_SECONDS = 15
+"""How long a batch or a fit may go on after SIGTERM. One that is cut short runs again later."""
 
 _LOOK_INTERVAL = "50 milliseconds"
 
@@ -41,15 +36,15 @@ class IngestQuery:
         self,
         kafka: KafkaSettings,
         topics: Topics,
-        writer: LandingWriter,
+        writer: landing.LandingWriter,
         logs: StoreLogs,
         trainer: int,
-        heartbeat: Heartbeat,
+        timing_batch: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self._kafka, self._writer, self._logs = kafka, writer, logs
-        self._trainer, self._heartbeat = trainer, heartbeat
+        self._trainer, self._timing_batch = trainer, timing_batch
         self._topic_ids = {name: topic.id for name, topic in topics.items()}
-        self._offsets = resume_offsets(logs.ingest, topics)
+        self._offsets = resume_offsets(logs.ingest.state, topics)
         self._in_batch = threading.Lock()
         self._stopping = threading.Event()
         self._failure: Exception | None = None
@@ -105,11 +100,16 @@ class IngestQuery:
             "maxOffsetsPerTrigger": str(self._kafka.max_batch_records),
             "failOnDataLoss": "true",
         } | {f"kafka.{name}": value for name, value in client.items()}
-        return spark.readStream.format("kafka").options(**options).load().select(*KAFKA_COLUMNS)
+        return (
+            spark.readStream.format("kafka")
+            .options(**options)
+            .load()
+            .select(*landing.KAFKA_COLUMNS)
+        )
 
     def _on_batch(self, batch: DataFrame, batch_id: int) -> None:
         began = time.monotonic()
-        with self._in_batch, self._heartbeat.batch():
+        with self._in_batch, self._timing_batch():
             if self._stopping.is_set():
                 return
             try:
@@ -120,14 +120,14 @@ class IngestQuery:
         # Spaced out here and not by the trigger, so that a record after a lull waits for nothing.
         self._stopping.wait(began + self._gap_seconds - time.monotonic())
 
-    def _land(self, batch: DataFrame, ranges: dict[str, Ranges]) -> None:
+    def _land(self, batch: DataFrame, ranges: dict[str, landing.Ranges]) -> None:
         if not ranges:
             return
         # 1. Write the files. Until an entry lists them, they do not count.
         rows = batch.mapInArrow(self._writer, "landed binary").collect()
-        chunks = [msgspec.msgpack.decode(row.landed, type=LandedChunk) for row in rows]
+        chunks = [msgspec.msgpack.decode(row.landed, type=landing.LandedChunk) for row in rows]
         # 2. Commit.
-        entry = ingest_entry(self._kafka.topic, self._topic_ids, ranges, chunks)
+        entry = landing.ingest_entry(self._kafka.topic, self._topic_ids, ranges, chunks)
         if not self._logs.append(entry, self._trainer):
             raise StreamtrainError("the ingest log's offsets moved under this batch")
         for name, read in ranges.items():
@@ -136,10 +136,10 @@ class IngestQuery:
             log.warning("records rejected", count=rejected, see="streamtrain dead-letters")
         self._on_commit()
 
-    def _ranges(self, batch_id: int) -> dict[str, Ranges]:
-        """From Spark's plan of the batch, since its rows omit transaction markers."""
+    def _ranges(self, batch_id: int) -> dict[str, landing.Ranges]:
+        """The batch's offsets, from Spark's plan of it, since its rows omit transaction markers."""
         plan = (self._checkpoint / "offsets" / str(batch_id)).read_text("utf-8")
-        ranges: dict[str, Ranges] = {}
+        ranges: dict[str, landing.Ranges] = {}
         for name, ends in json.loads(plan.splitlines()[-1]).items():
             for partition, end in ends.items():
                 if end > (start := self._offsets[name].get(int(partition), 0)):

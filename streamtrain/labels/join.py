@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.records.tables import LABELS, event_times, labels, window_starts, with_column
-from streamtrain.records.times import EARLIEST, micros
+from streamtrain.records.times import EARLIEST
+from streamtrain.store.backends import Store
 from streamtrain.store.catalog import LabelFile
 from streamtrain.store.commits.entries import StepPlanned
-from streamtrain.store.workers import ReadFile
-
-LOOKBACK = micros(timedelta(days=1))
-"""How long before its record's window a label may be timed, since two systems' clocks differ."""
+from streamtrain.store.retention import LOOKBACK
 
 
 def split_labels(rows: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -32,7 +29,7 @@ def split_labels(rows: pa.Table) -> tuple[pa.Table, pa.Table]:
 class LabelEvents:
     """The labels that a step can see: timed by its window's maturity, and landed by its plan."""
 
-    read: ReadFile
+    store: Store
     files: Sequence[LabelFile]
     plan: StepPlanned
 
@@ -55,7 +52,7 @@ class LabelEvents:
     def _read(self, landed: LabelFile, since: int) -> Iterator[pa.Table]:
         until, entry = self.plan.window.matures, self.plan.ingest_entry
         if landed.entry <= entry and landed.latest >= since and landed.earliest <= until:
-            table = self.read(landed.file)
+            table = self.store.read_table(landed.file)
             times = event_times(table)
             yield table.filter((times >= since) & (times <= until))
 

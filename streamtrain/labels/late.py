@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtrain.labels.duplicates import distinct_rows
-from streamtrain.labels.join import LOOKBACK, LabelEvents, latest_labels
+from streamtrain.labels.join import LabelEvents, latest_labels
+from streamtrain.records.keys import keys_of, without_keys
 from streamtrain.records.tables import LABELS, event_times, labels, window_starts, with_column
 from streamtrain.store.catalog import Catalog, is_taken
 from streamtrain.store.commits.entries import StepPlanned
+from streamtrain.store.retention import LOOKBACK
 from streamtrain.store.workers import Workers
 
 
@@ -29,8 +31,9 @@ class LateLabels:
     workers: Workers
     horizon: int
 
-    def find(self, learned_frauds: pa.Array) -> Corrections:
-        """`learned_frauds` are the ids that a later negative label could reverse."""
+    def find(self, learned: pa.Table) -> Corrections:
+        """A negative label is looked up only if it could reverse a fraud among `learned`."""
+        learned_frauds = learned["id"].filter(labels(learned) == 1).combine_chunks()
         tables = (
             table.filter(pc.or_(pc.equal(table["label"], 1), pc.is_in(table["id"], learned_frauds)))
             for table in self.events.unseen_by(self.previous)
@@ -85,3 +88,10 @@ class LateLabels:
 
 def _with_ids(ids: pa.Array, rows: pa.Table) -> pa.Table:
     return rows.filter(pc.is_in(rows["id"], ids))
+
+
+def rows_to_rejoin(corrected: pa.Table, released: pa.Table, learned: pa.Table) -> pa.Table:
+    """A fraud that was reported while its window was held keeps that label on its release."""
+    if released:
+        released = without_keys(released, keys_of(pa.concat_tables([learned, corrected])))
+    return pa.concat_tables([corrected, released])

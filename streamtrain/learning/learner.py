@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from streamtrain.boosting.engines.contract import Engine
 from streamtrain.learning.policy import Policy
 from streamtrain.records.schema import Schema
-from streamtrain.registry.cache import ArtifactCache
+from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.workers import Workers
 
 
@@ -30,6 +30,6 @@ class Learner:
     workers: Workers
     cache: ArtifactCache
     row_schema: Schema
-    """That of the rows: the config's, with the features that only older versions use."""
+    """The config's schema, with the features that only older versions use."""
     training_cpu: CpuMeter = field(default_factory=CpuMeter)
     """Counts this process's sampling, fitting and gating."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
 
+from streamtrain.boosting.engines.limits import check_engine, workers_for
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.trees import objective_of
 from streamtrain.config.settings import Config
@@ -11,8 +12,8 @@ from streamtrain.errors import ConfigError
 from streamtrain.learning.specs import FitSpec, PolicySpec
 from streamtrain.records.schema import Schema
 from streamtrain.store.commits.entries import Cause, Version
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Quality
-from streamtrain.store.commits.state import CommitState
 
 _REJECTIONS_BEFORE_COLD = 3
 # A fall counts if even the top of the window's interval is this far below the recent mean.
@@ -26,7 +27,6 @@ class WindowFindings:
 
     new_rows: int
     classes: int
-    """Distinct labels in the reservoir."""
     quality: Quality
     scored_by: tuple[int, ...]
 
@@ -58,8 +58,16 @@ class Policy:
 
     @property
     def is_guarded(self) -> bool:
-        """The baselines skip the gate and the label check."""
+        """Whether the gate and the label check apply. The baselines skip both."""
         return self.config.training.policy == "incremental"
+
+    @property
+    def workers(self) -> int:
+        return workers_for(*(fit_spec.parameters for fit_spec in self.spec.all))
+
+    def check_engine(self, name: str) -> None:
+        fits = ((fit_spec.parameters, fit_spec.mode == "warm") for fit_spec in self.spec.all)
+        check_engine(name, fits, self.config.spark.task_cpus)
 
     def decide(self, state: CommitState, parent: Model | None, found: WindowFindings) -> Decision:
         name, version, cold = self.config.training.policy, state.versions.parent, self.spec.cold
@@ -106,7 +114,7 @@ class Policy:
     def _forced_refit(
         self, state: CommitState, version: Version, parent: Model
     ) -> tuple[Cause, str] | None:
-        """Where the parent's trees cannot be built on."""
+        """The cause and reason of a cold fit, if the parent's trees cannot be built on."""
         if objective_of(parent.booster) != self.spec.cold.parameters["objective"]:
             return "change", "the objective has changed"
         if not parent.encoding.schema.has_features_of(Schema.of(self.config)):

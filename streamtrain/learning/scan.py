@@ -2,25 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamtrain.boosting.model import Model, Scores
 from streamtrain.labels.duplicates import distinct_rows
 from streamtrain.labels.join import LabelJoin
 from streamtrain.learning.quality.evaluation import ScoreTotals
-from streamtrain.learning.sampling.reservoir import keys_of
-from streamtrain.learning.scoring import LiveModels, score_column, scores_of
-from streamtrain.records.keys import Keys
+from streamtrain.records.keys import Keys, keys_of
 from streamtrain.records.profile import single_scores
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, labels, with_column
+from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.measurements import RowCounts
+from streamtrain.store.commits.versions import VersionSet
 
 Spans = Sequence[tuple[int, int]]
-"""Of event time, each with its start and without its end."""
+"""Spans of event time, each with its start and without its end."""
 
 SCORE_UNITS = 2**32
 """Scores are summed as whole numbers of these, so that no sum depends on the shards."""
@@ -29,8 +31,50 @@ _TIME_SLOTS, _TIE_SLOTS = 256, 16
 
 
 @dataclass(frozen=True)
+class LiveModels:
+    """The versions that were live during one window, oldest first."""
+
+    numbers: tuple[int, ...]
+    live_from: tuple[int, ...]
+    models: tuple[Model, ...]
+
+    @classmethod
+    def during(cls, window: Window, versions: VersionSet, cache: ArtifactCache) -> Self:
+        live = versions.live_during(window.start, window.end)
+        return cls(
+            tuple(version.number for _, version in live),
+            # Late rows go unscored: they would blur this window's figures with an earlier one's.
+            tuple(max(since, window.start) for since, _ in live),
+            tuple(cache.model(version) for _, version in live),
+        )
+
+    def score(self, rows: pa.Table, schema: Schema) -> Scores:
+        """Each row's score by the version live at its time, or NaN where there was none."""
+        shape = (rows.num_rows, len(schema.classes)) if schema.classes else (rows.num_rows,)
+        scores = np.full(shape, np.nan, np.float32)
+        live_at = np.searchsorted(self.live_from, event_times(rows), "right") - 1
+        for position, model in enumerate(self.models):
+            if (is_served := live_at == position).any():
+                scores[is_served] = model.score_rows(rows.filter(is_served))
+        return scores
+
+
+def score_column(scores: Scores) -> pa.Array:
+    if scores.ndim == 1:
+        return pa.array(scores)
+    return pa.FixedSizeListArray.from_arrays(scores.ravel(), scores.shape[1])
+
+
+def scores_of(rows: pa.Table) -> Scores:
+    column = rows["score"].combine_chunks()
+    if pa.types.is_floating(column.type):
+        return np.asarray(column, np.float32)
+    return np.asarray(column.flatten(), np.float32).reshape(len(column), column.type.list_size)
+
+
+@dataclass(frozen=True)
 class WindowSummary:
-    """Bounded in size, however many rows it stands for."""
+    """A window's counts and score totals, bounded in size however many rows it has."""
 
     counts: RowCounts
     recomputed: ScoreTotals
@@ -41,7 +85,7 @@ class WindowSummary:
     slots: NDArray[np.int64]
     """How many rows are fit to learn, in each of `slots_of`'s slots."""
     learnable: ScoreTotals
-    """Of those among them that a live version scored, without its histograms."""
+    """Totals, without histograms, of the rows that are fit to learn and were scored."""
     positives: int
     negative_score_units: int
 

@@ -7,7 +7,7 @@ from streamtrain.config.settings import WindowSettings
 from streamtrain.records.times import micros
 from streamtrain.store.catalog import Catalog
 from streamtrain.store.commits.entries import Window
-from streamtrain.store.commits.state import CommitState
+from streamtrain.store.commits.log import CommitState
 
 
 @dataclass(frozen=True)

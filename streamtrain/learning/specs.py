@@ -56,7 +56,7 @@ class FitSpec:
     mode: Mode
     parameters: Parameters
     rows: int = ALL_ROWS
-    """How many to draw for each class."""
+    """How many rows to draw for each class."""
     decay: float = 0
     """A row's weight is (1 + its age in windows) to the minus this."""
 
@@ -66,9 +66,9 @@ class PolicySpec:
     cold: FitSpec
     warm: FitSpec | None = None
     capacity: int = ALL_ROWS
-    """The reservoir's, for each class."""
+    """The most rows that the reservoir keeps for each class."""
     windows_kept: int | None = None
-    """Once there is a model, older rows leave the reservoir."""
+    """Once there is a model, rows over this many windows old leave the reservoir."""
 
     @classmethod
     def of(cls, config: Config) -> Self:

@@ -2,33 +2,35 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from streamtrain.labels.join import LabelEvents, LabelJoin
-from streamtrain.labels.late import Corrections, LateLabels
+from streamtrain.labels.late import Corrections, LateLabels, rows_to_rejoin
 from streamtrain.learning.candidates import train_version
+from streamtrain.learning.label_check import LabelCheckResult, admit
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Decision, WindowFindings
 from streamtrain.learning.quality.evaluation import measure
-from streamtrain.learning.quality.label_check import LabelCheckResult, admit
-from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample, keys_of
-from streamtrain.learning.sampling.window import SampledRows, WindowSampler, without_keys
-from streamtrain.learning.scan import Scan, WindowSummary
-from streamtrain.learning.scoring import LiveModels
+from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample
+from streamtrain.learning.sampling.window import SampledRows, WindowSampler
+from streamtrain.learning.scan import LiveModels, Scan, WindowSummary
+from streamtrain.records.keys import keys_of
 from streamtrain.records.tables import conformed, labels
 from streamtrain.records.times import micros
-from streamtrain.store.catalog import Catalog
+from streamtrain.store import paths
+from streamtrain.store.catalog import Catalog, Selection
 from streamtrain.store.commits.entries import HeldWindow, StepPlanned, WindowCommitted
-from streamtrain.store.commits.measurements import Quality
-from streamtrain.store.commits.state import CommitState
-from streamtrain.store.workers import Shards
+from streamtrain.store.commits.log import CommitState
+from streamtrain.store.commits.measurements import Quality, RowCounts
+from streamtrain.store.workers import ReduceShards
 
 
 class WindowStep:
-    """Leaves its files on the cache. They count once its entry is in the commit log."""
+    """Writes its files to the store. They count once its entry is in the commit log."""
 
     def __init__(
         self, learner: Learner, plan: StepPlanned, catalog: Catalog, state: CommitState
@@ -38,45 +40,37 @@ class WindowStep:
         self._config = config = learner.policy.config
         self._schema = learner.row_schema
         self._horizon = micros(config.window.horizon)
-        self._events = LabelEvents(learner.workers.read, tuple(catalog.labels), plan)
+        self._events = LabelEvents(learner.cache.store, tuple(catalog.labels), plan)
         self._past = SampledRows.load(state.samples, self._cache, self._schema)
         self._live = LiveModels.during(plan.window, state.versions, self._cache)
         capacity, by_label = self._policy.spec.capacity, config.task != "regression"
         self._sampler = Sampler(plan.window, config.training.seed, capacity, by_label)
-        self._folder = f"samples/{state.windows + 1:06}"
+        self._stem_of = partial(paths.sample, state.windows + 1)
 
     def run(self) -> WindowCommitted:
         state, scan = self._state, self._scan()
         selections = self._inventory.new_rows(self._plan, state)
-        with self._learner.workers.shards(selections, scan.prepare) as shards:
+        with self._learner.workers.shards(selections, scan.prepare) as reduce_shards:
             # 1. Score the window with the versions that were live during it, and measure them.
-            summary = shards.reduce(scan.summarise, WindowSummary.__add__)
+            summary = reduce_shards(scan.summarise, WindowSummary.__add__)
             by_model, as_served = self._measure(summary)
             # 2. Check its labels, and take in those that came late for earlier windows.
             checked, corrections = self._admit(summary), self._late_labels()
             # 3. Sample.
             with self._learner.training_cpu.counting():
-                rows, held, rejoined = self._sample(shards, summary, checked, corrections)
+                rows, held, rejoined = self._sample(reduce_shards, summary, checked, corrections)
         # 4. Fit, warm or cold. 5. Gate. Meanwhile the samples go to the store.
         new_rows = int(summary.slots.sum()) + rejoined
         decision = Decision("") if held else self._decide(rows, new_rows, by_model)
         with ThreadPoolExecutor(1) as saver:
-            samples = saver.submit(rows.save, self._cache, self._folder)
+            samples = saver.submit(rows.save, self._cache, self._stem_of)
             version, verdict = train_version(
                 self._learner, decision, self._sampler, rows, samples, state
             )
 
-        taken = sum(selection.rows for selection in selections)
-        counts = msgspec.structs.replace(
-            summary.counts,
-            rows=taken,
-            duplicate=taken - summary.counts.rows,
-            late_labels=0 if corrections.rows is None else corrections.rows.num_rows,
-            expired_labels=corrections.expired,
-        )
         return WindowCommitted(
             plan=self._plan,
-            counts=counts,
+            counts=_counts(selections, summary, corrections),
             quality=as_served,
             model_auc=by_model.auc,
             scored_by=self._live.numbers,
@@ -98,7 +92,7 @@ class WindowStep:
         return Scan(self._schema, window, join_labels, self._live, known, exclusions)
 
     def _measure(self, summary: WindowSummary) -> tuple[Quality, Quality]:
-        """By recomputed scores, and by those that the records were really given."""
+        """The quality of recomputed scores, and of those that the records were really given."""
         share, trend = self._config.monitoring.review_share, self._state.trend
         by_model = measure(summary.recomputed, share, trend.model_aucs)
         if not summary.expected_scores:
@@ -115,15 +109,15 @@ class WindowStep:
     def _late_labels(self) -> Corrections:
         if not self._events.files or self._schema.task != "binary":
             return Corrections()
-        learned, workers = self._past.labelled, self._learner.workers
+        workers = self._learner.workers
         late = LateLabels(
             self._events, self._state.last_plan, self._inventory, workers, self._horizon
         )
-        return late.find(learned["id"].filter(labels(learned) == 1).combine_chunks())
+        return late.find(self._past.labelled)
 
     def _sample(
         self,
-        shards: Shards,
+        reduce_shards: ReduceShards,
         summary: WindowSummary,
         checked: LabelCheckResult,
         corrections: Corrections,
@@ -132,9 +126,9 @@ class WindowStep:
         state, spec, nothing = self._state, self._policy.spec, empty_sample(self._schema)
         hold_out = self._policy.is_guarded and state.versions.parent is not None
         sampler = WindowSampler.of(self._sampler, summary, hold_out)
-        new, held = sampler.sample(shards), None
+        new, held = sampler.sample(reduce_shards), None
         if checked.is_held and checked.check:
-            rows = self._cache.put_table(f"{self._folder}/held", self._sampler.thin(new.labelled))
+            rows = self._cache.put_table(self._stem_of("held"), self._sampler.thin(new.labelled))
             held = HeldWindow(self._plan.window.start, checked.check, rows)
             new = replace(new, reservoir=nothing, holdout=nothing)
 
@@ -143,11 +137,7 @@ class WindowStep:
         released = pa.concat_tables(
             [nothing, *(conformed(self._cache.table(w.rows), self._schema) for w in freed)]
         )
-        if freed:
-            # A fraud reported while its window was held is in the reservoir already.
-            known = keys_of(pa.concat_tables([self._past.labelled, corrected]))
-            released = without_keys(released, known)
-        joining = pa.concat_tables([corrected, released])
+        joining = rows_to_rejoin(corrected, released, self._past.labelled)
         gone = list(state.exclusions)
         if spec.windows_kept and state.versions.parent:
             window = self._plan.window
@@ -161,3 +151,9 @@ class WindowStep:
         return self._policy.decide(
             self._state, self._cache.model(parent) if parent else None, found
         )
+
+
+def _counts(taken: list[Selection], summary: WindowSummary, late: Corrections) -> RowCounts:
+    rows, changed = sum(selection.rows for selection in taken), len(late.rows or ())
+    duplicates = RowCounts(rows=rows - summary.counts.rows, duplicate=rows - summary.counts.rows)
+    return summary.counts + duplicates + RowCounts(late_labels=changed, expired_labels=late.expired)

@@ -1,25 +1,22 @@
 """Spark ML estimators on xgboost4j-spark, with the warm starts and checkpoints that it lacks."""
 
-import hashlib
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import xgboost
 from pyspark.ml import Estimator
 from pyspark.sql import DataFrame, SparkSession
 
-from streamtrain.boosting.compatibility import ParameterWarning, needs_steps, resolve_parameters
-from streamtrain.boosting.engines import local
-from streamtrain.boosting.engines.frames import LEAST_ROWS_A_WORKER, FrameRows
-from streamtrain.boosting.engines.python_workers import fit_on_python_workers
-from streamtrain.boosting.engines.selection import check_fit, jvm_can_continue
-from streamtrain.boosting.engines.xgboost4j import fit_on_jvm
-from streamtrain.boosting.evaluator import Summary
+from connectors.spark import internals
+from streamtrain.boosting.compatibility import ParameterWarning, needs_steps
+from streamtrain.boosting.engines.contract import FitJob
+from streamtrain.boosting.engines.frames import most_workers
+from streamtrain.boosting.engines.limits import check_job
+from streamtrain.boosting.engines.selection import engine_on
 from streamtrain.boosting.parameters import (
     CLASSIFIER_OBJECTIVES,
     RANKING_OBJECTIVES,
@@ -28,7 +25,7 @@ from streamtrain.boosting.parameters import (
     check_parameters,
 )
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.boosting.stepwise import StepRunner, StepwiseFit
+from streamtrain.boosting.warm_start import inherited
 from streamtrain.errors import ConfigError, FitError
 from streamtrain.ml.init_model import InitModel, read_init_model
 from streamtrain.ml.inputs import Inputs
@@ -36,7 +33,6 @@ from streamtrain.ml.models import XGBoostClassificationModel, XGBoostModel, XGBo
 from streamtrain.ml.params import XGBoostParams
 from streamtrain.ml.saving import Saveable
 from streamtrain.ml.statistics import DatasetStats
-from streamtrain.store.checkpoints import Checkpoints
 
 
 class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):
@@ -63,10 +59,9 @@ class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):
     def fit_rows(self, spark: SparkSession, rows: TrainingRows) -> xgboost.Booster:
         """Fits checked rows that the driver holds, which saves the Spark job that surveys them."""
         parent = read_init_model(self._value("init_model"))
-        content = (np.ascontiguousarray(c).data for c in (rows.features, rows.labels, rows.weights))
-        fingerprint = [hashlib.sha256(part).hexdigest() for part in content]
         parameters = self._with_enough_rows(self._given(parent), len(rows))
-        return self._run(spark, rows, {}, parameters, parent, fingerprint)[0]
+        start = parent.booster if parent else None
+        return self._run(spark, FitJob(rows, parameters, start, fingerprint=rows.fingerprint()))
 
     @abstractmethod
     def _complete(self, parameters: Parameters, found: DatasetStats, is_warm: bool) -> Parameters:
@@ -79,20 +74,21 @@ class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):
             inputs = Inputs.of(self, dataset, parent)
             if needs_steps(parameters) or parameters.get("auto_subsample"):
                 stack.callback(inputs.frame.persist().unpersist)
-            rows, found = inputs.with_stats(parameters["num_workers"], parent)
+            rows, layout, found = inputs.with_stats(parameters["num_workers"], parent)
             parameters = self._complete(parameters, found, is_warm=parent is not None)
             parameters = self._with_enough_rows(parameters, found.groups or found.rows)
             given_sets = self._value("eval_sets") or {}
-            sets = {name: inputs.like(rows, data) for name, data in given_sets.items()}
-            fingerprint = [found.fingerprint, repr(rows.layout)]
-            booster, summary = self._run(
-                dataset.sparkSession, rows, sets, parameters, parent, fingerprint
-            )
-        model: XGBoostModel = self._copyValues(self._model_class(booster, rows.layout, summary))
+            sets = {name: inputs.like(rows, layout, data) for name, data in given_sets.items()}
+            start, identity = parent.booster if parent else None, [found.fingerprint, repr(layout)]
+            job = FitJob(rows, parameters, start, sets, fingerprint=identity)
+            model = self._model_class(self._run(dataset.sparkSession, job), layout, job.summary)
+        internals.copy_params(self, model)
         return model
 
     def _given(self, parent: InitModel | None) -> Parameters:
-        parameters = (parent.inherited() if parent else {}) | check_parameters(self._parameters())
+        parameters = inherited(parent.booster if parent else None) | check_parameters(
+            self._parameters()
+        )
         if parameters.get("objective", self._objectives[0]) not in self._objectives:
             raise ConfigError(f"objective: choose from {', '.join(self._objectives)}")
         if parameters.get("objective_type", self._objective_type) != self._objective_type:
@@ -106,44 +102,17 @@ class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):
 
     def _with_enough_rows(self, parameters: Parameters, rows: int) -> Parameters:
         share = parameters.get("train_test_ratio", 1)
-        most = max(1, int(rows * min(share, 1 - share or 1)) // LEAST_ROWS_A_WORKER)
+        most = most_workers(int(rows * min(share, 1 - share or 1)))
         if parameters["num_workers"] <= most:
             return parameters
         message = f"num_workers has no effect past {most}: there are too few rows or groups"
         warnings.warn(message, ParameterWarning, stacklevel=2)
         return parameters | {"num_workers": most}
 
-    def _run(
-        self,
-        spark: SparkSession,
-        rows: FrameRows | TrainingRows,
-        sets: Mapping[str, FrameRows],
-        given: Parameters,
-        parent: InitModel | None,
-        fingerprint: Sequence[str],
-    ) -> tuple[xgboost.Booster, Summary]:
-        engine, start = self._value("engine"), parent.booster if parent else None
-        check_fit(engine, given, warm=parent is not None, key="engine")
-        parameters, checkpoints = resolve_parameters(given, warm=parent is not None), None
-        if parent:
-            parent.check(parameters, len(rows.feature_types))
-        if path := self._value("checkpoint_path"):
-            checkpoints = Checkpoints.of(
-                path, start, fingerprint, parameters, rows.feature_types, engine
-            )
-        runners: dict[str, StepRunner[Any]] = {
-            "local": StepRunner(local.fit_step),
-            "pyspark": StepRunner(partial(fit_on_python_workers, spark), watches=False),
-            "xgboost4j": StepRunner(
-                partial(fit_on_jvm, spark), continues=jvm_can_continue(parameters)
-            ),
-        }
-        if engine == "local" and isinstance(rows, FrameRows):
-            collected = {name: frame.sample() for name, frame in sets.items()}
-            return StepwiseFit(
-                runners[engine], rows.collect(), parameters, start, collected, checkpoints
-            ).run()
-        return StepwiseFit(runners[engine], rows, parameters, start, sets, checkpoints).run()
+    def _run(self, spark: SparkSession, job: FitJob) -> xgboost.Booster:
+        check_job(name := self._value("engine"), job)
+        job = replace(job, checkpoint_path=self._value("checkpoint_path"))
+        return engine_on(spark, name).fit(job)
 
     def _state(self) -> dict[str, bytes]:
         for name in ("custom_eval", "custom_obj", "eval_sets"):

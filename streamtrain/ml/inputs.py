@@ -1,15 +1,20 @@
 """Picks out of a user's DataFrame the columns that an estimator's parameters name."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
+import numpy as np
+import pyarrow as pa
 import structlog
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 from streamtrain.boosting.engines.frames import FrameRows
+from streamtrain.boosting.rows import TrainingRows
 from streamtrain.errors import ConfigError
 from streamtrain.ml.init_model import InitModel
 from streamtrain.ml.layout import Layout, quoted
@@ -43,7 +48,9 @@ class Inputs:
             _refuse_sparse_vectors(data, layout)
         return cls(params, data, layout, _selected(params, layout, data))
 
-    def with_stats(self, workers: int, parent: InitModel | None) -> tuple[FrameRows, DatasetStats]:
+    def with_stats(
+        self, workers: int, parent: InitModel | None
+    ) -> tuple[FrameRows, Layout, DatasetStats]:
         found = collect_stats(self.frame, workers, bool(self.params._value("checkpoint_path")))
         layout = found.coded(self.layout.sized(self.data, found.width), cold=parent is None)
         by_sets = {name for name, codes in layout.categories.items() if codes.set_splits}
@@ -54,12 +61,13 @@ class Inputs:
         )
         if len(types) != found.width and not parent:
             raise ConfigError(f"feature_types: give one for each of the {found.width} features")
-        types = types if len(types) == found.width else ["q"] * found.width
-        return FrameRows(self.frame, layout, tuple(types), found.rows, found.balanced_over), found
+        types = tuple(types if len(types) == found.width else ["q"] * found.width)
+        read, spread = partial(_read_batches, layout, types), (found.rows, found.balanced_over)
+        return FrameRows(self.frame, read, layout.needs_python, types, *spread), layout, found
 
-    def like(self, rows: FrameRows, data: DataFrame) -> FrameRows:
+    def like(self, rows: FrameRows, layout: Layout, data: DataFrame) -> FrameRows:
         """An evaluation set, read as the training rows are."""
-        frame = _selected(self.params, rows.layout, data)
+        frame = _selected(self.params, layout, data)
         return replace(rows, frame=frame, count=frame.count(), balanced_over=0)
 
 
@@ -90,3 +98,16 @@ def _refuse_sparse_vectors(data: DataFrame, layout: Layout) -> None:
                 "missing: a sparse vector's gaps are zeros, so they would not be missing; "
                 "set it to 0, or set allow_non_zero_for_missing if that is what you want"
             )
+
+
+def _read_batches(
+    layout: Layout, feature_types: tuple[str, ...], batches: Iterable[pa.RecordBatch]
+) -> Iterator[TrainingRows]:
+    for batch in filter(len, batches):
+        label, weight, margin, group = (
+            np.asarray(batch[name]) if name in batch.schema.names else None
+            for name in ("label", "weight", "margin", "group")
+        )
+        assert label is not None
+        weight = np.ones(len(batch), np.float32) if weight is None else weight
+        yield TrainingRows(layout.matrix(batch), label, weight, feature_types, margin, group)

@@ -34,7 +34,6 @@ class Layout(msgspec.Struct, frozen=True):
     names: tuple[str, ...] = ()
     categories: dict[str, CategoryCodes] = {}
     missing: float | None = None
-    """A value that means missing, as null and NaN always do."""
 
     @classmethod
     def of(cls, data: DataFrame, columns: Sequence[str], missing: float | None) -> Self:
@@ -66,7 +65,7 @@ class Layout(msgspec.Struct, frozen=True):
         return [features.alias("features"), *texts]
 
     def matrix(self, batch: pa.RecordBatch) -> Matrix:
-        """Of a batch that has `select`'s columns."""
+        """The feature matrix of a batch that has `select`'s columns."""
         arrays, width = batch["features"], len(self.names)
         if arrays.null_count or (np.asarray(arrays.value_lengths()) != width).any():
             raise FitError(f"a row does not have the model's {width} features: give gaps as NaN")

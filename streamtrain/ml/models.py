@@ -35,7 +35,7 @@ class XGBoostModel(Model, XGBoostParams, Saveable):
         return self._booster
 
     def get_feature_importances(self, importance_type: str = "weight") -> dict[str, float]:
-        """By feature name. One that no tree uses has 0."""
+        """Each feature's importance, by name. A feature that no tree uses has 0."""
         if importance_type not in _IMPORTANCE_TYPES:
             raise ConfigError(f"importance_type: choose from {', '.join(_IMPORTANCE_TYPES)}")
         found = self._booster.get_score(importance_type=importance_type)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic.alias_generators import to_camel
 from pyspark.ml.param import Param, Params
 
+from connectors.spark import internals
 from streamtrain.boosting.parameters import (
     ESTIMATOR_PARAMETERS,
     PARAMETERS,
@@ -35,7 +36,8 @@ _SHOWN_DEFAULTS = {
 class XGBoostParams(Params):
     def __init__(self) -> None:
         super().__init__()
-        self._setDefault(
+        internals.set_defaults(
+            self,
             featuresCol="features",
             labelCol="label",
             predictionCol="prediction",
@@ -47,16 +49,18 @@ class XGBoostParams(Params):
         )
 
     def setParams(self, params: Mapping[str, object] | None = None, **keywords: object) -> Any:
-        """By snake_case, camelCase or scikit-learn names."""
+        """Sets parameters by their snake_case, camelCase or scikit-learn names."""
         checked = check_parameters(
             {k: v for k, v in {**(params or {}), **keywords}.items() if v is not None}
         )
-        return self._set(**{SPARK_NAMES[name]: value for name, value in checked.items()})
+        for name, value in checked.items():
+            self.set(self._param_of(name), value)
+        return self
 
     def _value(self, name: str) -> Any:
-        """By its snake_case name. None if it has neither a value nor a default."""
+        """A parameter by its snake_case name, or None if it has no value and no default."""
         param = getattr(self, SPARK_NAMES[name])
-        return self._paramMap.get(param, self._defaultParamMap.get(param))
+        return self.getOrDefault(param) if self.isDefined(param) else None
 
     def _parameters(self) -> Parameters:
         return {name: value for name in PARAMETERS if (value := self._value(name)) is not None}
@@ -78,7 +82,9 @@ def _declare(name: str, spark_name: str) -> None:
     def setter(self: XGBoostParams, value: object) -> XGBoostParams:
         if value is None:
             self.clear(self._param_of(name))
-        return self._set(**{SPARK_NAMES[name]: value}) if value is not None else self
+        else:
+            self.set(self._param_of(name), value)
+        return self
 
     def getter(self: XGBoostParams) -> Any:
         return _SHOWN_DEFAULTS.get(name) if (value := self._value(name)) is None else value
@@ -89,11 +95,9 @@ def _declare(name: str, spark_name: str) -> None:
 
 
 for _name, _spark_name in SPARK_NAMES.items():
-    _doc = f"{_name}: see docs/estimators.md"
-    setattr(
-        XGBoostParams,
-        _spark_name,
-        Param(Params._dummy(), _spark_name, _doc, partial(_checked, _name)),
+    _param = internals.class_param(
+        _spark_name, f"{_name}: see docs/estimators.md", partial(_checked, _name)
     )
+    setattr(XGBoostParams, _spark_name, _param)
     _declare(_name, _spark_name)
 _declare("features_col", "featuresCols")

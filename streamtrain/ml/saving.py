@@ -4,22 +4,16 @@ import base64
 from typing import Any, Self
 
 import msgspec
-from pyspark.ml.util import (
-    DefaultParamsReader,
-    DefaultParamsWriter,
-    MLReadable,
-    MLReader,
-    MLWritable,
-    MLWriter,
-)
+from pyspark.ml import util
 
+from connectors.spark import internals
 from streamtrain.store.formats import FORMAT, check_format
 
 LIVE_PARAMS = ("customEval", "customObj", "evalSets", "initModel")
-"""Objects that JSON cannot hold."""
+"""Parameters that hold objects, which JSON cannot."""
 
 
-class Saveable(MLWritable, MLReadable[Any]):
+class Saveable(util.MLWritable, util.MLReadable[Any]):
     def _state(self) -> dict[str, bytes]:
         """What there is to save beside the parameters."""
         return {}
@@ -28,15 +22,15 @@ class Saveable(MLWritable, MLReadable[Any]):
     def _from_state(cls, state: dict[str, bytes]) -> Self:
         return cls()
 
-    def write(self) -> MLWriter:
+    def write(self) -> util.MLWriter:
         return _Writer(self)
 
     @classmethod
-    def read(cls) -> MLReader[Any]:
+    def read(cls) -> util.MLReader[Any]:
         return _Reader(cls)
 
 
-class _Writer(MLWriter):
+class _Writer(util.MLWriter):
     def __init__(self, instance: Any) -> None:
         super().__init__()
         self._instance = instance
@@ -44,22 +38,23 @@ class _Writer(MLWriter):
     def saveImpl(self, path: str) -> None:
         instance = self._instance
         state = {name: base64.b64encode(part).decode() for name, part in instance._state().items()}
-        plain = {p.name: v for p, v in instance._paramMap.items() if p.name not in LIVE_PARAMS}
+        given = filter(instance.isSet, instance.params)
+        plain = {p.name: instance.getOrDefault(p) for p in given if p.name not in LIVE_PARAMS}
         extra = {"streamtrain": {"format": FORMAT, "state": state}}
-        DefaultParamsWriter.saveMetadata(instance, path, self.sc, extra, plain)
+        util.DefaultParamsWriter.saveMetadata(instance, path, self.sc, extra, plain)
 
 
-class _Reader(MLReader[Any]):
+class _Reader(util.MLReader[Any]):
     def __init__(self, kind: type[Saveable]) -> None:
         super().__init__()
         self._kind = kind
 
     def load(self, path: str) -> Any:
-        metadata = DefaultParamsReader.loadMetadata(path, self.sc)
+        metadata = util.DefaultParamsReader.loadMetadata(path, self.sc)
         check_format(metadata["streamtrain"]["format"], path)
         instance: Any = self._kind._from_state(
             msgspec.convert(metadata["streamtrain"]["state"], dict[str, bytes])
         )
-        instance._resetUid(metadata["uid"])
-        DefaultParamsReader.getAndSetParams(instance, metadata)
+        internals.reset_uid(instance, metadata["uid"])
+        util.DefaultParamsReader.getAndSetParams(instance, metadata)
         return instance

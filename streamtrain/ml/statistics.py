@@ -6,6 +6,7 @@ import msgspec
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 
+from streamtrain.boosting.engines.frames import rdd_of
 from streamtrain.errors import FitError
 from streamtrain.ml.layout import Layout
 
@@ -20,10 +21,9 @@ class DatasetStats:
     balanced_over: int
     categories: list[set[str]]
     fingerprint: str
-    """Differs for any other rows, if it was asked for."""
+    """A checksum that differs for any other rows, if one was asked for."""
 
     def coded(self, layout: Layout, cold: bool) -> Layout:
-        """Gives codes to the categories that are new."""
         fields = zip(layout.categories.items(), self.categories, strict=True)
         codes = {name: known.learning(name, present, cold) for (name, known), present in fields}
         return msgspec.structs.replace(layout, categories=codes)
@@ -66,9 +66,7 @@ def collect_stats(frame: DataFrame, workers: int, with_fingerprint: bool) -> Dat
         label_range=(found.lowest, found.highest),
         whole_labels=found.whole,
         groups=found.groups,
-        balanced_over=workers
-        if is_balanced and frame._jdf.queryExecution().toRdd().getNumPartitions() == workers
-        else 0,
+        balanced_over=workers if is_balanced and rdd_of(frame).getNumPartitions() == workers else 0,
         categories=[set(found[name]) for name in texts],
         fingerprint=f"{found.rows} {found.checksum}",
     )

@@ -24,7 +24,7 @@ _FEW_ROWS = 64
 class Parsed(NamedTuple):
     table: pa.Table
     rejections: dict[int, RecordRejected]
-    """By the payload's position."""
+    """Why each rejected payload was, by its position."""
 
 
 def parse_records(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed:

@@ -20,7 +20,7 @@ class _NotPlain(Exception):
 
 
 def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Table | None:
-    """None if any value needs the parser, to be read or to be rejected."""
+    """The batch as records, or None if any value needs the parser to read or reject it."""
 
     present = set(batch.schema.names)
 

@@ -43,7 +43,7 @@ def decode_columns(payloads: pa.Array, schema: Schema) -> tuple[pa.RecordBatch, 
 
 
 def _split_fields(schema: Schema) -> tuple[list[str], list[str]]:
-    """Those that hold only numbers, and the rest."""
+    """The fields that hold only numbers, and the other fields."""
     as_text = {*schema.categorical, schema.id, schema.time, schema.label_time}
     numeric = {*schema.numeric_fields, schema.outcome_observed} - as_text
     return [n for n in schema.fields if n in numeric], [

@@ -82,9 +82,7 @@ class Encoding(msgspec.Struct, frozen=True):
         return self.with_categories(found, cold)
 
     def with_categories(self, found: Mapping[str, set[str]], cold: bool) -> "Encoding":
-        learned = {}
-        for name, field in self.categories.items():
-            learned[name] = field.learning(name, found[name], cold)
+        learned = {n: codes.learning(n, found[n], cold) for n, codes in self.categories.items()}
         return Encoding(self.schema, learned)
 
     def encode_table(self, rows: pa.Table) -> Matrix:

@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.records.tables import event_times, feature_columns, labels
@@ -67,3 +68,11 @@ def _float_bits(column: object) -> Keys:
     # NaN has many bit patterns, and all of them mean missing.
     canonical = np.where(np.isnan(numbers), np.float32("nan"), numbers)
     return canonical.view(np.uint32).astype(np.uint64)
+
+
+def keys_of(rows: pa.Table) -> Keys:
+    return np.asarray(rows["key"], np.uint64)
+
+
+def without_keys(rows: pa.Table, keys: Keys) -> pa.Table:
+    return rows.filter(pc.invert(pc.is_in(rows["key"], pa.array(keys)))) if len(keys) else rows

@@ -130,7 +130,7 @@ class RecordParser:
         ]
 
     def _without_bad_retired(self, fields: Mapping[str, object]) -> Mapping[str, object]:
-        """A feature is often removed because its values have gone bad."""
+        """Blanks the bad values of removed features, which often is why they were removed."""
         schema = self._schema
         usable = {n: values.as_kind(fields.get(n), n in schema.categorical) for n in schema.retired}
         return {**fields, **usable}

@@ -67,5 +67,5 @@ class Profile(msgspec.Struct, frozen=True):
 
 
 def single_scores(scores: Column) -> Column:
-    """For multiclass, the likeliest class's."""
+    """One score for each row: for multiclass, that of the likeliest class."""
     return scores if scores.ndim == 1 else np.asarray(scores.max(axis=1))

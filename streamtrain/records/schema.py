@@ -43,7 +43,6 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def required_fields(self) -> tuple[str, ...]:
-        """The columns that a file must have."""
         named = (self.time, self.id, *self.features, self.outcome_observed, self.amount)
         return tuple(dict.fromkeys(filter(None, named)))
 

@@ -55,7 +55,7 @@ def window_starts(rows: pa.Table, window_size: int) -> NDArray[np.int64]:
 
 
 def labels(rows: pa.Table) -> NDArray[np.float32]:
-    """NaN where a row is unlabelled."""
+    """Each row's label, or NaN where it has none."""
     return np.asarray(rows["label"], np.float32)
 
 

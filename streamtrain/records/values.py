@@ -22,7 +22,7 @@ def is_blank(value: object) -> bool:
 
 
 def parse_number(value: object) -> float:
-    """NaN where the value is missing."""
+    """The number, or NaN where the value is missing."""
     if isinstance(value, str):
         value = _number_from_text(value.strip().lower())
     if value is None:
@@ -59,7 +59,7 @@ def parse_text(value: object) -> str | None:
 
 
 def as_kind(value: object, is_category: bool) -> float | str | None:
-    """None, and no error, where the value is not of that kind."""
+    """The value as a category or a number, or None where it is not of that kind."""
     try:
         return parse_text(value) if is_category else parse_number(value)
     except ValueError:

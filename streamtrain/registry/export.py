@@ -6,13 +6,13 @@ import msgspec
 import xgboost
 
 from connectors.errors import UsageError
-from connectors.storage import Store
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.trees import load_booster
 from streamtrain.errors import ConfigError
 from streamtrain.records.encoding import CategoryCodes, Encoding
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
+from streamtrain.store.backends import Store
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.formats import FORMAT, check_format
 
@@ -31,7 +31,7 @@ def check_export_path(out: Path) -> None:
 
 
 def write_exported(model: Model, out: Path, version: int | None = None) -> Path:
-    """Gives the path of the schema beside it."""
+    """Writes the booster, and its schema beside it. Gives the schema's path."""
     categories = model.encoding.categories
     description = {
         "format": FORMAT,

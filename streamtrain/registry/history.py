@@ -3,11 +3,11 @@
 import msgspec
 from msgspec.structs import replace
 
-from connectors.storage import Store
 from streamtrain.records.times import iso
+from streamtrain.store.backends import Store
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.entries import Mode, Registered, Version, Window, WindowCommitted
-from streamtrain.store.commits.log import commit_log
+from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.commits.measurements import Comparison, LabelCheck, Quality
 
 
@@ -49,7 +49,7 @@ def read_events(store: Store) -> list[VersionSummary | Event]:
     """Oldest first: versions, held and released windows, and operators' actions."""
     events: list[VersionSummary | Event] = []
     places: dict[int, int] = {}
-    for logged in commit_log(store).unread():
+    for logged in CommitLog(store).read():
         entry, time = logged.entry, iso(logged.wall_time)
         if isinstance(entry, WindowCommitted):
             if entry.held or entry.self_released:

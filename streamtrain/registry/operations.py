@@ -5,24 +5,24 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from connectors.errors import StreamtrainError, UsageError
-from connectors.storage import Store
 from streamtrain.records import times
 from streamtrain.records.clock import stream_clock
 from streamtrain.registry.history import describe_action
 from streamtrain.registry.models import read_model
+from streamtrain.store.backends import Store
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.actions import AnyAction
-from streamtrain.store.commits.state import CommitState
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.logs import StoreLogs
 
 Choice = Callable[[CommitState], AnyAction]
 
 
 def act(store: Store, choose: Choice, note: str) -> str:
-    """Chooses again if the log grew meanwhile. Says what was done."""
+    """Logs the chosen action, choosing again if the log grew meanwhile. Says what was done."""
     logs = StoreLogs(store)
     while True:
-        action, ingest = choose(logs.commits.state), logs.ingest
+        action, ingest = choose(logs.commits.state), logs.ingest.state
         if isinstance(action, actions.RolledBack | actions.Promoted):
             read_model(store, logs.commits.state.versions.kept[action.version])
         clock = stream_clock(ingest.progress(ingest.topic).clocks, ())

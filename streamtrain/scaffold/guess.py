@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic.alias_generators import to_snake
 
 from connectors.errors import UsageError
-from streamtrain.config.durations import parse_duration
 from streamtrain.config.settings import Task, TimeUnit
+from streamtrain.config.types import parse_duration
 from streamtrain.errors import suggestion
 from streamtrain.records import times
 from streamtrain.records.files.headers import folded
@@ -42,7 +42,7 @@ class Guess:
     features: list[str] = field(default_factory=list)
     categorical: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
-    """Each with its reason."""
+    """The columns that are no features, each with the reason."""
     size: str = "1d"
     warmup: int = 1
     horizon_days: int = 0

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.config.settings import Task
@@ -34,7 +35,7 @@ def leak_evidence(column: Column, labels: NDArray[np.float64], task: Task) -> st
     rows = TrainingRows(
         features[fit].astype(np.float32), labels[fit].astype(np.float32), ones, ("q",)
     )
-    predicted = LocalEngine().fit(rows, _ONE_TREE, None).inplace_predict(features[trial])
+    predicted = LocalEngine().fit(FitJob(rows, _ONE_TREE)).inplace_predict(features[trial])
     if task != "binary":
         explained = 1 - np.mean((predicted - labels[trial]) ** 2) / labels[trial].var()
         is_leaky = explained >= _LEAKY_VARIANCE_EXPLAINED

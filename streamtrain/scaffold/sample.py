@@ -26,7 +26,7 @@ _LEAST_SHARE = 0.9
 
 T = TypeVar("T")
 _Reader = Callable[[DataFile, int], Iterator[dict[str, object]]]
-"""Gives one row in so many."""
+"""Reads a file, and gives one row in so many."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Column:
 
     @cached_property
     def numbers(self) -> NDArray[np.float64] | None:
-        """This and the next three are None if the column is of another kind."""
+        """The cells as numbers. Like the other readings, None if the column is of another kind."""
         found = self._read(values.parse_number)
         return None if found is None else np.array(found, float)
 
@@ -86,7 +86,7 @@ class Column:
 class Sample:
     file: DataFile
     rows: int
-    """In the whole file, over which the sampled ones are evenly spread."""
+    """The rows in the whole file, over which the sampled ones are evenly spread."""
     columns: list[Column]
     time_format: str | None
 

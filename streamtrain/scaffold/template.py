@@ -61,7 +61,7 @@ def _schema(guess: Guess) -> list[str]:
 
 
 def _text(name: str) -> str:
-    """On one line, and quoted unless it is a plain word."""
+    """A name as YAML on one line, quoted unless it is a plain word."""
     if re.fullmatch(r"\w[\w-]*", name):
         return name
     return yaml.safe_dump(name, default_style='"', allow_unicode=True, width=sys.maxsize).strip()

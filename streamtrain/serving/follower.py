@@ -5,11 +5,11 @@ import threading
 import structlog
 
 from connectors.errors import StoreError
-from connectors.storage import Store
 from streamtrain.config.settings import DecisionSettings
 from streamtrain.registry.models import read_model
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.scoring.scorer import Scorer
+from streamtrain.store.backends import FolderStore, Store
 from streamtrain.store.commits.log import CommitLog
 
 _POLL_SECONDS = 0.1
@@ -31,7 +31,7 @@ class Follower:
         self._last_fault: str | None = None
 
     def follow(self, stop: threading.Event) -> None:
-        pause = _POLL_SECONDS if self._store.is_local else _REMOTE_POLL_SECONDS
+        pause = _POLL_SECONDS if isinstance(self._store, FolderStore) else _REMOTE_POLL_SECONDS
         while not stop.wait(pause if self.poll() else _RETRY_SECONDS):
             pass
 

@@ -14,13 +14,13 @@ class ServerMetrics:
         self._model = model
         self.registry = CollectorRegistry()
         self._version = self._gauge("model_version", "The version being served")
-        self._trees = self._gauge("model_trees", "Trees in that version")
+        self._trees = self._gauge("model_trees", "Trees in the version being served")
         self._threshold = self._gauge("flag_threshold", "The score from which a row is flagged")
         self._fallback = self._gauge(
-            "scorer_fallback", "1 if XGBoost scores in the fast one's place"
+            "scorer_fallback", "1 if XGBoost scores in ONNX Runtime's place"
         )
         self._stale = self._gauge("model_stale", "1 while the store or live version cannot be read")
-        requests = self._counter("requests", "Scoring requests", "code")
+        requests = self._counter("requests", "Scoring requests, by HTTP status", "code")
         # Each starts at 0, since a rate cannot see the first count of a new series.
         self._requests = {status: requests.labels(model, status) for status in _STATUSES}
         self._scored = self._counter("scored_rows", "Rows scored").labels(model)

@@ -123,7 +123,6 @@ class Routes:
 
 @lru_cache(maxsize=64)
 def _parts(path: str) -> tuple[str | None, str | None, str | None]:
-    """The model, the version and the action that a path names."""
     if model := _MODEL_ROUTE.fullmatch(path):
         return model[1], model[2], model[3]
     if path not in ("/predict", "/v2", "/v2/", "/openapi.json"):

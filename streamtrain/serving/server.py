@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager
 
 import structlog
 
-from connectors.storage import Store
 from streamtrain.config.settings import Config
 from streamtrain.serving.follower import Follower
 from streamtrain.serving.http.listener import background_server
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.routes import Routes
 from streamtrain.serving.scoring.queues import run_in_the_background
+from streamtrain.store.backends import open_store
 
 # How long a request may wait for the GIL behind a slow lane. Python's default is 5 ms.
 _SWITCH_SECONDS = 0.0002
@@ -24,7 +24,7 @@ log = structlog.get_logger()
 class ModelServer:
     def __init__(self, config: Config) -> None:
         metrics = ServerMetrics(config.name)
-        self.follower = Follower(Store(config.store), config.decision, metrics)
+        self.follower = Follower(open_store(config.store), config.decision, metrics)
         self._routes, self._settings = Routes(config, self.follower, metrics), config.serving
 
     def listening(self) -> AbstractContextManager[str]:

@@ -9,22 +9,25 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.records.tables import event_times, window_starts
+from streamtrain.store import paths
+from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import StepPlanned
-from streamtrain.store.commits.state import CommitState
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.formats import StoredFile
 
 
 class RowFile(msgspec.Struct, frozen=True):
     file: StoredFile
     windows: dict[int, int]
-    """Its row count for each window's start."""
+    """The file's row count for each window's start."""
     entry: int = 0
-    """The ingest entry by which it had landed."""
+    """The ingest entry by which the file's rows had landed."""
 
     @classmethod
-    def of(cls, file: StoredFile, rows: pa.Table, window_size: int) -> Self:
+    def write(cls, store: Store, rows: pa.Table, window_size: int) -> Self:
         starts, counts = np.unique(window_starts(rows, window_size), return_counts=True)
-        return cls(file, dict(zip(starts.tolist(), counts.tolist(), strict=True)))
+        windows = dict(zip(starts.tolist(), counts.tolist(), strict=True))
+        return cls(store.write_table(paths.landed(paths.ROWS), rows), windows)
 
 
 class LabelFile(msgspec.Struct, frozen=True):
@@ -35,9 +38,21 @@ class LabelFile(msgspec.Struct, frozen=True):
     entry: int = 0
 
     @classmethod
-    def of(cls, file: StoredFile, labels: pa.Table) -> Self:
-        times = event_times(labels)
+    def write(cls, store: Store, labels: pa.Table) -> Self:
+        file, times = store.write_table(paths.landed(paths.LABELS), labels), event_times(labels)
         return cls(file, len(times), int(times.min()), int(times.max()))
+
+
+class DeadLetterFile(msgspec.Struct, frozen=True):
+    file: StoredFile
+    rows: int
+    latest: int
+    """The wall time at which the last of the file's records was rejected."""
+
+    @classmethod
+    def write(cls, store: Store, letters: pa.Table, latest: int) -> Self:
+        file = store.write_table(paths.landed(paths.DEAD_LETTERS), letters)
+        return cls(file, len(letters), latest)
 
 
 @dataclass(frozen=True)

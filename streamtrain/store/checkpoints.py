@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import xgboost
-
-from connectors.storage import Store
-from streamtrain.boosting.trees import booster_bytes, load_booster
+from streamtrain.store.backends import Store, open_store
 
 _FORMAT = 1
 
@@ -22,23 +19,20 @@ class Checkpoints:
     folder: str
 
     @classmethod
-    def of(cls, path: str, start: xgboost.Booster | None, *definition: object) -> Self:
+    def of(cls, path: str, start: bytes, *definition: object) -> Self:
         # A function's repr has its address, so a fit with one resumes only in the same process.
-        described = json.dumps([xgboost.__version__, *definition], sort_keys=True, default=repr)
-        digest = hashlib.sha256(described.encode())
-        digest.update(b"" if start is None else booster_bytes(start))
-        store = Store(path.rstrip("/") if path.startswith("s3://") else Path(path).absolute())
+        described = json.dumps(definition, sort_keys=True, default=repr)
+        digest = hashlib.sha256(described.encode() + start)
+        store = open_store(path.rstrip("/") if path.startswith("s3://") else Path(path).absolute())
         return cls(store, f"fit-v{_FORMAT}-{digest.hexdigest()[:24]}")
 
-    def latest(self) -> xgboost.Booster | None:
+    def latest(self) -> bytes | None:
         saved = self._saved()
-        return load_booster(self.store.get(saved[-1])) if saved else None
+        return self.store.get(saved[-1]) if saved else None
 
-    def save(self, booster: xgboost.Booster) -> None:
+    def save(self, rounds: int, booster: bytes) -> None:
         self.store.ensure()
-        self.store.create(
-            f"{self.folder}/{booster.num_boosted_rounds()}.ubj", booster_bytes(booster)
-        )
+        self.store.create(f"{self.folder}/{rounds}.ubj", booster)
         self.store.delete(self._saved()[:-1])
 
     def _saved(self) -> list[str]:

@@ -1,12 +1,10 @@
 """How things are written to the store. Everything carries the number of its format."""
 
-import hashlib
 from typing import TypeVar
 
 import msgspec
 
 from connectors.errors import StoreError
-from connectors.storage import Store
 from streamtrain.errors import NewerFormat
 
 FORMAT = 1
@@ -23,25 +21,8 @@ class StoredFile(msgspec.Struct, frozen=True):
     path: str
     sha256: str
 
-    def read(self, store: Store) -> bytes:
-        content = store.get(self.path)
-        if hashlib.sha256(content).hexdigest() != self.sha256:
-            raise StoreError(
-                f"{store.place_of(self.path)} does not match its checksum: restore it from a backup"
-            )
-        return content
 
-
-def write_file(store: Store, stem: str, suffix: str, content: bytes) -> StoredFile:
-    """Named by its content, so a retry finds it in place and nothing is ever overwritten."""
-    sha256 = hashlib.sha256(content).hexdigest()
-    file = StoredFile(f"{stem}-{sha256[:24]}{suffix}", sha256)
-    if not store.create(file.path, content):
-        file.read(store)
-    return file
-
-
-def to_json(body: msgspec.Struct) -> bytes:
+def to_json(body: object) -> bytes:
     return msgspec.json.encode({"format": FORMAT, "body": body})
 
 

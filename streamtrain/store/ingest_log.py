@@ -8,21 +8,14 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from connectors.storage import Store
 from streamtrain.records.clock import PartitionClock
-from streamtrain.store.catalog import Catalog, LabelFile, RowFile
-from streamtrain.store.formats import StoredFile
+from streamtrain.store import paths
+from streamtrain.store.backends import Store
+from streamtrain.store.catalog import Catalog, DeadLetterFile, LabelFile, RowFile
 from streamtrain.store.log import Log, Logged
 
 OUTCOMES = ("landed", "label", "dead_letter", "tombstone", "lost")
-"""Every record ends in exactly one of these."""
-
-
-class DeadLetterFile(msgspec.Struct, frozen=True):
-    file: StoredFile
-    rows: int
-    latest: int
-    """The wall time at which the last of them was rejected."""
+"""Every Kafka record ends in exactly one of these outcomes."""
 
 
 class IngestStarted(msgspec.Struct, frozen=True, tag="trainer"):
@@ -41,7 +34,7 @@ class Ingested(msgspec.Struct, frozen=True, tag="batch", omit_defaults=True):
     """A micro-batch, a compaction, a replay of dead letters, or a skip over lost offsets."""
 
     topic: str | None = None
-    """That of the records. Any other in `reads` is the label topic."""
+    """The topic of the records. Any other in `reads` is the label topic."""
     reads: dict[str, TopicRead] = {}
     row_files: list[RowFile] = []
     label_files: list[LabelFile] = []
@@ -51,10 +44,6 @@ class Ingested(msgspec.Struct, frozen=True, tag="batch", omit_defaults=True):
 
 
 IngestEntry = IngestStarted | Ingested
-
-
-def ingest_log(store: Store, position: int = 0) -> Log[IngestEntry]:
-    return Log(store, "ingest", Logged[IngestEntry], position)
 
 
 class TopicProgress(msgspec.Struct, frozen=True):
@@ -123,3 +112,8 @@ class IngestState(msgspec.Struct, frozen=True):
             ),
             dead_letters=dead_letters + entry.dead_letter_files,
         )
+
+
+class IngestLog(Log[IngestEntry, IngestState]):
+    def __init__(self, store: Store) -> None:
+        super().__init__(store, paths.INGEST_LOG, Logged[IngestEntry], IngestState())

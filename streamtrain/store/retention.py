@@ -4,15 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Generic, TypeVar
 
 from streamtrain.config.settings import RetentionSettings
-from streamtrain.labels.join import LOOKBACK
 from streamtrain.records.times import micros
-from streamtrain.store.catalog import LabelFile, RowFile, is_done
-from streamtrain.store.commits.state import CommitState
-from streamtrain.store.ingest_log import DeadLetterFile
+from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile, is_done
+from streamtrain.store.commits.log import CommitState
 
+LOOKBACK = micros(timedelta(days=1))
+"""How long before its record's window a label may be timed, since two systems' clocks differ."""
 FILES_MERGED = 16
 """So many files of about one size become one, so each row is rewritten only a few times."""
 # About a megabyte. Merging larger files would take the driver's time from ingest, for little gain.
@@ -26,7 +27,7 @@ F = TypeVar("F", RowFile, LabelFile, DeadLetterFile)
 class CompactionPlan(Generic[F]):
     dropped: list[F]
     rewritten: list[list[F]]
-    """Each list becomes one file."""
+    """Groups of files, each of which becomes one file."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Retention:
     horizon: int
 
     def is_spent(self, window_start: int, entry: int) -> bool:
-        """Learned, measured for drift, and past the time for a late label."""
+        """Whether rows have been learned and measured, and are past the time for a late label."""
         plan, closed, covered = self.state.last_plan, self.state.last_closed, self.state.covered
         last = plan.window if plan else covered
         closed_through = max(

@@ -14,18 +14,17 @@ from pyspark.sql import SparkSession
 from connectors.errors import BrokerError, JavaError, StoreError, StreamtrainError
 from connectors.jars import check_jar_names, ensure_jars, pinned_jars
 from connectors.java import find_java
-from connectors.kafka.admin import Cluster
 from connectors.openmp import has_openmp, openmp_environment
 from connectors.spark.session import borrowed_session, root_cause
-from connectors.storage import Store
-from streamtrain.boosting.engines.selection import check_engine, workers_for
 from streamtrain.boosting.engines.slots import check_allocation, check_stream_slots
 from streamtrain.config.settings import Config
 from streamtrain.ingest.landing import LandingWriter
-from streamtrain.ingest.offset_poller import describe_topics
+from streamtrain.ingest.offset_poller import fetch_topics
 from streamtrain.ingest.offsets import resume_offsets
 from streamtrain.learning.policy import Policy
 from streamtrain.records.schema import Schema
+from streamtrain.store import paths
+from streamtrain.store.backends import Store, open_store
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.logs import StoreLogs
 
@@ -41,7 +40,7 @@ class CheckResult(msgspec.Struct, frozen=True):
 
 def run_checks(config: Config) -> Iterator[CheckResult]:
     policy, settings = Policy.of(config), config.spark.settings()
-    check_engine(config.training.engine_name, policy.spec.all, config)
+    policy.check_engine(config.training.engine_name)
     for_spark: dict[str, Callable[[], str]] = {
         "java": lambda: str(find_java()),
         "versions": _versions,
@@ -57,7 +56,7 @@ def run_checks(config: Config) -> Iterator[CheckResult]:
     if config.kafka:
         yield _finding("kafka", partial(_kafka, config))
     if all(finding.ok for finding in findings):
-        yield from _on_spark(config, workers_for(policy.spec.all))
+        yield from _on_spark(config, policy.workers)
 
 
 def _finding(name: str, check: Callable[[], str]) -> CheckResult:
@@ -96,7 +95,7 @@ def _allocation(settings: dict[str, str]) -> str:
 
 
 def _store(config: Config) -> str:
-    logs = StoreLogs(Store(config.store))
+    logs = StoreLogs(open_store(config.store))
     logs.check_settings(TrainerStarted.of(config), config.kafka.topic if config.kafka else None)
     logs.store.ensure()
     logs.store.check_writable()
@@ -104,9 +103,8 @@ def _store(config: Config) -> str:
 
 
 def _kafka(config: Config) -> str:
-    kafka, ingest = config.require_kafka(), StoreLogs(Store(config.store)).ingest
-    with Cluster(kafka.access(), _BROKER_TIMEOUT_SECONDS) as cluster:
-        topics = describe_topics(cluster, kafka)
+    kafka, ingest = config.require_kafka(), StoreLogs(open_store(config.store)).ingest.state
+    topics = fetch_topics(kafka, _BROKER_TIMEOUT_SECONDS)
     if absent := [name for name in kafka.topics if name not in topics]:
         raise BrokerError(f"there is no topic {absent[0]}: create it, or run `streamtrain produce`")
     resume_offsets(ingest, topics)
@@ -117,26 +115,20 @@ def _kafka(config: Config) -> str:
 
 
 def _on_spark(config: Config, workers: int) -> Iterator[CheckResult]:
+    session = borrowed_session(workers, config.spark.settings(), config.scratch_dir / "spark.log")
     with ExitStack() as stack:
-        sessions: list[SparkSession] = []
 
         def slots() -> str:
-            log_file = config.scratch_dir / "spark.log"
-            sessions.append(
-                stack.enter_context(borrowed_session(workers, config.spark.settings(), log_file))
-            )
-            check_stream_slots(sessions[0], workers, _EXECUTORS_TIMEOUT_MS)
+            check_stream_slots(stack.enter_context(session), workers, _EXECUTORS_TIMEOUT_MS)
             return f"enough for {workers} workers, and for ingest beside them"
 
         yield (finding := _finding("slots", slots))
         if finding.ok:
-            yield _finding(
-                "executors", partial(_executors, sessions[0], Store(config.store), workers)
-            )
+            yield _finding("executors", partial(_executors, open_store(config.store), workers))
 
 
-def _executors(spark: SparkSession, store: Store, workers: int) -> str:
-    probe = f"probes/{spark.sparkContext.applicationId}"
+def _executors(store: Store, workers: int) -> str:
+    spark, probe = SparkSession.active(), paths.probe()
     store.create(probe, b"probe")
     try:
         tasks = spark.sparkContext.parallelize(range(workers + 1), workers + 1).barrier()

@@ -9,14 +9,10 @@ from dataclasses import dataclass
 import structlog
 import xgboost
 
-from streamtrain.boosting.engines.contract import Engine
-from streamtrain.boosting.parameters import Parameters
-from streamtrain.boosting.rows import TrainingRows
+from streamtrain.boosting.engines.contract import Engine, FitJob
 from streamtrain.config.settings import TrainingSettings
 from streamtrain.errors import FitError
-
-STOP_GRACE_SECONDS = 15
-"""How long a fit may go on after SIGTERM. One that is cut short runs again after the restart."""
+from streamtrain.ingest.query import STOP_GRACE_SECONDS
 
 _TURN_SECONDS = 0.25
 
@@ -45,12 +41,10 @@ class DeadlineEngine:
     def cancel(self) -> None:
         self.engine.cancel()
 
-    def fit(
-        self, rows: TrainingRows, parameters: Parameters, start: xgboost.Booster | None
-    ) -> xgboost.Booster:
+    def fit(self, job: FitJob) -> xgboost.Booster:
         for retries_left in range(self.settings.fit_retries, -1, -1):
             try:
-                return self._attempt(lambda: self.engine.fit(rows, parameters, start))
+                return self._attempt(lambda: self.engine.fit(job))
             except FitError as error:
                 self.check_health()
                 self.on_failure()

@@ -3,7 +3,6 @@
 import shutil
 import threading
 from contextlib import suppress
-from functools import partial
 
 import structlog
 from py4j.protocol import Py4JError
@@ -11,14 +10,13 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from connectors.errors import StreamtrainError, UsageError
-from connectors.kafka.admin import Cluster
 from connectors.spark.session import check_running, root_cause
-from streamtrain.boosting.engines.selection import check_engine, engine_on, workers_for
+from streamtrain.boosting.engines.selection import engine_on
 from streamtrain.boosting.engines.slots import check_allocation, check_stream_slots
 from streamtrain.config.settings import Config
 from streamtrain.errors import Fenced, NewerFormat, RecordsLost
 from streamtrain.ingest.landing import LandingWriter
-from streamtrain.ingest.offset_poller import OffsetPoller, Topics, describe_topics
+from streamtrain.ingest.offset_poller import OffsetPoller, Topics, fetch_topics
 from streamtrain.ingest.offsets import is_same_topic, resume_offsets
 from streamtrain.ingest.query import IngestQuery
 from streamtrain.learning.learner import Learner
@@ -26,11 +24,9 @@ from streamtrain.learning.policy import Policy
 from streamtrain.learning.schedule import Schedule
 from streamtrain.records.keys import hash_text
 from streamtrain.records.schema import Schema
-from streamtrain.registry.cache import ArtifactCache
+from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.logs import StoreLogs
-from streamtrain.store.tables import read_table
-from streamtrain.store.workers import LocalWorkers
 from streamtrain.trainer.deadline import DeadlineEngine, Stopping
 from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.housekeeping import Housekeeper
@@ -54,9 +50,9 @@ class Trainer:
         self._config, self._kafka, self._logs = config, config.require_kafka(), logs
         self._policy, self._schedule = Policy.of(config), Schedule.of(config.window)
         self._engine_name = config.training.engine_name
-        check_engine(self._engine_name, self._policy.spec.all, config)
+        self._policy.check_engine(self._engine_name)
         check_allocation(config.spark.settings())
-        self.workers = workers_for(self._policy.spec.all)
+        self.workers = self._policy.workers
         self._started = TrainerStarted.of(config)
         logs.check_settings(self._started, self._kafka.topic)
         self.heartbeat = Heartbeat(config.metrics.stall_after.total_seconds())
@@ -72,7 +68,7 @@ class Trainer:
             check_stream_slots(spark, self.workers)
         logs.store.ensure()
         logs.store.check_writable()
-        resume_offsets(logs.ingest, self._describe_topics())
+        resume_offsets(logs.ingest.state, fetch_topics(self._kafka))
         self._number = logs.announce(self._started, self._kafka.topic)
         recovery = Recovery(self._config, logs, stop, self.heartbeat.beat, waits=not once)
         while not stop.is_set():
@@ -90,45 +86,42 @@ class Trainer:
                 recovery.after(StreamtrainError(f"Spark failed: {root_cause(fault)}"))
 
     def _run_from_the_logs(self, spark: SparkSession, stop: threading.Event, once: bool) -> None:
-        logs, news = self._logs, threading.Event()
-        logs.refresh()
-        logs.check_owner(self._number)
-        topics, cache = self._describe_topics(), ArtifactCache(logs.store)
-        writer = LandingWriter.of(
-            self._config, cache.row_schema(self._started.schema, logs.commits.state)
-        )
-        housekeeper = Housekeeper(self._config, logs, writer, self._number)
-        query = IngestQuery(self._kafka, topics, writer, logs, self._number, self.heartbeat)
-        learner = self._learner(spark, cache, writer.schema, query, stop)
+        logs, number, news = self._logs, self._number, threading.Event()
+        self._refresh()
+        topics, cache = fetch_topics(self._kafka), ArtifactCache(logs.store)
+        schema = cache.row_schema(self._started.schema, logs.commits.state)
+        writer = LandingWriter.of(self._config, schema)
+        query = IngestQuery(self._kafka, topics, writer, logs, number, self.heartbeat.batch)
+        learner = self._learner(spark, cache, schema, query, stop)
+        housekeeper = Housekeeper(self._config, logs, schema, number)
         shutil.rmtree(self._scratch / "query", ignore_errors=True)
-        checkpoint = self._scratch / "query" / str(self._number)
         with (
-            query.running(spark, checkpoint, once, on_commit=news.set),
+            query.running(spark, self._scratch / "query" / str(number), once, on_commit=news.set),
             OffsetPoller(self._kafka, topics, news.set) as poller,
             self.metrics.running(poller),
         ):
             log.info("training", topic=self._kafka.topic, windows=logs.commits.state.windows)
             idleness = IdleTracker(self._config.window.idle_after.total_seconds())
             clock = StreamClock(self._kafka, logs, poller, idleness, once)
-            scheduler = StepScheduler(learner, logs, clock, self._number, self.metrics.observe_fit)
+            scheduler = StepScheduler(learner, logs, clock, number, self.metrics.observe_fit)
             while not stop.is_set():
                 news.clear()
                 self.heartbeat.beat()
                 read_everything = query.has_finished()
-                logs.refresh()
-                logs.check_owner(self._number)
-                seen = poller.latest.topics
-                if not all(is_same_topic(logs.ingest.progress(n), t) for n, t in seen.items()):
-                    resume_offsets(logs.ingest, self._describe_topics())
+                self._refresh(poller.latest.topics)
                 did_work = scheduler.run_next(read_everything)
                 housekeeper.maintain()
                 if read_everything and not did_work:
                     return
                 news.wait(0 if did_work else _IDLE_WAIT_SECONDS)
 
-    def _describe_topics(self) -> Topics:
-        with Cluster(self._kafka.access()) as cluster:
-            return describe_topics(cluster, self._kafka)
+    def _refresh(self, seen: Topics | None = None) -> None:
+        """Raises if a later trainer has the store, or one of the topics `seen` is a new one."""
+        self._logs.refresh()
+        self._logs.check_owner(self._number)
+        ingest = self._logs.ingest.state
+        if seen and not all(is_same_topic(ingest.progress(n), t) for n, t in seen.items()):
+            resume_offsets(ingest, fetch_topics(self._kafka))
 
     def _learner(
         self,
@@ -142,11 +135,8 @@ class Trainer:
             self.heartbeat.beat()
             query.has_finished()
 
-        read = partial(read_table, self._logs.store)
-        local = LocalWorkers(read, self._schedule.size, row_schema)
+        workers = SparkWorkers(cache.store, self._schedule.size, row_schema, spark.sparkContext)
         engine = engine_on(spark, self._engine_name, self._scratch / "fits")
         on_failure = self.metrics.fit_failures.inc
         watched = DeadlineEngine(engine, self._config.training, stop, check_health, on_failure)
-        return Learner(
-            self._policy, watched, SparkWorkers(spark.sparkContext, local), cache, row_schema
-        )
+        return Learner(self._policy, watched, workers, cache, row_schema)

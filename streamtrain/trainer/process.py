@@ -8,12 +8,12 @@ from connectors.errors import BrokerError
 from connectors.kafka.admin import Cluster
 from connectors.spark.consumer_log import QUIET_EXECUTORS
 from connectors.spark.session import shut_down, spark_session
-from connectors.storage import Store
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.config.settings import Config
 from streamtrain.ingest.offset_poller import describe_topics
 from streamtrain.serving.http.listener import background_server
 from streamtrain.serving.http.monitoring import Monitoring
+from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.loop import Trainer
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
-    trainer = Trainer(config, StoreLogs(Store(config.store)))
+    trainer = Trainer(config, StoreLogs(open_store(config.store)))
     metrics = trainer.metrics
     app = Monitoring(metrics.registry, lambda: metrics.is_running, trainer.heartbeat.is_live)
     with background_server(app, config.metrics.host, config.metrics.port, "metrics.port") as url:

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import structlog
 
 from connectors.errors import BrokerError, StreamtrainError
-from connectors.kafka.admin import Cluster
 from streamtrain.config.settings import Config
 from streamtrain.ingest.landing import LandingWriter
-from streamtrain.ingest.offset_poller import describe_topics
+from streamtrain.ingest.offset_poller import fetch_topics
 from streamtrain.records.schema import Schema
 from streamtrain.store.logs import StoreLogs
 
@@ -39,7 +38,7 @@ class Recovery:
 
     def after(self, fault: Exception) -> None:
         """Returns when it is worth starting again from the logs, or else raises the fault."""
-        position = (self.logs.commits.state.entries, self.logs.ingest.entries)
+        position = (self.logs.commits.state.entries, self.logs.ingest.state.entries)
         if position != self._position:
             self._failures, self._position = 0, position
         outage = self._outage()
@@ -60,9 +59,8 @@ class Recovery:
             self.config.scratch_dir.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=self.config.scratch_dir, buffering=0) as probe:
                 probe.write(b"probe")
-            with Cluster(kafka.access(), _BROKER_TIMEOUT_SECONDS) as cluster:
-                if gone := set(kafka.topics) - describe_topics(cluster, kafka).keys():
-                    raise BrokerError(f"the topic {gone.pop()} has been deleted")
+            if gone := set(kafka.topics) - fetch_topics(kafka, _BROKER_TIMEOUT_SECONDS).keys():
+                raise BrokerError(f"the topic {gone.pop()} has been deleted")
             if registry := LandingWriter.of(self.config, Schema.of(self.config)).registry:
                 registry.ask("schemas/ids/0")
         except (StreamtrainError, OSError) as error:

@@ -27,7 +27,7 @@ class StepScheduler:
     on_fit: Callable[[Fit], None]
 
     def run_next(self, read_everything: bool) -> bool:
-        """False if nothing was."""
+        """Closes, plans or steps one window. False if nothing was due."""
         learner, commits = self.learner, self.logs.commits
         if plan := commits.state.open_plan:
             self._step(plan)
@@ -36,13 +36,11 @@ class StepScheduler:
             return False
         labels_read_to = self.stream_clock.labels_read_to(clock, read_everything)
         # Taken after the clocks, since ingest goes on and they must not be ahead of it.
-        state, ingest = commits.state, self.logs.ingest
+        state, ingest = commits.state, self.logs.ingest.state
         schedule = Schedule.of(learner.policy.config.window)
         match schedule.due(ingest.catalog, state, clock, labels_read_to):
             case ("closed", window):
-                closed = close_window(
-                    window, ingest.catalog, learner.workers, state.versions, learner.cache
-                )
+                closed = close_window(window, ingest.catalog, learner, state.versions)
                 commits.append_as(self.trainer, closed)
             case ("matured", window):
                 # Record what the step will read, so that a retry reads the same.
@@ -53,7 +51,7 @@ class StepScheduler:
         return True
 
     def _step(self, plan: StepPlanned) -> None:
-        commits, catalog = self.logs.commits, self.logs.ingest.catalog
+        commits, catalog = self.logs.commits, self.logs.ingest.state.catalog
         version = commits.state.versions.count + 1
         with structlog.contextvars.bound_contextvars(
             window=iso(plan.window.start), version=version

@@ -9,14 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-from py4j.protocol import Py4JError
 from pyspark import RDD, SparkContext, StorageLevel
 
-from connectors.errors import StreamtrainError
-from connectors.spark.session import root_cause
 from streamtrain.records.keys import row_keys
 from streamtrain.store.catalog import Selection
-from streamtrain.store.workers import LocalWorkers, ReadFile, Shards
+from streamtrain.store.workers import ReduceShards, Workers
 
 SHARD_VALUES = 10_000_000
 """Feature values that one task holds at once: 40 MB, before the copies that it makes."""
@@ -27,38 +24,23 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _SparkShards:
-    tables: "RDD[pa.Table]"
-
-    def reduce(self, summarise: Callable[[pa.Table], T], merge: Callable[[T, T], T]) -> T:
-        with _explained():
-            return self.tables.map(summarise).treeReduce(merge)
-
-
-@dataclass(frozen=True)
-class SparkWorkers:
+class SparkWorkers(Workers):
     context: SparkContext
-    local: LocalWorkers
-
-    @property
-    def read(self) -> ReadFile:
-        return self.local.read
 
     def each(self, selections: Sequence[Selection], work: Callable[[pa.Table], T]) -> list[T]:
         values = self._values(selections)
         # These files are read one at a time, so the driver can afford a shard's worth.
         if values <= SHARD_VALUES:
-            return self.local.each(selections, work)
-        with _explained():
-            return self._tables(selections, math.ceil(values / SHARD_VALUES)).map(work).collect()
+            return super().each(selections, work)
+        return self._tables(selections, math.ceil(values / SHARD_VALUES)).map(work).collect()
 
     @contextmanager
     def shards(
         self, selections: Sequence[Selection], prepare: Callable[[pa.Table], pa.Table]
-    ) -> Iterator[Shards]:
+    ) -> Iterator[ReduceShards]:
         values = self._values(selections)
         if values <= DRIVER_VALUES:
-            with self.local.shards(selections, prepare) as shards:
+            with super().shards(selections, prepare) as shards:
                 yield shards
             return
         count = math.ceil(values / SHARD_VALUES)
@@ -67,23 +49,16 @@ class SparkWorkers:
             tables = tables.flatMap(partial(_split_by_key, count)).partitionBy(count, int).values()
         prepared = tables.mapPartitions(partial(_prepare, prepare)).persist(StorageLevel.DISK_ONLY)
         try:
-            yield _SparkShards(prepared)
+            yield lambda summarise, merge: prepared.map(summarise).treeReduce(merge)
         finally:
             prepared.unpersist()
 
     def _values(self, selections: Sequence[Selection]) -> int:
-        return len(self.local.schema.features) * sum(selection.rows for selection in selections)
+        return len(self.schema.features) * sum(selection.rows for selection in selections)
 
     def _tables(self, selections: Sequence[Selection], tasks: int) -> "RDD[pa.Table]":
-        return self.context.parallelize(selections, tasks).map(self.local.rows_of)
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except Py4JError as error:
-        raise StreamtrainError(f"reading a window failed: {root_cause(error)}") from error
+        on_an_executor = Workers(self.store, self.window_size, self.schema)
+        return self.context.parallelize(selections, tasks).map(on_an_executor.rows_of)
 
 
 def _split_by_key(shards: int, rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:

@@ -5,12 +5,11 @@ from contextlib import suppress
 import msgspec
 
 from connectors.errors import BrokerError
-from connectors.kafka.admin import Cluster
-from connectors.storage import Store
 from streamtrain.config.settings import Config
-from streamtrain.ingest.offset_poller import describe_topics
+from streamtrain.ingest.offset_poller import fetch_topics
 from streamtrain.ingest.offsets import is_same_topic, lags
 from streamtrain.records.times import iso
+from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
 
 _BROKER_TIMEOUT_SECONDS = 2
@@ -20,7 +19,7 @@ class Status(msgspec.Struct, frozen=True):
     name: str
     live_version: int | None
     lag: int | None
-    """None if the broker or the topic cannot be reached."""
+    """Offsets not yet landed, or None if the broker or the topic cannot be reached."""
     records: dict[str, int]
     late_labels: dict[str, int]
     promotion: str
@@ -33,21 +32,15 @@ class Status(msgspec.Struct, frozen=True):
 
 
 def read_status(config: Config) -> Status:
-    logs = StoreLogs(Store(config.store))
+    logs = StoreLogs(open_store(config.store))
     state = logs.commits.state
     commit, counts = state.last_commit, state.counts
     return Status(
         name=config.name,
         live_version=state.live.number if state.live else None,
         lag=_lag(config, logs),
-        records={
-            **logs.ingest.counts,
-            "duplicate": counts.duplicate,
-            "late": counts.late,
-            "unlabelled": counts.unlabelled,
-            "excluded": counts.excluded,
-        },
-        late_labels={"learned": counts.late_labels, "expired": counts.expired_labels},
+        records=logs.ingest.state.counts | counts.landed_kinds,
+        late_labels=counts.late_label_outcomes,
         promotion=state.versions.promotion,
         held_windows=[iso(window.start) for window in state.held],
         windows=state.windows,
@@ -61,9 +54,9 @@ def read_status(config: Config) -> Status:
 def _lag(config: Config, logs: StoreLogs) -> int | None:
     if config.kafka is None:
         return None
-    with suppress(BrokerError), Cluster(config.kafka.access(), _BROKER_TIMEOUT_SECONDS) as cluster:
-        topics = describe_topics(cluster, config.kafka)
-        pairs = [(logs.ingest.progress(name), topic) for name, topic in topics.items()]
+    with suppress(BrokerError):
+        topics = fetch_topics(config.kafka, _BROKER_TIMEOUT_SECONDS)
+        pairs = [(logs.ingest.state.progress(name), topic) for name, topic in topics.items()]
         if pairs and all(is_same_topic(*pair) for pair in pairs):
             return sum(sum(lags(*pair).values()) for pair in pairs)
     return None

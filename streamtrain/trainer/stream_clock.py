@@ -48,12 +48,12 @@ class StreamClock:
     _awaited: tuple[int, float] | None = None
     """A stream time, and when the clock was first seen there."""
     _label_ends: Offsets | None = None
-    """The label topic's end, as seen after that."""
+    """The label topic's end offsets, as first polled after the clock reached that time."""
 
     def clock(self, read_everything: bool) -> int | None:
         name, polled = self.kafka.topic, self.poller.latest
         topic = polled.topics[name]
-        read = self.logs.ingest.progress(name)
+        read = self.logs.ingest.state.progress(name)
         active = self.idleness.active(topic.end_offsets, lags(read, topic), polled.at)
         return stream_clock(read.clocks, () if read_everything else active)
 
@@ -65,7 +65,7 @@ class StreamClock:
         if self.once:
             # Labels may be in any order, and all that are there will soon have been read.
             return clock if read_everything else EARLIEST
-        topic, read = polled.topics[name], self.logs.ingest.progress(name)
+        topic, read = polled.topics[name], self.logs.ingest.state.progress(name)
         if self._awaited and self._label_ends is None and polled.at >= self._awaited[1]:
             self._label_ends = topic.end_offsets
         if self._awaited and self._label_ends is not None:

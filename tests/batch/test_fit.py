@@ -4,13 +4,13 @@ import pyarrow.parquet as pq
 import pytest
 import xgboost
 
-from connectors.storage import Store
 from streamtrain.batch.fit import FitRequest, run_fit
 from streamtrain.errors import ConfigError
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.registry.history import read_history
+from streamtrain.store.backends import open_store
 from tests.commands import streamtrain, streamtrain_json
 from tests.payments import FIRST_HOUR, HOUR, PER_HOUR, make_config, payments, write_config
 from tests.streaming import commits, send, train
@@ -65,7 +65,7 @@ def test_registered_model_is_continued_and_no_row_is_trained_on_twice(tmp_path, 
     config = make_config(tmp_path, training={"cold_every": 3}, window={"warmup": 9}, **settings)
     send(config, payments(range(7)))
     train(config, spark)
-    history = read_history(Store(config.store))
+    history = read_history(open_store(config.store))
     assert [(v.kept_rounds, v.rounds) for v in history] == [
         (0, 250),
         (250, 253),

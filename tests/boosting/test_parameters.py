@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import xgboost
 
-from streamtrain.boosting.compatibility import ParameterWarning, resolve_parameters
+from streamtrain.boosting.compatibility import ParameterWarning
 from streamtrain.boosting.engines import local
+from streamtrain.boosting.engines.contract import FitJob
+from streamtrain.boosting.engines.stepwise import StepRunner, StepwiseFit
 from streamtrain.boosting.parameters import PARAMETERS, check_parameters
-from streamtrain.boosting.stepwise import StepRunner, StepwiseFit
-from streamtrain.boosting.trees import booster_bytes, check_continuation
+from streamtrain.boosting.trees import booster_bytes
+from streamtrain.boosting.warm_start import check_continuation
 from streamtrain.errors import ConfigError
 from tests.matrices import training_rows
 
@@ -133,8 +135,8 @@ def fit(parameters, rows=ROWS, start=None, eval_sets=None, steps=None):
             steps.append((step, step.prepared(rows, on_margins=False)))
         return local.fit_step(rows, step, watched)
 
-    parameters = resolve_parameters(given, warm=start is not None)
-    return StepwiseFit(StepRunner(fit_step), rows, parameters, start, eval_sets or {}).run()
+    job = FitJob(rows, given, start, eval_sets or {})
+    return StepwiseFit(StepRunner("local", fit_step), job).run(), job.summary
 
 
 def test_every_parameter_has_a_case():

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import psutil
 
-from connectors.storage import Store
 from streamtrain.boosting.engines.spark import SparkEngine
 from streamtrain.cli.main import main
 from streamtrain.ingest.query import IngestQuery
+from streamtrain.store.backends import Store
 
 PLACE, COUNT, SECONDS = os.environ["DOOM"].split(":")
 visits = []

@@ -12,7 +12,7 @@ import pytest
 
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
-from connectors.storage import Store
+from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.status import read_status
 from tests.chaos.processes import outcome, trainer, wait_for_windows
@@ -132,14 +132,17 @@ def test_paused_trainer_wakes_fenced_and_the_second_drains_on_sigterm(tmp_path, 
             wait_for_windows(config, 3, second)
             second.terminate()
             assert second.wait(60) == 0
-        before = StoreLogs(Store(config.store))
+        before = StoreLogs(open_store(config.store))
         expected = undisturbed(tmp_path, spark, kafka=kafka)
         send(config, payments([4]))
         first.send_signal(signal.SIGCONT)
         assert first.wait(60) == 1
 
-    after = StoreLogs(Store(config.store))
-    assert (after.ingest, after.registry.state) == (before.ingest, before.registry.state)
+    after = StoreLogs(open_store(config.store))
+    assert (after.ingest.state, after.registry.state) == (
+        before.ingest.state,
+        before.registry.state,
+    )
     assert outcome(config) == expected
     assert "a later trainer has taken over" in (tmp_path / "train.log").read_text()
 

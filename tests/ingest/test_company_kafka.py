@@ -18,9 +18,9 @@ from connectors.errors import BrokerError, StreamtrainError
 from connectors.kafka.admin import Cluster
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
-from connectors.storage import Store
 from streamtrain.config.loading import load_config
 from streamtrain.ingest.dead_letters import list_reasons
+from streamtrain.store.backends import open_store
 from streamtrain.trainer import recovery
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain
@@ -184,7 +184,7 @@ def test_avro_whose_schema_gains_a_field_gives_the_models_of_json(
     train(config, spark)
 
     assert booster_checksums(config) == booster_checksums(plain) != []
-    assert {found.reason: found.count for found in list_reasons(Store(config.store))} == {
+    assert {found.reason: found.count for found in list_reasons(open_store(config.store))} == {
         "not valid Avro of schema 1": 1,
         "the schema registry has no schema 9": 1,
     }
@@ -203,7 +203,7 @@ def test_store_on_s3_is_trained_operated_and_served(tmp_path, kafka, spark, monk
     with minio(tmp_path, port):
         said = streamtrain("train", "-c", path, "--once").stderr
         assert booster_checksums(config) == booster_checksums(local)
-        assert not Store(config.store).create("commits/000000000001.json", b"")
+        assert not open_store(config.store).create("commits/000000000001.json", b"")
         streamtrain("rollback", "-c", path)
         live = [commit.version.number for commit in commits(config) if commit.version.promoted][-2]
         with serving(config) as client:

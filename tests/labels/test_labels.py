@@ -29,9 +29,9 @@ def chargebacks(records, delay_of):
 
 
 class Recorder(LocalEngine):
-    def fit(self, rows, parameters, start):
-        self.rows = rows
-        return super().fit(rows, parameters, start)
+    def fit(self, job):
+        self.rows = job.rows
+        return super().fit(job)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from([0.0, 1.0])), min_size=1))

@@ -76,11 +76,12 @@ class Saboteur(LocalEngine):
     spoilt: range
     fits: int = 0
 
-    def fit(self, rows, parameters, start):
+    def fit(self, job):
         self.fits += 1
         if self.fits in self.spoilt:
-            rows, parameters = replace(rows, labels=1 - rows.labels), parameters | {"eta": 1}
-        return super().fit(rows, parameters, start)
+            rows = replace(job.rows, labels=1 - job.rows.labels)
+            job = replace(job, rows=rows, parameters=job.parameters | {"eta": 1})
+        return super().fit(job)
 
 
 def test_gate_rejects_a_worse_candidate_and_three_rejections_bring_a_cold_fit(tmp_path):

@@ -5,9 +5,9 @@ import pytest
 import xgboost
 
 from streamtrain import XGBoostClassifier, XGBoostRegressor
+from streamtrain.boosting.engines import spark as spark_engines
 from streamtrain.boosting.trees import booster_bytes
 from streamtrain.errors import ConfigError, FitError
-from streamtrain.ml import estimators
 from tests.matrices import as_frame, training_rows
 
 SHARED = {"objective": "binary:logistic", "tree_method": "hist", "max_depth": 4, "eta": 0.3}
@@ -57,7 +57,7 @@ def test_warm_fit_on_one_worker_matches_native_continuation(spark, parent):
 
 
 def test_interrupted_fit_resumes_from_its_checkpoint(spark, tmp_path, monkeypatch):
-    rows, rounds_fitted, real_fit = training_rows(seed=1), [], estimators.fit_on_jvm
+    rows, rounds_fitted, real_fit = training_rows(seed=1), [], spark_engines.fit_on_jvm
     estimator = classifier(rows, num_round=5, checkpoint_interval=2).setCheckpointPath(tmp_path)
 
     def fit_that_dies_once(spark, rows, step, watched):
@@ -66,7 +66,7 @@ def test_interrupted_fit_resumes_from_its_checkpoint(spark, tmp_path, monkeypatc
             raise FitError("lost an executor")
         return real_fit(spark, rows, step, watched)
 
-    monkeypatch.setattr(estimators, "fit_on_jvm", fit_that_dies_once)
+    monkeypatch.setattr(spark_engines, "fit_on_jvm", fit_that_dies_once)
     with pytest.raises(FitError):
         estimator.fit(as_frame(spark, rows))
     resumed = estimator.fit(as_frame(spark, rows)).get_booster()

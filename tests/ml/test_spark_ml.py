@@ -70,7 +70,7 @@ def test_one_worker_equals_single_machine_xgboost(frame, engine):
 
 
 def test_jvm_takes_every_parameter_that_it_is_not_refused(spark):
-    from streamtrain.boosting.engines.selection import _UNKNOWN_TO_THE_JVM
+    from streamtrain.boosting.engines.limits import _UNKNOWN_TO_THE_JVM
 
     known = spark._jvm.ml.dmlc.xgboost4j.scala.spark.XGBoostRanker().params()
     assert BOOSTER_PARAMETERS.keys() - {param.name() for param in known} == set(_UNKNOWN_TO_THE_JVM)

@@ -14,16 +14,15 @@ import msgspec
 import typer
 from pyspark.ml.param import Param
 
-from connectors.storage import Store
 from streamtrain.backtest.results import BacktestResult
 from streamtrain.batch.fit import FitResult
 from streamtrain.cli.main import app
 from streamtrain.config.settings import Config
 from streamtrain.ingest.dead_letters import DeadLetterReason
-from streamtrain.ingest.offset_poller import OffsetPoller
 from streamtrain.registry.history import Event, VersionSummary
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.protocols.openapi import describe_api
+from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.checks import CheckResult
 from streamtrain.trainer.heartbeat import Heartbeat
@@ -153,13 +152,9 @@ def json_keys(title, kind):
 
 def metrics():
     with TemporaryDirectory() as folder:
-        trainer = TrainerMetrics("m", StoreLogs(Store(Path(folder))), Heartbeat(1))
-        with trainer.running(OffsetPoller(None, {}, None)):
-            state = trainer._logs.commits.state
-            # A scrape leaves out the families that have no value yet.
-            groups = (trainer._quality, trainer._drift, trainer._versions, trainer._records)
-            families = [family for group in groups for family in group(state)]
-            families += trainer.registry.collect()
+        trainer = TrainerMetrics("m", StoreLogs(open_store(Path(folder))), Heartbeat(1))
+        # A scrape leaves out the families that have no value yet.
+        families = [*trainer.families(), *trainer.registry.collect()]
     for process, found in {
         "trainer": families,
         "server": ServerMetrics("m").registry.collect(),

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connectors.storage import Store
 from streamtrain.errors import RecordRejected
 from streamtrain.records import times
 from streamtrain.records.batches import parse_records
@@ -19,8 +18,8 @@ from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, to_table
+from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
-from streamtrain.store.tables import read_table
 from tests.payments import make_config
 from tests.records.cases import CASES, PLAIN, SCHEMA, payload
 from tests.servers import published, serving
@@ -47,10 +46,10 @@ def test_stream(tmp_path, kafka, spark):
     send(config, [case.payload for case in PADDED])
     train(config, spark)
 
-    store = Store(config.store)
-    ingest = StoreLogs(store).ingest
+    store = open_store(config.store)
+    ingest = StoreLogs(store).ingest.state
     rows, letters = (
-        pa.concat_tables(read_table(store, listed.file) for listed in kind)
+        pa.concat_tables(store.read_table(listed.file) for listed in kind)
         for kind in (ingest.catalog.rows, ingest.dead_letters)
     )
     assert all(row["value"] == PADDED[row["offset"]].payload for row in letters.to_pylist())

@@ -3,9 +3,9 @@ from functools import partial
 import pytest
 
 from connectors.errors import StreamtrainError
-from connectors.storage import Store
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.registry import operations
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import Paused
 from streamtrain.store.commits.log import CommitLog
 from tests.commands import streamtrain, streamtrain_json
@@ -17,11 +17,11 @@ LENIENT = {"tolerance": 9}
 
 
 def live(config):
-    return CommitLog(Store(config.store)).refresh().live.number
+    return CommitLog(open_store(config.store)).refresh().live.number
 
 
 def act(config, choose):
-    operations.act(Store(config.store), choose, note="")
+    operations.act(open_store(config.store), choose, note="")
 
 
 def rows_learned(config):
@@ -111,7 +111,7 @@ def test_held_window_is_released_or_discarded(tmp_path, kafka, spark):
     send(config, payments([5]))
     train(config, spark)
     assert rows_learned(config) == 4 * PER_HOUR
-    assert CommitLog(Store(config.store)).refresh().held == ()
+    assert CommitLog(open_store(config.store)).refresh().held == ()
 
 
 def test_candidate_that_moves_the_flag_rate_is_rejected_until_forced(tmp_path, kafka, spark):

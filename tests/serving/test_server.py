@@ -14,10 +14,10 @@ import pytest
 import xgboost
 
 from connectors.ports import free_port
-from connectors.storage import Store
 from streamtrain.registry.export import export_version
 from streamtrain.serving.scoring import onnx_graph
 from streamtrain.serving.scoring.scorer import Scorer
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from tests.commands import COMMAND
 from tests.payments import as_table, make_config, payments, write_config
@@ -62,7 +62,9 @@ def test_scores_after_a_swap_equal_the_exported_booster(tmp_path, kafka, spark):
             train(config, spark)
             client.follower.poll()
             out = tmp_path / f"{number}.ubj"
-            expected = stock_scores(out, export_version(Store(config.store), None, out)[1], asked)
+            expected = stock_scores(
+                out, export_version(open_store(config.store), None, out)[1], asked
+            )
             for count in (50, len(asked)):
                 answers = client.post("/predict", asked[:count])[1]
                 assert {answer["version"] for answer in answers} == {number}
@@ -77,7 +79,7 @@ def test_fault_in_the_store_leaves_the_old_version_serving(tmp_path, fault):
     published(config)
     with serving(config) as client:
         published(config, eta=0.5)
-        file = config.store / CommitLog(Store(config.store)).refresh().live.model.booster.path
+        file = config.store / CommitLog(open_store(config.store)).refresh().live.model.booster.path
         whole = file.read_bytes()
         if fault == "unreachable":
             config.store.rename(tmp_path / "away")

@@ -2,10 +2,10 @@ import pyarrow as pa
 import pytest
 
 from connectors.errors import StoreError
-from connectors.storage import Store
 from streamtrain.errors import Fenced, NewerFormat
 from streamtrain.records.schema import Schema
-from streamtrain.store import tables
+from streamtrain.store import backends
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import Paused, Resumed
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.commits.log import CommitLog
@@ -14,7 +14,7 @@ STARTED = TrainerStarted(Schema("binary", "t", "y", ("x",)), window_size=1)
 
 
 def test_only_one_writer_gets_an_entrys_number(tmp_path):
-    first, second = CommitLog(Store(tmp_path)), CommitLog(Store(tmp_path))
+    first, second = CommitLog(open_store(tmp_path)), CommitLog(open_store(tmp_path))
     assert first.try_append(STARTED)
     assert not second.try_append(STARTED)
     second.refresh()
@@ -24,7 +24,7 @@ def test_only_one_writer_gets_an_entrys_number(tmp_path):
 
 
 def test_trainer_learns_that_an_operator_got_in_first(tmp_path):
-    trainer, operator = CommitLog(Store(tmp_path)), CommitLog(Store(tmp_path))
+    trainer, operator = CommitLog(open_store(tmp_path)), CommitLog(open_store(tmp_path))
     trainer.try_append(STARTED)
     operator.refresh()
     operator.try_append(Paused())
@@ -33,7 +33,7 @@ def test_trainer_learns_that_an_operator_got_in_first(tmp_path):
 
 
 def test_reading_creates_no_store(tmp_path):
-    assert CommitLog(Store(tmp_path / "new")).refresh().live is None
+    assert CommitLog(open_store(tmp_path / "new")).refresh().live is None
     assert not (tmp_path / "new").exists()
 
 
@@ -42,13 +42,13 @@ def test_reading_creates_no_store(tmp_path):
     [(b'{"format": 99}', NewerFormat, "upgrade"), (b'{"form', StoreError, "restore")],
 )
 def test_unreadable_entry_is_refused(tmp_path, content, error, remedy):
-    Store(tmp_path).create("commits/000000000001.json", content)
+    open_store(tmp_path).create("commits/000000000001.json", content)
     with pytest.raises(error, match=remedy):
-        CommitLog(Store(tmp_path)).refresh()
+        CommitLog(open_store(tmp_path)).refresh()
 
 
 def test_table_of_a_later_release_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "FORMAT", 99)
-    file = tables.write_table(Store(tmp_path), "rows", pa.table({"x": [1]}))
+    monkeypatch.setattr(backends, "FORMAT", 99)
+    file = open_store(tmp_path).write_table("rows", pa.table({"x": [1]}))
     with pytest.raises(NewerFormat):
-        tables.read_table(Store(tmp_path), file)
+        open_store(tmp_path).read_table(file)

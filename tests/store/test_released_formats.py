@@ -10,7 +10,6 @@ from streamtrain.demo.simulator import with_report_times
 from streamtrain.ml.models import XGBoostClassificationModel
 from streamtrain.registry.export import read_exported
 from streamtrain.store.formats import FORMAT
-from streamtrain.store.tables import read_table
 from tests.payments import as_table, payments
 from tests.rig import Rig
 from tests.store.write_store import HOURS, STORES, contents
@@ -43,7 +42,7 @@ def test_store_opens_whole_and_training_goes_on(tmp_path, known, with_snapshots)
     assert has_all_of(found, {key: known[key] for key in found})
     state, before = rig.logs.commits.state, len(commits(rig.config))
     [held] = state.held
-    assert read_table(rig.store, held.rows).num_rows == 300
+    assert rig.store.read_table(held.rows).num_rows == 300
 
     rig.land(0, with_report_times(payments([HOURS, HOURS + 1], 300)))
     rig.work()

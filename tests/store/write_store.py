@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from connectors.spark.session import borrowed_session
-from connectors.storage import Store
 from streamtrain import XGBoostClassifier
 from streamtrain.batch.fit import FitRequest, run_fit
 from streamtrain.demo.simulator import with_report_times
@@ -26,6 +25,7 @@ from streamtrain.registry import operations
 from streamtrain.registry.export import export_version
 from streamtrain.registry.history import read_events
 from streamtrain.registry.models import read_model
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.formats import FORMAT
@@ -39,11 +39,11 @@ HOURS = 10
 
 
 def contents(config, probes):
-    store = Store(config.store)
+    store = open_store(config.store)
     rows, kept = as_table(probes, config), CommitLog(store).refresh().versions.kept
     found = {
         "events": read_events(store),
-        "records": StoreLogs(store).ingest.counts,
+        "records": StoreLogs(store).ingest.state.counts,
         "dead_letters": list_reasons(store),
         "scores": {n: read_model(store, v).score_rows(rows).tolist() for n, v in kept.items()},
     }
@@ -72,9 +72,8 @@ def fill(rig):
         for choose in choices.get(hour, ()):
             operations.act(rig.store, choose, "a note")
         if hour == HOURS - 2:
-            registry, ingest = rig.logs.commits, rig.logs.ingest
-            registry.snapshots.save(registry.state, registry.state.entries)
-            rig.logs.ingest_snapshots.save(ingest, ingest.entries)
+            rig.logs.commits.save_snapshot(every=1)
+            rig.logs.ingest.save_snapshot(every=1)
     assert rig.logs.commits.state.held
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from connectors.storage import Store
 from streamtrain.demo.simulator import SCHEMA
 from streamtrain.registry.models import read_model
+from streamtrain.store.backends import open_store
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain, streamtrain_json
 from tests.payments import PER_HOUR, make_config, payments
@@ -35,7 +35,7 @@ def test_changed_features_force_one_cold_fit(tmp_path, kafka, spark, after):
 
     _, refit, later, _ = commits(config)
     assert (refit.version.fit.cause, later.version.fit.mode) == ("change", "warm")
-    assert read_model(Store(config.store), refit.version).encoding.schema.features == (
+    assert read_model(open_store(config.store), refit.version).encoding.schema.features == (
         config.schema.features
     )
     assert refit.version.comparison.live_loss == commits(unchanged)[1].version.comparison.live_loss

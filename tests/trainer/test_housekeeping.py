@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from connectors.storage import Store
 from streamtrain.config.settings import RetentionSettings
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.store import retention
+from streamtrain.store.backends import Store
+from streamtrain.store.catalog import DeadLetterFile
 from streamtrain.store.commits import versions
 from streamtrain.store.formats import StoredFile
-from streamtrain.store.ingest_log import DeadLetterFile
 from streamtrain.store.logs import StoreLogs
 from tests.payments import HOUR, payments
 from tests.rig import Rig
@@ -66,8 +66,8 @@ def test_store_stays_bounded_and_a_restart_reads_only_recent_entries(tmp_path, m
         log_folders = ("commits", "ingest")
         sizes.append(sum(not path.startswith(log_folders) for path in rig.store.list("")))
     assert max(sizes[50:]) <= max(sizes[:50]) + 10 < 110
-    assert sum(sum(f.windows.values()) for f in rig.logs.ingest.catalog.rows) < 300 * 12
-    needed = {*rig.logs.ingest.paths(), *rig.logs.commits.state.paths()}
+    assert sum(sum(f.windows.values()) for f in rig.logs.ingest.state.catalog.rows) < 300 * 12
+    needed = {*rig.logs.ingest.state.paths(), *rig.logs.commits.state.paths()}
     assert {
         p for p in rig.store.list("") if not p.startswith((*log_folders, "snapshots"))
     } == needed
@@ -75,12 +75,12 @@ def test_store_stays_bounded_and_a_restart_reads_only_recent_entries(tmp_path, m
     reads, find = [], Store.find
     monkeypatch.setattr(Store, "find", lambda store, path: reads.append(path) or find(store, path))
     restarted = StoreLogs(rig.store)
-    assert len(reads) < 210 < restarted.ingest.entries
+    assert len(reads) < 210 < restarted.ingest.state.entries
     for snapshot in rig.config.store.glob("snapshots/*/*"):
         snapshot.write_bytes(b"damaged")
     for logs in (restarted, StoreLogs(rig.store)):
-        assert (logs.ingest, logs.commits.state) == (
-            rig.logs.ingest,
+        assert (logs.ingest.state, logs.commits.state) == (
+            rig.logs.ingest.state,
             rig.logs.commits.state,
         )
 

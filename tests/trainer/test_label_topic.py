@@ -4,7 +4,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from connectors.storage import Store
 from streamtrain.boosting.engines.spark import SparkEngine
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import ConfigError
@@ -13,6 +12,7 @@ from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
+from streamtrain.store.backends import open_store
 from streamtrain.trainer.status import read_status
 from tests.payments import make_config, payments
 from tests.replays import replayed
@@ -41,7 +41,7 @@ def assert_same_models(config, run):
     assert list(map(story, commits(config))) == list(map(story, run.commits))
     assert sum(commit.counts.late_labels for commit in run.commits) > 0
     last = [commit.version for commit in commits(config) if commit.version.promoted][-1]
-    live = read_model(Store(config.store), last)
+    live = read_model(open_store(config.store), last)
     assert live.booster.save_raw() == run.last_model.booster.save_raw()
 
 

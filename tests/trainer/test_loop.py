@@ -5,10 +5,10 @@ import pytest
 from kafka import KafkaProducer
 from prometheus_client import generate_latest
 
-from connectors.storage import Store
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.errors import ConfigError, Fenced
 from streamtrain.registry.history import read_history
+from streamtrain.store.backends import open_store
 from streamtrain.trainer import spark_workers
 from streamtrain.trainer.status import read_status
 from tests.payments import FIRST_HOUR, HOUR, PER_HOUR, make_config, payments
@@ -34,7 +34,7 @@ def test_restart_skips_no_window_and_trains_none_twice(tmp_path, kafka, spark):
     assert commits(config)[: len(before_restart)] == before_restart
     assert hours_trained(config) == [0, 1, 2, 3, 4]
     assert [commit.counts.rows for commit in commits(config)] == [PER_HOUR] * 5
-    history = read_history(Store(config.store))
+    history = read_history(open_store(config.store))
     assert [version.mode for version in history] == ["cold"] + ["warm"] * 4
     assert {version.engine for version in history} == {"xgboost4j"}
 

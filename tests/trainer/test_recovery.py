@@ -8,10 +8,10 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 from connectors.errors import StreamtrainError
-from connectors.storage import Store
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.errors import FitError, RecordsLost
 from streamtrain.records.parser import encode_json
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.trainer import deadline, recovery
 from streamtrain.trainer.heartbeat import Heartbeat
@@ -134,7 +134,7 @@ def test_hung_fit_ends_at_its_deadline_while_ingest_goes_on(tmp_path, kafka, spa
     config = make_config(tmp_path, kafka=kafka, training=endless)
     send(config, payments([2]))
     with training(config, spark) as running:
-        wait_until(lambda: CommitLog(Store(config.store)).refresh().open_plan, running)
+        wait_until(lambda: CommitLog(open_store(config.store)).refresh().open_plan, running)
         wait_until(lambda: spark.sparkContext.statusTracker().getActiveStageIds(), running)
         send(config, payments([2], 10))
         wait_until(lambda: read_status(config).records["landed"] == 3 * PER_HOUR + 10, running)
@@ -173,7 +173,10 @@ def test_stop_cuts_a_long_fit_short_and_leaves_its_window_open(tmp_path, kafka, 
     with training(config, spark) as running:
         wait_until(lambda: "fit" in (thread.name for thread in threading.enumerate()), running)
     assert running.exception() is None
-    assert (commits(config), bool(CommitLog(Store(config.store)).refresh().open_plan)) == ([], True)
+    assert (commits(config), bool(CommitLog(open_store(config.store)).refresh().open_plan)) == (
+        [],
+        True,
+    )
     wait_until(lambda: "fit" not in (thread.name for thread in threading.enumerate()))
 
 

@@ -1,16 +1,17 @@
 """The `local` engine: XGBoost in this process."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
 import xgboost
 
-from streamtrain.boosting.compatibility import resolve_parameters
+from streamtrain.boosting.engines.contract import FitJob
+from streamtrain.boosting.engines.stepwise import StepRunner, StepwiseFit
 from streamtrain.boosting.fit_step import FitStep
-from streamtrain.boosting.parameters import Parameters, booster_parameters
+from streamtrain.boosting.parameters import booster_parameters
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.boosting.stepwise import StepRunner, StepwiseFit
 from streamtrain.boosting.trees import booster_bytes, load_booster, xgboost_errors
 from streamtrain.errors import FitError
 
@@ -66,11 +67,8 @@ class LocalEngine:
     def cancel(self) -> None:
         self._cancellation.is_wanted = True
 
-    def fit(
-        self, rows: TrainingRows, parameters: Parameters, start: xgboost.Booster | None
-    ) -> xgboost.Booster:
+    def fit(self, job: FitJob) -> xgboost.Booster:
         self._cancellation = _Cancellation()
-        runner = StepRunner[TrainingRows](partial(fit_step, callbacks=[self._cancellation]))
-        return StepwiseFit(
-            runner, rows, resolve_parameters(parameters, warm=start is not None), start
-        ).run()[0]
+        runner = StepRunner(self.name, partial(fit_step, callbacks=[self._cancellation]))
+        sets = {name: rows.sample() for name, rows in job.eval_sets.items()}
+        return StepwiseFit(runner, replace(job, rows=job.rows.collect(), eval_sets=sets)).run()

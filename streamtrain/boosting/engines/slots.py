@@ -9,6 +9,7 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from connectors.spark import internals
 from connectors.spark.session import root_cause, task_slots
 from streamtrain.boosting.parameters import Parameters
 from streamtrain.errors import ConfigError, FitError
@@ -32,7 +33,7 @@ def check_allocation(settings: Mapping[str, str]) -> None:
 def check_stream_slots(
     spark: SparkSession, workers: int, timeout_ms: int = _SLOTS_TIMEOUT_MS
 ) -> None:
-    """Ingest must go on while a fit holds its slots."""
+    """Checks for a slot beside the fit's, since ingest must go on during a fit."""
     if _slots_within(spark, workers + 1, timeout_ms) <= workers:
         raise ConfigError(
             f"spark.master: {spark.sparkContext.master} has under {workers + 1} task slots, for "
@@ -50,9 +51,9 @@ def _slots_within(spark: SparkSession, wanted: int, timeout_ms: int) -> int:
 
 def await_slots(spark: SparkSession, parameters: Parameters) -> None:
     context, workers = spark.sparkContext, parameters["num_workers"]
-    setting, is_local = context._conf.get, str(context.master).startswith("local")
+    setting, is_local = internals.live_conf(spark).get, str(context.master).startswith("local")
     if not is_local:
-        check_allocation(dict(context._conf.getAll()))
+        check_allocation(dict(internals.live_conf(spark).getAll()))
     if parameters.get("nthread", 1) > int(setting("spark.task.cpus", "1")):
         raise ConfigError("nthread: more than spark.task.cpus; raise that, or num_workers instead")
     timeout_ms = parameters.get("timeout_request_workers", _SLOTS_TIMEOUT_MS)
@@ -66,7 +67,7 @@ def await_slots(spark: SparkSession, parameters: Parameters) -> None:
 
 
 def on_slots(spark: SparkSession, parameters: Parameters, fit: Callable[[], T]) -> T:
-    """On a cluster a failed step is tried again, since executors come and go."""
+    """Runs a fit once it has its slots. On a cluster, where executors come and go, retries it."""
     retries = 0 if str(spark.sparkContext.master).startswith("local") else _CLUSTER_RETRIES
     while True:
         await_slots(spark, parameters)

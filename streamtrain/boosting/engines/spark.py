@@ -1,75 +1,55 @@
-"""The two Spark engines, which fit through our estimators."""
+"""The two engines that fit on Spark: `xgboost4j` and `pyspark`."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
 import xgboost
 from pyspark.sql import SparkSession
 
-from streamtrain.boosting.engines.frames import LEAST_ROWS_A_WORKER, as_batch
-from streamtrain.boosting.engines.selection import DEFAULT_WORKERS
-from streamtrain.boosting.parameters import CLASSIFIER_OBJECTIVES, Parameters
-from streamtrain.boosting.rows import TrainingRows
-from streamtrain.ml.estimators import XGBoostClassifier, XGBoostRegressor
+from streamtrain.boosting.engines.contract import FitJob
+from streamtrain.boosting.engines.frames import most_workers
+from streamtrain.boosting.engines.limits import check_job, jvm_can_continue, workers_for
+from streamtrain.boosting.engines.python_workers import fit_on_python_workers
+from streamtrain.boosting.engines.stepwise import StepRunner, StepwiseFit
+from streamtrain.boosting.engines.xgboost4j import fit_on_jvm
+from streamtrain.boosting.warm_start import inherited, without_names
 
 _JOB_GROUP = "streamtrain-fit"
-
-
-def estimator_for(engine: str, parameters: Parameters) -> XGBoostClassifier | XGBoostRegressor:
-    is_classifier = parameters["objective"] in CLASSIFIER_OBJECTIVES
-    kind = XGBoostClassifier if is_classifier else XGBoostRegressor
-    return kind({"num_workers": DEFAULT_WORKERS} | parameters, engine=engine)
-
-
-def fit_parts(
-    spark: SparkSession,
-    engine: str,
-    parameters: Parameters,
-    parts: int,
-    read: Callable[[int], TrainingRows],
-) -> xgboost.Booster:
-    """Fits rows that executors read for themselves, part by part, so that the driver holds none."""
-
-    def load(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return (as_batch(read(part)) for batch in batches for part in batch["id"].to_pylist())
-
-    estimator = estimator_for(engine, parameters)
-    frame = spark.range(0, parts, 1, min(parts, estimator.getNumWorkers())).mapInArrow(
-        load, "features array<float>, label float, weight float"
-    )
-    booster: xgboost.Booster = estimator.fit(frame).get_booster()
-    return booster
 
 
 @dataclass(frozen=True)
 class SparkEngine:
     name: str
     spark: SparkSession
-    scratch: Path
-    """A folder of this engine's own, for checkpoints."""
+    scratch: Path | None = None
+    """For a series of fits of rows in memory: makes each one resumable and cancellable."""
 
     def cancel(self) -> None:
         self.spark.sparkContext.cancelJobGroup(_JOB_GROUP)
 
-    def fit(
-        self, rows: TrainingRows, parameters: Parameters, start: xgboost.Booster | None
-    ) -> xgboost.Booster:
-        self.spark.sparkContext.setJobGroup(_JOB_GROUP, "a fit", interruptOnCancel=True)
-        estimator = estimator_for(self.name, parameters).setInitModel(start)
-        # A thin window is no reason for a warning.
-        estimator.setNumWorkers(
-            min(estimator.getNumWorkers(), len(rows) // LEAST_ROWS_A_WORKER or 1)
-        )
-        estimator.setCheckpointPath(self._folder_for(parameters.get("seed", 0)))
-        booster: xgboost.Booster = estimator.fit_rows(self.spark, rows)
-        return booster
+    def fit(self, job: FitJob) -> xgboost.Booster:
+        if self.scratch:
+            self.spark.sparkContext.setJobGroup(_JOB_GROUP, "a fit", interruptOnCancel=True)
+            job = _resumable(job, self.scratch)
+        check_job(self.name, job)
+        if self.name == "pyspark":
+            runner = StepRunner(
+                self.name, partial(fit_on_python_workers, self.spark), watches=False
+            )
+        else:
+            continues = jvm_can_continue(job.parameters)
+            runner = StepRunner(self.name, partial(fit_on_jvm, self.spark), continues=continues)
+        return StepwiseFit(runner, job).run()
 
-    def _folder_for(self, seed: int) -> Path:
-        """Each window has its own seed, so checkpoints under any other are finished with."""
-        folder = self.scratch / f"seed-{seed}"
-        for finished in set(self.scratch.glob("seed-*")) - {folder}:
-            shutil.rmtree(finished, ignore_errors=True)
-        return folder
+
+def _resumable(job: FitJob, scratch: Path) -> FitJob:
+    rows, start = job.rows.collect(), None if job.start is None else without_names(job.start)
+    workers = min(workers_for(job.parameters), most_workers(len(rows)))
+    parameters = inherited(start) | job.parameters | {"num_workers": workers}
+    # Each window has its own seed, so checkpoints under any other are finished with.
+    folder = scratch / f"seed-{parameters.get('seed', 0)}"
+    for finished in set(scratch.glob("seed-*")) - {folder}:
+        shutil.rmtree(finished, ignore_errors=True)
+    return FitJob(rows, parameters, start, {}, str(folder), rows.fingerprint())

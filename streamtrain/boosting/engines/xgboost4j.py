@@ -10,13 +10,8 @@ import xgboost
 from py4j.java_gateway import JavaClass
 from pyspark.sql import DataFrame, SparkSession
 
-from streamtrain.boosting.engines.frames import (
-    FrameRows,
-    ReadRows,
-    as_batch,
-    frame_of_parts,
-    spread,
-)
+from connectors.spark import internals
+from streamtrain.boosting.engines.frames import FrameRows, ReadRows, as_batch, spread
 from streamtrain.boosting.engines.slots import TRACKER_TIMEOUT_SECONDS, on_slots
 from streamtrain.boosting.fit_step import FitStep
 from streamtrain.boosting.parameters import (
@@ -49,9 +44,9 @@ def fit_on_jvm(
             if "c" in rows.feature_types:
                 estimator.setFeatureTypes(_java_strings(spark, rows.feature_types))
             if watched is not None:
-                unsampled = FitStep(parameters, step.start)
-                estimator.setEvalDataset(_prepared(stack, spark, watched, unsampled)._jdf)
-            model = estimator.fit(frame._jdf)
+                evaluated = _prepared(stack, spark, watched, FitStep(parameters, step.start))
+                estimator.setEvalDataset(internals.java_frame(evaluated))
+            model = estimator.fit(internals.java_frame(frame))
         native = model.nativeBooster()
         try:
             fitted = load_booster(native.toByteArray("ubj"))
@@ -69,10 +64,10 @@ def _prepared(stack: ExitStack, spark: SparkSession, rows: AnyRows, step: FitSte
     workers = step.parameters["num_workers"]
     if isinstance(rows, TrainingRows) and rows.features.size <= _FEW_VALUES:
         parts = [step.prepared(rows[n::workers], on_margins=True) for n in range(workers)]
-        return frame_of_parts(spark, parts)
+        return internals.frame_of_batches(spark, [*map(as_batch, parts)])
     frame, read = stack.enter_context(spread(spark, rows, workers))
     is_plain = step.start is None and not step.changes_rows
-    if isinstance(rows, FrameRows) and is_plain and not rows.layout.needs_python:
+    if isinstance(rows, FrameRows) and is_plain and not rows.needs_python:
         return frame
     names = {"label", "weight", *frame.columns, *(() if step.start is None else ["margin"])}
     kinds = {name: kind for name, kind in _TYPES.items() if name in names}
@@ -87,8 +82,7 @@ def _prepare(
 
 
 def _estimator(spark: SparkSession, step: FitStep, columns: list[str], watches: bool) -> Any:
-    context, parameters = spark.sparkContext, step.parameters
-    jvm: Any = context._jvm
+    context, parameters, jvm = spark.sparkContext, step.parameters, internals.jvm(spark)
     name = "Classifier" if parameters["objective"] in CLASSIFIER_OBJECTIVES else "Regressor"
     name = "Ranker" if parameters["objective"] in RANKING_OBJECTIVES else name
     estimator_class = getattr(jvm, f"ml.dmlc.xgboost4j.scala.spark.XGBoost{name}")
@@ -123,6 +117,5 @@ def _evaluation(parameters: Parameters, watches: bool) -> Parameters:
 
 
 def _java_strings(spark: SparkSession, texts: Sequence[str]) -> Any:
-    jvm: Any = spark.sparkContext._jvm
     # Py4J would fill an array with one call for each element.
-    return jvm.java.util.regex.Pattern.compile(",").split(",".join(texts))
+    return internals.jvm(spark).java.util.regex.Pattern.compile(",").split(",".join(texts))

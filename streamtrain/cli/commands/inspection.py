@@ -6,8 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from connectors.storage import Store
-from streamtrain.cli.options import AsJson, ConfigPath
+from streamtrain.cli.options import AsJson, ConfigPath, store_of
 from streamtrain.cli.output import print_json, print_table
 from streamtrain.config.loading import load_config
 
@@ -74,7 +73,7 @@ def history(
     from streamtrain.registry.history import read_events, read_history
 
     config = load_config(config_path)
-    versions = (read_events if events else read_history)(Store(config.store))
+    versions = (read_events if events else read_history)(store_of(config_path))
     if as_json:
         print_json(versions)
     elif not versions:
@@ -98,5 +97,5 @@ def export(
     """Write a booster that stock XGBoost loads, with its schema beside it."""
     from streamtrain.registry.export import export_version
 
-    number, schema_path = export_version(Store(load_config(config_path).store), version, out)
+    number, schema_path = export_version(store_of(config_path), version, out)
     print(f"Wrote version {number} to {out}, and its schema and category codes to {schema_path}")

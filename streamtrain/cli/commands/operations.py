@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from connectors.storage import Store
-from streamtrain.cli.options import ConfigPath
-from streamtrain.config.loading import load_config
+from streamtrain.cli.options import ConfigPath, store_of
 from streamtrain.store.commits import actions
 
 if TYPE_CHECKING:
@@ -24,7 +22,7 @@ commands = typer.Typer()
 def _act(config_path: Path, choose: "Choice", note: str) -> None:
     from streamtrain.registry.operations import act
 
-    done = act(Store(load_config(config_path).store), choose, note)
+    done = act(store_of(config_path), choose, note)
     print(done[0].upper() + done[1:])
 
 

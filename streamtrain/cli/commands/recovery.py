@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from connectors.storage import Store
-from streamtrain.cli.options import AsJson, ConfigPath
+from streamtrain.cli.options import AsJson, ConfigPath, store_of
 from streamtrain.cli.output import print_json, print_table
 from streamtrain.config.loading import load_config
 
@@ -31,7 +30,7 @@ def dead_letters(
         else:
             print(f"{landed:,} landed, for the next step to learn; {left:,} are still rejected")
         return
-    reasons = list_reasons(Store(config.store))
+    reasons = list_reasons(store_of(config_path))
     if as_json:
         print_json(reasons)
     elif not reasons:
@@ -49,7 +48,7 @@ def skip_lost(config_path: ConfigPath) -> None:
     from streamtrain.store.logs import StoreLogs
 
     config = load_config(config_path)
-    descriptions = offsets.skip_lost(StoreLogs(Store(config.store)), config.require_kafka())
+    descriptions = offsets.skip_lost(StoreLogs(store_of(config_path)), config.require_kafka())
     print(
         "\n".join(f"Skipped: {description}" for description in descriptions)
         or "Nothing has been lost"

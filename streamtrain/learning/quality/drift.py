@@ -9,14 +9,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Model
+from streamtrain.learning.learner import Learner
 from streamtrain.records.profile import Bins, single_scores
 from streamtrain.records.tables import feature_columns
-from streamtrain.registry.cache import ArtifactCache
 from streamtrain.store.catalog import Catalog
 from streamtrain.store.commits.entries import Window, WindowClosed
 from streamtrain.store.commits.measurements import Drift
 from streamtrain.store.commits.versions import VersionSet
-from streamtrain.store.workers import Workers
 
 # With fewer rows, chance alone gives a PSI of 0.1.
 LEAST_ROWS_FOR_PSI = 100
@@ -28,7 +27,7 @@ class _Counts:
     rows: int
     missing: dict[str, int]
     bins: list[NDArray[np.int64]]
-    """For each of the model's features, and then for its score."""
+    """Counts by bin for each of the model's features, and then for its score."""
 
     def __add__(self, other: "_Counts") -> "_Counts":
         return _Counts(
@@ -39,14 +38,14 @@ class _Counts:
 
 
 def close_window(
-    window: Window, catalog: Catalog, workers: Workers, versions: VersionSet, cache: ArtifactCache
+    window: Window, catalog: Catalog, learner: Learner, versions: VersionSet
 ) -> WindowClosed:
     """Compares the window with the traffic that the version live at its end was trained beside."""
     live = versions.live_during(window.end - 1, window.end)
     version = live[-1][1] if live else None
-    model = cache.model(version) if version else None
+    model = learner.cache.model(version) if version else None
     selections = list(catalog.select(lambda start, _: start == window.start))
-    counts = reduce(_Counts.__add__, workers.each(selections, partial(_count, model)))
+    counts = reduce(_Counts.__add__, learner.workers.each(selections, partial(_count, model)))
     return WindowClosed(window, version.number if version else None, _drift(counts, model))
 
 

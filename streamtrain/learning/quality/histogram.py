@@ -23,7 +23,7 @@ class ScoreHistogram:
     positives: NDArray[np.float64]
     negatives: NDArray[np.float64]
     amounts: NDArray[np.float64]
-    """Of the positives."""
+    """The money in each bin's positives."""
 
     @classmethod
     def of(
@@ -48,7 +48,7 @@ class ScoreHistogram:
         return self._summed(np.concatenate([self.bins, other.bins]), dropped, sums)
 
     def auc(self) -> float | None:
-        """None without both a positive and a negative. A tie counts half."""
+        """The AUC, or None without both a positive and a negative. A tie counts half."""
         if not self.positives.sum() or not self.negatives.sum():
             return None
         return float(self.positives @ _ranks(self.negatives) / self.positives.sum())

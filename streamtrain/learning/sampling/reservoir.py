@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamtrain.records.keys import Keys, uniforms
+from streamtrain.records.keys import keys_of, uniforms
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, labels, to_table, with_column
 from streamtrain.store.commits.entries import Window
@@ -20,7 +20,7 @@ Floats = NDArray[np.float64]
 
 
 def as_sample(rows: pa.Table, hardness: Floats | None = None) -> pa.Table:
-    """Keyed rows, before any has been left out."""
+    """Keyed rows in a sample's columns, each with an inclusion probability of 1."""
     ones = np.ones(rows.num_rows)
     rows = rows.select(["time", "id", "label", "features", "key"])
     rows = with_column(rows, "hardness", ones if hardness is None else hardness)
@@ -31,10 +31,6 @@ def empty_sample(schema: Schema) -> pa.Table:
     return as_sample(with_column(to_table([], schema), "key", np.empty(0, np.uint64)))
 
 
-def keys_of(rows: pa.Table) -> Keys:
-    return np.asarray(rows["key"], np.uint64)
-
-
 @dataclass(frozen=True)
 class Sampler:
     """Samples as of one window. No result depends on the order or grouping of the rows."""
@@ -42,9 +38,9 @@ class Sampler:
     window: Window
     seed: int
     capacity: int
-    """Rows for each pool."""
+    """The most rows in a pool. Each class is a pool."""
     pool_by_label: bool
-    """False where there is one pool, as in a regression."""
+    """False where all rows are one pool, as in a regression."""
     decay: float = 0.5
     """A row's priority falls as (1 + its age in windows) to the minus this."""
 

@@ -1,6 +1,6 @@
 """A step's second pass over a window, and the samples that it carries to the next step."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self
@@ -9,21 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamtrain.learning.sampling.reservoir import (
-    Floats,
-    Sampler,
-    as_sample,
-    empty_sample,
-    keys_of,
+from streamtrain.learning.sampling.reservoir import Floats, Sampler, as_sample, empty_sample
+from streamtrain.learning.scan import (
+    SCORE_UNITS,
+    Spans,
+    WindowSummary,
+    is_excluded,
+    scores_of,
+    slots_of,
 )
-from streamtrain.learning.scan import SCORE_UNITS, Spans, WindowSummary, is_excluded, slots_of
-from streamtrain.learning.scoring import scores_of
-from streamtrain.records.keys import Keys
+from streamtrain.records.keys import keys_of, without_keys
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import conformed, labels
-from streamtrain.registry.cache import ArtifactCache
+from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Samples
-from streamtrain.store.workers import Shards
+from streamtrain.store.workers import ReduceShards
 
 HOLDOUT_SHARE = 0.2
 _TRAFFIC_ROWS = 10_000
@@ -45,8 +45,8 @@ class SampledRows:
             return cls(*[empty_sample(schema)] * 3)
         return cls(*(conformed(cache.table(file), schema) for file in samples.files))
 
-    def save(self, cache: ArtifactCache, folder: str) -> Samples:
-        return Samples(*(cache.put_table(f"{folder}/{name}", t) for name, t in vars(self).items()))
+    def save(self, cache: ArtifactCache, stem_of: Callable[[str], str]) -> Samples:
+        return Samples(*(cache.put_table(stem_of(name), t) for name, t in vars(self).items()))
 
     @property
     def labelled(self) -> pa.Table:
@@ -57,7 +57,7 @@ class SampledRows:
 class WindowSampler:
     sampler: Sampler
     holdout_from: int
-    """A slot, as `slots_of` gives them."""
+    """The first slot, as `slots_of` gives them, whose rows are held out."""
     mean_negative_score: float | None
 
     @classmethod
@@ -69,9 +69,9 @@ class WindowSampler:
         mean = units / SCORE_UNITS / negatives if units else None
         return cls(sampler, len(summary.slots) - held_slots, mean)
 
-    def sample(self, shards: Shards) -> SampledRows:
+    def sample(self, reduce_shards: ReduceShards) -> SampledRows:
         """The window's own prefilter for each sample, in an order that no shard decided."""
-        found = shards.reduce(self._of_shard, self._merge)
+        found = reduce_shards(self._of_shard, self._merge)
         return SampledRows(*(table.sort_by("key") for table in vars(found).values()))
 
     def sample_of(self, tables: Iterable[pa.Table]) -> SampledRows:
@@ -114,12 +114,8 @@ class WindowSampler:
         return SampledRows(prune(reservoir), prune(holdout), self._traffic.prefilter(traffic))
 
     def _hardness(self, rows: pa.Table) -> Floats | None:
-        """Negatives that scored high teach the most."""
+        """Each row's sampling priority. Negatives that scored high teach the most."""
         if self.mean_negative_score is None:
             return None
         relative = np.nan_to_num(scores_of(rows).astype(float) / self.mean_negative_score, nan=1)
         return np.where(labels(rows) == 0, _LEAST_HARDNESS + (1 - _LEAST_HARDNESS) * relative, 1)
-
-
-def without_keys(rows: pa.Table, keys: Keys) -> pa.Table:
-    return rows.filter(pc.invert(pc.is_in(rows["key"], pa.array(keys)))) if len(keys) else rows

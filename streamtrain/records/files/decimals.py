@@ -9,7 +9,7 @@ _DECIMAL_COMMA = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d+)?(?:[
 
 
 def with_decimal_point(cell: str, decimal_comma: bool, place: str) -> str:
-    """`place` names the file, line and column."""
+    """A number's text with a decimal point. `place` names the file, line and column."""
     if decimal_comma and _DECIMAL_COMMA.fullmatch(cell):
         return cell.replace(".", "").replace(",", ".")
     # Rejecting just these rows would drop, say, every payment over 1,000.

@@ -54,7 +54,6 @@ class DataFile:
         return _FORMATS[suffix]
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """The lines that are not blank, with their numbers."""
         with self._text() as text:
             for number, line in enumerate(text, 1):
                 if stripped := line.strip().removeprefix("\ufeff"):

@@ -17,9 +17,9 @@ class Request:
     path: str = ""
     query: bytes = b""
     headers: dict[bytes, bytes] = field(default_factory=dict)
-    """By name, in lower case."""
+    """The headers by name, in lower case."""
     body: bytes | None = None
-    """None if it is over the limit."""
+    """None if the body is over the limit."""
 
 
 @dataclass(slots=True)
@@ -48,8 +48,6 @@ App = Callable[[Request, Respond], None]
 
 
 class HttpError(StreamtrainError):
-    """Ends a request with an error reply."""
-
     def __init__(self, status: int, reason: str, *headers: Header) -> None:
         super().__init__(reason)
         self.reply = Reply.error(status, reason, *headers)

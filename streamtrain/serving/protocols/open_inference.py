@@ -12,9 +12,8 @@ from streamtrain.errors import RecordRejected, suggestion
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.parser import decode_json
 from streamtrain.serving.http.messages import Reply
-from streamtrain.serving.protocols.limits import check_rows
 from streamtrain.serving.protocols.tensors import Tensor, TensorOptions, as_numbers
-from streamtrain.serving.scoring.scorer import Query, Result, Scorer
+from streamtrain.serving.scoring.scorer import Query, Result, Scorer, check_rows
 
 JSON_LENGTH = b"inference-header-content-length"
 

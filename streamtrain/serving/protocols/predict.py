@@ -5,8 +5,7 @@ from urllib.parse import parse_qs
 
 from streamtrain.records.parser import check_size, decode_json
 from streamtrain.serving.http.messages import HttpError, Reply
-from streamtrain.serving.protocols.limits import check_rows
-from streamtrain.serving.scoring.scorer import Query, Result, Scorer
+from streamtrain.serving.scoring.scorer import Query, Result, Scorer, check_rows
 
 _YES, _NO = ("", "1", "true"), ("0", "false")
 

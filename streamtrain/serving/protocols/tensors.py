@@ -41,7 +41,7 @@ class Tensor(msgspec.Struct):
         return self.parameters.binary_data_size if self.parameters else None
 
     def values(self, raw: bytes) -> list[Any] | NDArray[Any]:
-        """Flat. `raw` is this tensor's part of the bytes after the JSON."""
+        """The values, flattened. `raw` is this tensor's part of the bytes after the JSON."""
         if self.datatype != "BYTES" and self.datatype not in _TYPES:
             raise self.fault(f"datatype must be BYTES or one of {', '.join(_TYPES)}")
         found = self._from_json() if self.binary_size is None else self._from_bytes(raw)

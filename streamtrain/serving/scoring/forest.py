@@ -48,7 +48,7 @@ class Forest:
     roots: Indices
     outputs: Indices
     left: Indices
-    """Negative at a leaf."""
+    """The index of the left child, which is negative at a leaf."""
     right: Indices
     missing_goes_left: Indices
     columns: Indices

@@ -13,7 +13,7 @@ from streamtrain.config.settings import DecisionSettings
 from streamtrain.errors import RecordRejected
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.parser import RecordParser
-from streamtrain.serving.http.messages import Reply
+from streamtrain.serving.http.messages import HttpError, Reply
 from streamtrain.serving.scoring.forest import CompileError
 from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
 from streamtrain.store.commits.entries import Version
@@ -22,6 +22,19 @@ FEW_ROWS = 64
 """Past this many, XGBoost's lower cost for each row makes up for its cost for each call."""
 
 log = structlog.get_logger()
+
+
+MAX_EXPLAINED_ROWS = 1000
+"""Exact contributions take milliseconds for each row."""
+
+
+def check_rows(rows: int, max_rows: int, explain: bool) -> None:
+    if rows > max_rows:
+        raise HttpError(413, f"{rows:,} rows are over serving.max_rows, {max_rows:,}: send fewer")
+    if explain and rows > MAX_EXPLAINED_ROWS:
+        raise HttpError(
+            413, f"at most {MAX_EXPLAINED_ROWS:,} rows are explained at once: send fewer"
+        )
 
 
 @dataclass(slots=True)

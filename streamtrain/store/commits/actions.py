@@ -5,7 +5,7 @@ import msgspec
 
 class Action(msgspec.Struct, frozen=True, kw_only=True):
     at: int = 0
-    """The stream clock when it was taken."""
+    """The stream clock when the action was taken."""
     note: str = ""
 
 
@@ -34,7 +34,7 @@ class Excluded(Action, frozen=True, tag="exclude"):
 
 class Released(Action, frozen=True, tag="release"):
     windows: tuple[int, ...]
-    """By their starts."""
+    """The starts of the released windows."""
 
 
 class Discarded(Action, frozen=True, tag="discard"):

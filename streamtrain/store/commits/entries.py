@@ -20,7 +20,7 @@ class Window(msgspec.Struct, frozen=True):
     start: int
     end: int
     matures: int
-    """Its end plus the label delay. The version trained on it is live from then."""
+    """The end plus the label delay. The version trained on the window is live from then."""
 
 
 class Fit(msgspec.Struct, frozen=True):
@@ -38,8 +38,6 @@ class Fit(msgspec.Struct, frozen=True):
 
 
 class Samples(msgspec.Struct, frozen=True):
-    """The rows that one step hands to the next."""
-
     reservoir: StoredFile
     holdout: StoredFile
     traffic: StoredFile
@@ -63,7 +61,7 @@ class Version(msgspec.Struct, frozen=True):
     samples: Samples
     comparison: Comparison | None = None
     objection: RejectionReason | None = None
-    """Why the gate rejected it, if it did."""
+    """Why the gate rejected this version, if it did."""
 
 
 class HeldWindow(msgspec.Struct, frozen=True):
@@ -102,7 +100,7 @@ class WindowCommitted(msgspec.Struct, frozen=True, tag="window"):
     counts: RowCounts
     quality: Quality
     model_auc: float | None
-    """By recomputed scores, whatever was served. Decisions rest on this one."""
+    """The AUC of recomputed scores, whatever was served. Decisions rest on it."""
     scored_by: tuple[int, ...]
     label_check: LabelCheck | None
     held: HeldWindow | None
@@ -120,9 +118,9 @@ class Registered(msgspec.Struct, frozen=True, tag="register"):
     version: Version
     settings: TrainerStarted
     window: Window
-    """The last that its file covers. The stream takes no row from it or from any before it."""
+    """The last window of the fit's file. The stream takes no row from it or from any before it."""
     at: int
-    """The stream time from which it is live."""
+    """The stream time from which the version is live."""
     reason: str
 
 

@@ -17,14 +17,20 @@ class RowCounts(msgspec.Struct, frozen=True):
     expired_labels: int = 0
     """Frauds reported past the horizon, or for no record that we have."""
 
+    @property
+    def landed_kinds(self) -> dict[str, int]:
+        return {k: getattr(self, k) for k in ("duplicate", "late", "unlabelled", "excluded")}
+
+    @property
+    def late_label_outcomes(self) -> dict[str, int]:
+        return {"learned": self.late_labels, "expired": self.expired_labels}
+
     def __add__(self, other: "RowCounts") -> "RowCounts":
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
         return RowCounts(*(ours + theirs for ours, theirs in pairs))
 
 
 class Quality(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How a window's scores did against its labels."""
-
     rows: int = 0
     positives: int | None = None
     auc: float | None = None
@@ -41,7 +47,7 @@ class Quality(msgspec.Struct, frozen=True, omit_defaults=True):
     fraud_amount_caught: float | None = None
     rmse: float | None = None
     unscored_share: float | None = None
-    """Of the rows, those without their `schema.served_score`."""
+    """The share of rows without their `schema.served_score`."""
 
 
 class Drift(msgspec.Struct, frozen=True):

@@ -13,11 +13,11 @@ class Trend(msgspec.Struct, frozen=True):
     aucs: tuple[float, ...] = ()
     model_aucs: tuple[float, ...] = ()
     positive_rates: tuple[float, ...] = ()
-    """Of the windows that were learned."""
+    """The share of positives in each recent window that was learned."""
     high_windows: tuple[int, ...] = ()
     """The starts of the latest windows in a row with too many positives."""
     rejections: int = 0
-    """In a row."""
+    """How many candidates in a row the gate has rejected."""
     versions_since_cold: int = 0
     refit_for_auc: int = 0
     """The latest version that a fall in AUC caused."""

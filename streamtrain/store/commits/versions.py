@@ -13,7 +13,6 @@ VERSIONS_KEPT = 30
 
 class VersionSet(msgspec.Struct, frozen=True):
     count: int = 0
-    """Versions ever trained."""
     kept: dict[int, Version] = {}
     timeline: tuple[tuple[int, int], ...] = ()
     """Stream times, each with the version that went live then."""
@@ -30,7 +29,7 @@ class VersionSet(msgspec.Struct, frozen=True):
 
     @property
     def in_use(self) -> list[Version]:
-        """The parent, and those that score the windows that have not matured yet."""
+        """The parent, and the versions that score windows that have not matured yet."""
         numbers = {self.parent_number, *(number for _, number in self.timeline)}
         return [version for number, version in self.kept.items() if number in numbers]
 
@@ -48,7 +47,7 @@ class VersionSet(msgspec.Struct, frozen=True):
         raise UsageError(f"version {number} {fate}: choose from {min(self.kept)} to {self.count}")
 
     def live_during(self, start: int, end: int) -> list[tuple[int, Version]]:
-        """Oldest first, each with the time at which it went live."""
+        """The versions live in a span, oldest first, each with the time at which it went live."""
         return [(since, self.kept[n]) for since, n in self._timeline_from(start) if since < end]
 
     def with_version(self, version: Version, at: int) -> "VersionSet":

@@ -8,9 +8,11 @@ import pytest
 import xgboost
 
 from streamtrain.boosting.compatibility import ParameterWarning
+from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.engines.spark import SparkEngine
-from streamtrain.boosting.trees import booster_bytes, check_continuation
+from streamtrain.boosting.trees import booster_bytes
+from streamtrain.boosting.warm_start import check_continuation
 from streamtrain.errors import ConfigError, FitError
 from tests.matrices import training_rows
 
@@ -42,17 +44,17 @@ def test_warm_fit_adds_rounds_that_lower_the_error_or_is_refused(new_engine, tas
     rows, parameters = training_rows(seed=1), BINARY | TASKS[task]
     if task == "multiclass":
         rows = replace(rows, labels=rows.labels + (rows.features[:, 0] > 1))
-    parent = new_engine().fit(rows, parameters, None)
+    parent = new_engine().fit(FitJob(rows, parameters, None))
     untouched = booster_bytes(parent)
     assert loss(parent, rows) == pytest.approx(
-        loss(LocalEngine().fit(rows, parameters, None), rows), 0.1
+        loss(LocalEngine().fit(FitJob(rows, parameters, None)), rows), 0.1
     )
     if new_engine().name == "xgboost4j" and task in ("multiclass", "dart"):
         with pytest.raises(ConfigError, match="choose local or pyspark"):
-            new_engine().fit(rows, parameters, parent)
+            new_engine().fit(FitJob(rows, parameters, parent))
         return
     with pytest.warns(ParameterWarning, match="keeps its parent's"):
-        child = new_engine().fit(rows, parameters | {"base_score": 0.9}, parent)
+        child = new_engine().fit(FitJob(rows, parameters | {"base_score": 0.9}, parent))
 
     check_continuation(parent, child, 4)
     assert booster_bytes(parent) == untouched
@@ -62,7 +64,9 @@ def test_warm_fit_adds_rounds_that_lower_the_error_or_is_refused(new_engine, tas
 
 def test_same_arguments_give_the_same_booster_and_another_seed_does_not(new_engine):
     first, again, other = (
-        booster_bytes(new_engine().fit(training_rows(seed=1), BINARY | {"seed": seed}, None))
+        booster_bytes(
+            new_engine().fit(FitJob(training_rows(seed=1), BINARY | {"seed": seed}, None))
+        )
         for seed in (1, 1, 2)
     )
     assert first == again != other
@@ -71,8 +75,8 @@ def test_same_arguments_give_the_same_booster_and_another_seed_does_not(new_engi
 def test_few_rows_and_many_reach_the_jvm_alike(spark, tmp_path, monkeypatch):
     def cold_then_warm(scratch):
         engine = SparkEngine("xgboost4j", spark, scratch)
-        parent = engine.fit(training_rows(seed=1), BINARY, None)
-        return booster_bytes(engine.fit(training_rows(seed=2), BINARY, parent))
+        parent = engine.fit(FitJob(training_rows(seed=1), BINARY, None))
+        return booster_bytes(engine.fit(FitJob(training_rows(seed=2), BINARY, parent)))
 
     inside_tasks = cold_then_warm(tmp_path / "few")
     monkeypatch.setattr("streamtrain.boosting.engines.xgboost4j._FEW_VALUES", 0)
@@ -82,13 +86,15 @@ def test_few_rows_and_many_reach_the_jvm_alike(spark, tmp_path, monkeypatch):
 def test_weights_count(new_engine):
     rows = training_rows(seed=1)
     heavy = replace(rows, weights=np.where(rows.labels == 1, 9, 1).astype(np.float32))
-    scores = new_engine().fit(heavy, BINARY, None).inplace_predict(rows.features)
+    scores = new_engine().fit(FitJob(heavy, BINARY, None)).inplace_predict(rows.features)
     assert scores.mean() > rows.labels.mean() + 0.2
 
 
 def test_continuation_check_catches_a_cold_start_and_a_moved_intercept():
-    parent = LocalEngine().fit(training_rows(seed=1), BINARY, None)
-    cold = LocalEngine().fit(training_rows(seed=1), BINARY | {"num_round": 8, "eta": 0.1}, None)
+    parent = LocalEngine().fit(FitJob(training_rows(seed=1), BINARY, None))
+    cold = LocalEngine().fit(
+        FitJob(training_rows(seed=1), BINARY | {"num_round": 8, "eta": 0.1}, None)
+    )
     with pytest.raises(FitError, match="changed its parent's trees"):
         check_continuation(parent, cold, 4)
     with pytest.raises(FitError, match="8 rounds, not 5"):

@@ -7,8 +7,8 @@ from scipy.special import pdtr, pdtrc
 
 from streamtrain.config.settings import GateSettings
 from streamtrain.learning.scan import WindowSummary
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import LabelCheck
-from streamtrain.store.commits.state import CommitState
 
 _FACTOR = 4
 _TAIL = 1e-6
@@ -41,7 +41,7 @@ def admit(summary: WindowSummary, state: CommitState, settings: GateSettings) ->
 
 
 def _check(summary: WindowSummary, recent_rates: tuple[float, ...]) -> LabelCheck | None:
-    """The rate alone will not do, since real rates swing widely by the hour."""
+    """Compares the positives with both the scores and the usual rate, which swings by the hour."""
     rows, positives, scored = int(summary.slots.sum()), summary.positives, summary.learnable
     if not rows:
         return None

@@ -4,20 +4,20 @@ Checkpoints, BoostKit's sampling strategies and its loss limit all come down to 
 end, and to each one's rows and gamma.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any
 
 import numpy as np
 import xgboost
 
-from streamtrain.boosting.evaluator import Evaluator, Summary
+from streamtrain.boosting.compatibility import resolve_parameters
+from streamtrain.boosting.engines.contract import FitJob, Rows
+from streamtrain.boosting.evaluator import Evaluator
 from streamtrain.boosting.fit_step import FitStep
-from streamtrain.boosting.parameters import Parameters
-from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.subsampling import choose_rate
-from streamtrain.boosting.trees import booster_bytes, rounds_of
+from streamtrain.boosting.trees import booster_bytes, load_booster, rounds_of
 from streamtrain.boosting.ubj import Trees
 from streamtrain.errors import ConfigError
 from streamtrain.store.checkpoints import Checkpoints
@@ -27,48 +27,34 @@ _LOSS_LIMIT_STEPS = 10
 _ROUNDS_BETWEEN_LOOKS = 50
 
 
-class Rows(Protocol):
-    def sample(self) -> TrainingRows:
-        """All of them, unless there are too many for the driver."""
-
-    def split(self, share: float, seed: int) -> tuple[Self, Self]: ...
-
-
-R = TypeVar("R", bound=Rows)
-
-
 @dataclass(frozen=True)
-class StepRunner(Generic[R]):
-    fit: Callable[[R, FitStep, R | None], tuple[xgboost.Booster, Sequence[float]]]
-    """Given a set to watch, it may stop early. It also gives a JVM custom_eval's values there."""
+class StepRunner:
+    engine: str
+    fit: Callable[[Any, FitStep, Any], tuple[xgboost.Booster, Sequence[float]]]
+    """Takes rows, a step and perhaps rows to stop early on. Gives JVM custom_eval values too."""
     watches: bool = True
     continues: bool = True
 
 
-@dataclass
-class StepwiseFit(Generic[R]):
-    runner: StepRunner[R]
-    rows: R
-    parameters: Parameters
-    """Settled."""
-    start: xgboost.Booster | None
-    eval_sets: Mapping[str, R] = field(default_factory=dict)
-    checkpoints: Checkpoints | None = None
+class StepwiseFit:
+    def __init__(self, runner: StepRunner, job: FitJob) -> None:
+        self.runner, self.rows, self.start = runner, job.rows, job.start
+        self.parameters = resolve_parameters(job.parameters, warm=job.start is not None)
+        self.eval_sets, self.summary, self.checkpoints = job.eval_sets, job.summary, None
+        if path := job.checkpoint_path:
+            parent = b"" if job.start is None else booster_bytes(job.start)
+            fit = (job.fingerprint, self.parameters, job.rows.feature_types, runner.engine)
+            self.checkpoints = Checkpoints.of(path, parent, xgboost.__version__, *fit)
 
-    def run(self) -> tuple[xgboost.Booster, Summary]:
+    def run(self) -> xgboost.Booster:
         self._split_off_a_test_set()
-        evaluator = Evaluator(
-            {n: s.sample() for n, s in self.eval_sets.items()}, self.parameters, self.start
-        )
+        sets = {name: rows.sample() for name, rows in self.eval_sets.items()}
+        evaluator = Evaluator(sets, self.parameters, self.start, self.summary)
         if self.parameters["auto_subsample"]:
             rate = choose_rate(self._trial, self.rows.sample(), self.parameters, self.start)
-            self.parameters, evaluator.summary.subsample = (
-                self.parameters | {"subsample": rate},
-                rate,
-            )
-        kept = rounds_of(self.start)
-        resumed = self.checkpoints.latest() if self.checkpoints else None
-        booster, ends = self.start if resumed is None else resumed, self._step_ends()
+            self.parameters, self.summary.subsample = self.parameters | {"subsample": rate}, rate
+        kept, resumed = rounds_of(self.start), self.checkpoints and self.checkpoints.latest()
+        booster, ends = load_booster(resumed) if resumed else self.start, self._step_ends()
         for before, (done, end) in zip([0, *ends], pairwise(ends), strict=False):
             if booster is not None:
                 evaluator.catch_up(booster)
@@ -80,12 +66,12 @@ class StepwiseFit(Generic[R]):
             booster, custom = self.runner.fit(self.rows, step, self._watched(len(ends) == 2))
             evaluator.catch_up(booster, custom)
             if self.checkpoints and (end == ends[-1] or end % self._checkpoint_interval == 0):
-                self.checkpoints.save(booster)
+                self.checkpoints.save(rounds_of(booster), booster_bytes(booster))
         assert booster is not None
         evaluator.catch_up(booster)
         if best := evaluator.best_round():
-            evaluator.summary.best_iteration, booster = best[0], booster[: kept + best[0] + 1]
-        return booster, evaluator.summary
+            self.summary.best_iteration, booster = best[0], booster[: kept + best[0] + 1]
+        return booster
 
     def _split_off_a_test_set(self) -> None:
         if (share := self.parameters.get("train_test_ratio", 1)) < 1:
@@ -107,7 +93,7 @@ class StepwiseFit(Generic[R]):
         has_option = any("@" in metric for metric in self.parameters.get("eval_metric", ()))
         return self.runner.watches and not is_custom and not has_option
 
-    def _watched(self, is_only_step: bool) -> R | None:
+    def _watched(self, is_only_step: bool) -> Rows | None:
         stops = (
             is_only_step and self._stops_itself and self.parameters.get("num_early_stopping_rounds")
         )
