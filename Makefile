@@ -3,6 +3,8 @@ DATA ?= $(error set DATA to the folder with the data sets; see docs/benchmarks.m
 BIN := .venv/bin
 # Compiling every module of every dependency would take minutes.
 INSTALL := install --no-compile
+# So each is compiled on first use. Without its bytecode, every command would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
 BENCH := $(BIN)/python -m benchmarks
 
 .PHONY: demo test chaos soak bench bench-quality bench-serving bench-sampling acceptance \
