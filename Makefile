@@ -7,8 +7,8 @@ INSTALL := install --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 BENCH := $(BIN)/python -m benchmarks
 
-.PHONY: demo test chaos soak bench bench-quality bench-serving bench-sampling acceptance \
-	lint setup prerequisites
+.PHONY: demo test chaos soak bench bench-quality bench-serving bench-sampling bench-delays \
+	acceptance lint setup prerequisites
 
 demo: setup
 	$(BIN)/streamtrain demo
@@ -31,6 +31,9 @@ bench: .venv/dev setup
 
 bench-quality: .venv/dev
 	$(BENCH).quality $(DATA) seeds corrupt late category
+
+bench-delays: .venv/dev setup
+	$(BENCH).delays
 
 bench-sampling: .venv/dev setup
 	$(BENCH).estimators sampling

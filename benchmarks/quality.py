@@ -107,20 +107,39 @@ def corrupt(folder: Path) -> None:
             )
 
 
-def late(folder: Path) -> None:
-    def delayed(rows: pa.Table) -> pa.Table:
-        is_late = rows["TX_FRAUD"].to_numpy() * (np.arange(rows.num_rows) % 3 == 0)
-        reported = rows["event_time"].to_numpy() + 30 * DAY * is_late
-        last_matured = _days(rows).max() * DAY + rows["event_time"].to_numpy().min().astype("M8[D]")
-        print(
-            f"{(is_late * (reported <= last_matured)).sum()} late frauds are due in the file's time"
-        )
-        return with_column(rows, "reported_at", reported)
+def _late_run(folder: Path, horizon: str, seed: int) -> tuple[PolicyResult, float]:
+    """Also gives predicted over actual for the days after the first horizon."""
+    rows = pq.read_table(folder / "handbook.parquet")
+    truth = rows["TX_FRAUD"].to_numpy()
+    is_late = truth * (np.arange(rows.num_rows) % 3 == 0)
+    reported = rows["event_time"].to_numpy() + 30 * DAY * is_late
+    given = {
+        "SCHEMA__LABEL_TIME": "reported_at",
+        "WINDOW__UNLABELLED": "negative",
+        "WINDOW__LABEL_HORIZON": horizon,
+        "TRAINING__SEED": seed,
+    }
+    config = load_config(
+        folder / "handbook.yaml", {f"STREAMTRAIN_{k}": str(v) for k, v in given.items()}
+    )
+    with tempfile.NamedTemporaryFile(suffix=".parquet") as file:
+        pq.write_table(with_column(rows, "reported_at", reported), file.name)
+        done = run_backtest(RecordFile(DataFile(Path(file.name)), Schema.of(config)), config)
+    is_after = _days(rows) > 45
+    return done.result.policies[0], done.scores["score"].to_numpy()[is_after].sum() / truth[
+        is_after
+    ].sum()
 
-    labels = {"SCHEMA__LABEL_TIME": "reported_at", "WINDOW__UNLABELLED": "negative"}
-    for horizon in ("7d", "45d"):
-        runs = backtest(folder, "handbook", labels | {"WINDOW__LABEL_HORIZON": horizon}, delayed)
-        show(f"handbook, a third of frauds 30 days late, horizon {horizon}", *runs)
+
+def late(folder: Path) -> None:
+    with ProcessPoolExecutor() as pool:
+        for horizon, seeds_run in {"45d": SEEDS, "7d": SEEDS[:1]}.items():
+            runs, ratios = zip(
+                *pool.map(partial(_late_run, folder, horizon), seeds_run), strict=True
+            )
+            show(f"handbook, a third of frauds 30 days late, horizon {horizon}", *runs)
+            spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+            print(f"  after day 45, predicted/actual {fmean(ratios):.3f} ({spread})")
 
 
 def category(folder: Path) -> None:

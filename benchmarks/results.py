@@ -24,8 +24,8 @@ class Figures:
         _FOLDER.mkdir(exist_ok=True)
         self._path.write_text(json.dumps(self._comparisons, indent=2) + "\n")
 
-    def compare(self, title: str, runs: Mapping[str, Sequence[float]]) -> None:
-        """Each ratio is to the first side's median."""
+    def compare(self, title: str, runs: Mapping[str, Sequence[float]]) -> float:
+        """Each ratio is to the first side's median. Gives the last side's."""
         first = median(next(iter(runs.values())))
         sides = self._comparisons[title] = {
             name: {"median": median(found), "ratio": median(found) / first, "runs": list(found)}
@@ -38,6 +38,7 @@ class Figures:
                 f"  {name:<28}{side['median']:>10.6g}  {spread:<26}x {side['ratio']:.2f}",
                 flush=True,
             )
+        return [*sides.values()][-1]["ratio"]
 
 
 def write_config(folder: Path, **sections: object) -> Path:

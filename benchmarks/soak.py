@@ -1,4 +1,4 @@
-"""300 windows on xgboost4j. Fails if anything at window 300 is over 15% above window 100.
+"""1,000 windows on xgboost4j, with a label topic and a week's delay. Fails if anything grows.
 
 python -m benchmarks.soak
 """
@@ -14,22 +14,23 @@ from statistics import median
 import psutil
 import xgboost
 
+from benchmarks.disputes import PER_HOUR, Disputes, settings
 from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.synthetic import matrix_and_labels
-from benchmarks.trainers import await_windows, running_trainer, send_records
+from benchmarks.trainers import await_windows, running_trainer
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
-from streamtrain.demo.simulator import SCHEMA, STOLEN_CARDS, simulate_hour, with_report_times
-from streamtrain.records.parser import encode_json
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.logs import StoreLogs
 
-MARKS = (100, 300)
-PER_WINDOW = 2000
-MOST_GROWTH = 1.15
+MARKS = (200, 400, 700, 1000)
+DELAY_HOURS, HORIZON_HOURS = 7 * 24, 14 * 24
+MOST_GROWTH, MOST_DRIVER_GROWTH = 1.15, 1.03
+MEASURED_WINDOWS, HOURS_SENT_TOGETHER = 20, 4
+_DRIVER, _STORE = "Python driver MB", "Store MB, log entries aside"
 _LOGS = ("commits", "ingest")
 _YARDSTICK_ROWS = matrix_and_labels(30_000, 30)
 
@@ -40,10 +41,10 @@ def _megabytes(trainer: psutil.Process, store: Path) -> dict[str, float]:
         p for p in store.rglob("*") if p.is_file() and p.relative_to(store).parts[0] not in _LOGS
     )
     return {
-        "Python driver MB": trainer.memory_info().rss / 1e6,
+        _DRIVER: trainer.memory_info().rss / 1e6,
         "Python workers MB": sum(p.memory_full_info().pss for p in jvm.children(True)) / 1e6,
         "JVM MB": jvm.memory_info().rss / 1e6,
-        "Store MB, log entries aside": sum(file.stat().st_size for file in files) / 1e6,
+        _STORE: sum(file.stat().st_size for file in files) / 1e6,
     }
 
 
@@ -68,42 +69,34 @@ def _restart_seconds(config: Config, folder: Path) -> float:
 
 
 def soak(folder: Path, broker: str) -> dict[str, dict[str, list[float]]]:
-    path = write_config(
-        folder,
-        kafka={"bootstrap_servers": broker, "topic": "payments", "batch_interval": "200ms"},
-        schema=SCHEMA | {"label_time": "reported_at"},
-        window={
-            "size": "1h",
-            "label_delay": "1h",
-            "label_horizon": "12h",
-            "unlabelled": "negative",
-        },
-        # Both classes fill this well before window 100.
-        training={"reservoir_rows": 1000},
-    )
+    path = write_config(folder, **settings(broker, "payments", DELAY_HOURS, HORIZON_HOURS))
     config, found = load_config(path, {}), defaultdict(lambda: defaultdict(list))
-    registry = CommitLog(open_store(config.store))
-    send_records(config, [])
+    commits, feed = CommitLog(open_store(config.store)), Disputes(DELAY_HOURS)
+    feed.send(config, DELAY_HOURS + 1)
     with running_trainer(path) as trainer:
-        for hour in range(MARKS[-1] + 2):
-            records = with_report_times(simulate_hour(hour, PER_WINDOW, STOLEN_CARDS), hour)
-            send_records(config, [*map(encode_json, records)])
-            began, windows = time.monotonic(), hour - 1
-            await_windows(registry, windows, trainer)
-            for mark in (mark for mark in MARKS if mark - 20 < windows <= mark):
+        for mark in MARKS:
+            while (windows := feed.hour - DELAY_HOURS - 1) < mark - MEASURED_WINDOWS:
+                feed.send(config, HOURS_SENT_TOGETHER)
+                await_windows(commits, windows + HOURS_SENT_TOGETHER, trainer)
+                print(
+                    f"window {windows}: {trainer.memory_info().rss / 1e6:.1f} MB", file=sys.stderr
+                )
+            for window in range(windows + 1, mark + 1):
+                feed.send(config)
+                began = time.monotonic()
+                await_windows(commits, window, trainer)
                 seconds = time.monotonic() - began
                 time.sleep(0.2)  # for the housekeeping that follows a step
                 _note_time(found, "a window", mark, seconds)
                 for name, value in _megabytes(trainer, config.store).items():
                     found[name][f"window {mark}"].append(value)
-            for copy in range(REPEATS * (windows in MARKS)):
-                seconds = _restart_seconds(config, folder / f"{windows}-{copy}")
-                _note_time(found, "to restart", windows, seconds)
-    assert (
-        StoreLogs(open_store(config.store)).ingest.state.counts["landed"]
-        == (MARKS[-1] + 2) * PER_WINDOW
-    )
-    assert not registry.state.decisions.get("failed")
+            for copy in range(REPEATS * (mark in (MARKS[0], MARKS[-1]))):
+                _note_time(
+                    found, "to restart", mark, _restart_seconds(config, folder / f"{mark}-{copy}")
+                )
+    assert StoreLogs(open_store(config.store)).ingest.state.counts["landed"] == feed.hour * PER_HOUR
+    assert commits.state.counts.late_labels
+    assert not commits.state.decisions.get("failed")
     return found
 
 
@@ -118,5 +111,10 @@ if __name__ == "__main__":
             figures.compare(title, runs)
     judged = {title: runs for title, runs in measured.items() if not title.startswith("Seconds")}
     medians = {title: [median(run) for run in runs.values()] for title, runs in judged.items()}
-    if grown := [title for title, (early, late) in medians.items() if late > MOST_GROWTH * early]:
-        sys.exit(f"Grew by over 15%: {', '.join(grown)}")
+    # The index fills until ids are forgotten, which is four weeks after the first.
+    medians[_STORE] = medians[_STORE][2:]
+    limits = defaultdict(lambda: MOST_GROWTH, {_DRIVER: MOST_DRIVER_GROWTH})
+    if grown := [
+        title for title, (early, *later) in medians.items() if max(later) > limits[title] * early
+    ]:
+        sys.exit(f"Grew by too much: {', '.join(grown)}")

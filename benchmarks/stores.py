@@ -21,6 +21,8 @@ from streamtrain.store.commits.entries import (
     WindowCommitted,
 )
 from streamtrain.store.commits.log import CommitLog
+from streamtrain.store.cutoffs import Moment
+from streamtrain.store.samples import SampleState
 
 
 def publish(config: Config, model: Model, traffic: Matrix) -> Version:
@@ -35,7 +37,7 @@ def publish(config: Config, model: Model, traffic: Matrix) -> Version:
         fit=Fit("cold", "registered", "local", rounds, 0, rounds, rounds, len(traffic), 0, {}),
         model=cache.put_model(number, model, traffic[:8]),
         samples=SampledRows.load(None, cache, model.encoding.schema).save(
-            cache, partial(paths.sample, 0)
+            cache, partial(paths.sample, 0), SampleState(0, Moment())
         ),
     )
     assert registry.try_append(

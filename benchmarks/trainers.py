@@ -48,9 +48,11 @@ def running_trainer(path: Path):
     return running("-m", "streamtrain", "train", "-c", path, log=log, ready='"training"')
 
 
-def send_records(config: Config, payloads: Iterable[bytes], partitions: int = 1) -> None:
+def send_records(
+    config: Config, payloads: Iterable[bytes], partitions: int = 1, topic: str | None = None
+) -> None:
     kafka = config.require_kafka()
     ensure_topics(kafka.access(), kafka.topics, partitions)
-    with Producer(kafka.access(), kafka.topic) as producer:
+    with Producer(kafka.access(), topic or kafka.topic) as producer:
         for payload in payloads:
             producer.send(payload)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Self
 
 from connectors.errors import StoreError, StreamtrainError, UsageError
 
@@ -36,6 +37,16 @@ class Fenced(StreamtrainError):
 
 class NewerFormat(StoreError):
     """A later release wrote something that this one cannot read."""
+
+
+class DamageError(StoreError):
+    """Something that the store should have is missing or damaged. No retry will mend it."""
+
+    @classmethod
+    def of(cls, place: str, problem: str) -> Self:
+        return cls(
+            f"{place} {problem}: restore it from a backup, or run `streamtrain verify --repair`"
+        )
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -1,9 +1,11 @@
 """Landing, steps and housekeeping on a real store, fed Arrow batches as Spark feeds them."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from benchmarks.stores import window_commits
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.ingest.landing import LandingWriter, ingest_entry
 from streamtrain.learning.learner import Learner
@@ -11,36 +13,55 @@ from streamtrain.learning.policy import Policy
 from streamtrain.records.clock import stream_clock
 from streamtrain.records.parser import encode_json
 from streamtrain.records.schema import Schema
+from streamtrain.records.times import iso
+from streamtrain.registry import operations
 from streamtrain.registry.models import ArtifactCache
-from streamtrain.store.backends import open_store
+from streamtrain.store.backends import MemoryStore, open_store
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.logs import StoreLogs
 from streamtrain.store.workers import Workers
 from streamtrain.trainer import housekeeping
 from streamtrain.trainer.scheduler import StepScheduler
-from tests.payments import HOUR, make_config
-from tests.streaming import commits
+from tests.payments import FIRST_HOUR, HOUR, make_config
+
+_SETTINGS = {
+    "kafka": {"bootstrap_servers": "127.0.0.1:1", "topic": "t"},
+    "schema": {"label_time": "reported_at"},
+    "window": {"label_delay": "30m", "label_horizon": "2h", "unlabelled": "negative"},
+    "training": {"reservoir_rows": 300},
+}
 
 
 class Rig:
-    def __init__(self, folder, partitions=1):
-        self.config = config = make_config(
-            folder,
-            kafka={"bootstrap_servers": "127.0.0.1:1", "topic": "t"},
-            schema={"label_time": "reported_at"},
-            window={"label_delay": "30m", "label_horizon": "2h", "unlabelled": "negative"},
-            training={"reservoir_rows": 300},
-        )
-        self.store, schema = open_store(config.store), Schema.of(config)
-        self.logs, self.writer = StoreLogs(self.store), LandingWriter.of(config, schema)
+    """A section in `changes` is laid over the rig's own, key by key."""
+
+    trusts_gaps = False
+
+    def __init__(self, folder, partitions=1, store=None, **changes):
+        self.folder, self.active, self._changes = folder, set(range(partitions)), dict(_SETTINGS)
+        self.store = store or open_store(folder.resolve() / "state")
+        self.restart(**changes)
+
+    def restart(self, **changes):
+        for section, keys in changes.items():
+            self._changes[section] = self._changes.get(section, {}) | keys
+        self.config = config = make_config(self.folder, **self._changes)
+        self.logs, cache = StoreLogs(self.store), ArtifactCache(self.store)
+        schema = cache.row_schema(Schema.of(config), self.state)
+        self.writer = replace(LandingWriter.of(config, schema), store=self.store)
         trainer = self.logs.announce(TrainerStarted.of(config), "t")
         workers = Workers(self.store, HOUR, schema)
-        learner = Learner(
-            Policy.of(config), LocalEngine(), workers, ArtifactCache(self.store), schema
-        )
+        learner = Learner(Policy.of(config), LocalEngine(), workers, cache, schema)
         self.scheduler = StepScheduler(learner, self.logs, self, trainer, lambda _: None)
-        self.keeper = housekeeping.Housekeeper(config, self.logs, schema, trainer)
-        self.active = set(range(partitions))
+        self.keeper = housekeeping.Housekeeper(config, self.logs, workers, trainer)
+
+    @property
+    def state(self):
+        return self.logs.commits.refresh()
+
+    @property
+    def commits(self):
+        return [commit for _, commit in window_commits(self.store)]
 
     def clock(self, _):
         return stream_clock(self.logs.ingest.state.progress("t").clocks, self.active)
@@ -48,29 +69,86 @@ class Rig:
     def labels_read_to(self, clock, _):
         return clock
 
-    def land(self, partition, records):
-        start = self.logs.ingest.state.progress("t").offsets.get(partition, 0)
-        place = {"topic": "t", "partition": partition, "timestamp": datetime.now(UTC)}
+    def land(self, partition, records, topic="t"):
+        start = self.logs.ingest.state.progress(topic).offsets.get(partition, 0)
+        place = {"topic": topic, "partition": partition, "timestamp": datetime.now(UTC)}
         rows = [
             place | {"offset": start + at, "value": encode_json(r)} for at, r in enumerate(records)
         ]
-        landed = self.writer.land(pa.RecordBatch.from_pylist(rows))
-        ranges = {"t": {partition: (start, start + len(rows))}}
-        assert self.logs.append(ingest_entry("t", {"t": "id"}, ranges, [landed]))
+        if rows:
+            landed = self.writer.land(pa.RecordBatch.from_pylist(rows))
+            ranges = {topic: {partition: (start, start + len(rows))}}
+            assert self.logs.append(ingest_entry("t", {topic: "id"}, ranges, [landed]))
+
+    def report(self, records, label, hour=None):
+        """Sends labels to the label topic, timed at that hour or else at their records' times."""
+        times = [
+            r["time"] if hour is None else iso(FIRST_HOUR + round(hour * HOUR)) for r in records
+        ]
+        pairs = zip(records, times, strict=True)
+        labels = [
+            {"payment_id": r["payment_id"], "fraud": label, "reported_at": at} for r, at in pairs
+        ]
+        self.land(0, labels, self.config.kafka.label_topic)
+
+    def feed(self, records):
+        """With a label topic, frauds are reported there at once, and records carry no label."""
+        if self.config.kafka.label_topic:
+            self.report(frauds(records), 1)
+            records = [record | {"fraud": None} for record in records]
+        self.land(0, records)
+        self.work()
 
     def work(self, maintain=True):
-        while self.scheduler.run_next(read_everything=False):
+        self.logs.refresh()
+        while self.scheduler.run_next(read_everything=True):
             if maintain:
                 self.keeper.maintain()
+
+    def act(self, choose):
+        operations.act(self.store, choose if callable(choose) else lambda _: choose, "")
+
+    def sampled(self):
+        return pa.concat_tables(map(self.store.read_table, self.state.samples.tables[:2]))
+
+    def learned(self):
+        """The label of each id in the reservoir or the holdout."""
+        rows = self.sampled()
+        found = dict(zip(rows["id"].to_pylist(), rows["label"].to_pylist(), strict=True))
+        assert len(found) == rows.num_rows
+        return found
 
     def story(self):
         self.active = set()
         self.work()
-        samples = self.logs.commits.state.samples
         return (
             [
                 (c.plan.window, c.counts, c.version and c.version.model.booster)
-                for c in commits(self.config)
+                for c in self.commits
             ],
-            [repr(self.store.read_table(file).to_pylist()) for file in samples.files],
+            [repr(self.store.read_table(file).to_pylist()) for file in self.state.samples.tables],
         )
+
+
+def labelled_rig(folder, window=None, **changes):
+    """In memory, with a label topic, a horizon of half a day and room for every row."""
+    settings = {
+        "kafka": {"label_topic": "labels"},
+        "window": {"label_delay": "0s", "label_horizon": "12h"} | (window or {}),
+        "training": {"reservoir_rows": "all"},
+        "gate": {"tolerance": 9},
+    }
+    changes = {name: settings.get(name, {}) | keys for name, keys in changes.items()}
+    return Rig(folder, store=MemoryStore(), **settings | changes)
+
+
+def frauds(records):
+    return [record for record in records if record["fraud"]]
+
+
+def goods(records):
+    return [record for record in records if not record["fraud"]]
+
+
+def truth(records):
+    return {record["payment_id"]: record["fraud"] for record in records}

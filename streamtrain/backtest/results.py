@@ -10,7 +10,8 @@ import pyarrow as pa
 from streamtrain.backtest.replay import Landed, Replay
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import Config
-from streamtrain.labels.join import presumed_labels
+from streamtrain.labels.advice import FraudReports
+from streamtrain.labels.rules import Labels
 from streamtrain.learning.quality.evaluation import ScoreTotals, measure
 from streamtrain.records.profile import single_scores
 from streamtrain.records.times import iso
@@ -55,12 +56,16 @@ class BacktestResult(msgspec.Struct, frozen=True):
     rejected: int
     rejections: list[str]
     policies: list[PolicyResult]
+    fraud_reports: FraudReports | None
 
 
 def summarise(run: Replay, landed: Landed) -> PolicyResult:
     config = run.policy.config
     share = config.monitoring.review_share
-    totals = {s: _totals(rows, run.scores[s], config) for s, rows in landed.windows.items()}
+    totals = {
+        s: _totals(rows, landed.truth[s], run.scores[s], config)
+        for s, rows in landed.windows.items()
+    }
     commits = {commit.plan.window.start: commit for commit in run.commits}
     drifts = {closed.window.start: closed.drift for closed in run.closings}
     versions = [commit.version for commit in run.commits if commit.version]
@@ -97,7 +102,7 @@ def scores_in_file_order(run: Replay, landed: Landed, rows: int) -> pa.Array:
     """Each row's score, or null where the row was rejected or no version was live."""
     in_time_order = np.concatenate([run.scores[start] for start in landed.windows])
     scores = np.full((rows, *in_time_order.shape[1:]), np.nan)
-    scores[np.concatenate([table["row"] for table in landed.windows.values()])] = in_time_order
+    scores[np.concatenate([table["offset"] for table in landed.windows.values()])] = in_time_order
     if scores.ndim == 1:
         return pa.array(scores, from_pandas=True)
     is_null = np.isnan(scores[:, 0])
@@ -105,8 +110,7 @@ def scores_in_file_order(run: Replay, landed: Landed, rows: int) -> pa.Array:
     return pa.ListArray.from_arrays(ends, scores[~is_null].ravel(), mask=pa.array(is_null))
 
 
-def _totals(rows: pa.Table, scores: Scores, config: Config) -> ScoreTotals:
-    known = presumed_labels(rows, config.window.unlabelled == "negative")
+def _totals(rows: pa.Table, known: Labels, scores: Scores, config: Config) -> ScoreTotals:
     counts = ~np.isnan(known) & ~np.isnan(single_scores(scores))
     return ScoreTotals.of(
         config.task, scores[counts], known[counts], np.asarray(rows["amount"])[counts]

@@ -14,9 +14,9 @@ from streamtrain.backtest.replay import Landed, replay
 from streamtrain.backtest.results import BacktestResult, scores_in_file_order, summarise
 from streamtrain.boosting.engines.selection import open_engine
 from streamtrain.config.settings import Config, EngineName, PolicyName
+from streamtrain.labels.advice import fraud_reports
 from streamtrain.learning.policy import Policy
 from streamtrain.records.files.reader import RecordFile
-from streamtrain.records.times import micros
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def run_backtest(
     rows = pa.concat_tables(records.tables())
     if not rows.num_rows:
         raise DataFileError(f"{records.file.path} has no valid row")
-    landed = Landed.of(rows, micros(config.window.size))
+    landed = Landed.of(rows, config)
     del rows
     results, scores = [], {}
     with (
@@ -67,5 +67,6 @@ def run_backtest(
         rejected=records.rejected,
         rejections=records.first_rejections,
         policies=results,
+        fraud_reports=fraud_reports(landed.fraud_delays, config),
     )
     return Backtest(result, pa.table(scores))

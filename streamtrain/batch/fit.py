@@ -67,15 +67,16 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
     check_fit(engine, parameters, start is not None, "training.engine")
     if request.out:
         check_export_path(request.out)
-    if request.register:
-        check_store(config, request.records)
+    given_out = check_store(config, request.records) if request.register else None
     seconds: dict[str, float] = {}
     with _staging(config, engine) as (store, folder):
         with _timed(seconds, "load"):
             staged = StagedRows.of(request.records, config, store, folder, request.test_share)
             encoding = Encoding.following(known, Schema.of(config))
             encoding = encoding.with_categories(
-                staged.categories(encoding.categories), start is None
+                staged.categories(encoding.categories),
+                start is None,
+                given_out if start is None else None,
             )
             rows = _count_classes(staged, config, needs_two=start is None)
         # Opened first, so that Spark's start is no part of the training time.

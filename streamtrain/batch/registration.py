@@ -1,8 +1,11 @@
 """Hands a batch fit to the stream: the model, a reservoir of its rows, and where to start."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -11,39 +14,48 @@ from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
-from streamtrain.labels.duplicates import distinct_rows
+from streamtrain.labels.join import distinct_rows
+from streamtrain.learning.sampling.ages import after_window, longest
 from streamtrain.learning.sampling.reservoir import Sampler, empty_sample
-from streamtrain.learning.sampling.window import SampledRows, WindowSampler
+from streamtrain.learning.sampling.window import SampledRows, WindowSampler, load_sample_state
 from streamtrain.learning.scan import is_excluded, score_column
 from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.specs import PolicySpec
-from streamtrain.records.clock import stream_clock
+from streamtrain.records.encoding import GivenOut
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels, window_starts, with_column
 from streamtrain.records.times import iso
-from streamtrain.registry.models import REFERENCE_ROWS, ArtifactCache
+from streamtrain.registry.models import REFERENCE_ROWS, ArtifactCache, describing
 from streamtrain.store import paths
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.entries import Fit, Registered, TrainerStarted, Version, Window
+from streamtrain.store.commits.log import CommitState
+from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Moment, RowRange
 from streamtrain.store.logs import StoreLogs
+from streamtrain.store.samples import SampleState
 
 # A few stray times must not make the stream skip a year. As for the stream clock, three decide.
 _ROWS_THAT_DECIDE = 3
 
 
-def check_store(config: Config, records: RecordFile) -> None:
+def check_store(config: Config, records: RecordFile) -> GivenOut:
+    """Gives the category codes that the store's versions have used."""
     if records.file.format == "libsvm":
         raise UsageError("--register: LIBSVM has no times to start the stream after; give a table")
-    StoreLogs(open_store(config.store)).check_settings(TrainerStarted.of(config), None)
+    logs = StoreLogs(open_store(config.store))
+    logs.check_settings(TrainerStarted.of(config), None)
+    return ArtifactCache(logs.store).codes_given_out(logs.commits.state)
 
 
 def register(config: Config, model: Model, fit: Fit, staged: StagedRows, source: str) -> int:
     """Makes the model live, and gives its version. It is safe while the trainer runs."""
     logs, schema = StoreLogs(open_store(config.store)), Schema.of(config)
-    cache, (first, last) = ArtifactCache(logs.store), _span(staged, Schedule.of(config.window))
-    sampler, from_file = _sample(config, model, staged, last)
+    cache, (counts, last) = ArtifactCache(logs.store), _windows(staged, Schedule.of(config.window))
+    first, state = min(counts), logs.commits.state
+    seeded = _with_file(load_sample_state(state, cache, config.training.seed), state, counts, last)
+    sampler, from_file = _sample(config, model, staged, last, seeded)
     traffic = model.encoding.encode_table(from_file.traffic)
     if not np.isfinite(scores := model.score(traffic)).all():
         raise FitError("the model gives scores that are not finite, so it is not registered")
@@ -62,40 +74,67 @@ def register(config: Config, model: Model, fit: Fit, staged: StagedRows, source:
         rows = sampler.carry(
             SampledRows(*outside), from_file, empty_sample(schema), state.exclusions
         )
+        sample_state = _with_file(load_sample_state(state, cache, seeded.seed), state, counts, last)
         version = Version(
             number=number,
             parent=None,
             promoted=True,
             fit=fit,
             model=cache.put_model(number, model, traffic[:REFERENCE_ROWS]),
-            samples=rows.save(cache, partial(paths.registered_sample, number)),
+            samples=rows.save(cache, partial(paths.registered_sample, number), sample_state),
         )
-        clock = stream_clock(ingest.progress(ingest.topic).clocks, ()) if state.last_plan else None
+        clock = ingest.clock if state.last_plan else None
         reason = (
             f"registered from {source}: {fit.rows:,} rows; the stream goes on from {iso(last.end)}"
         )
         entry = Registered(
-            version, TrainerStarted.of(config), last, max(last.end, clock or last.end), reason
+            describing(version, model.encoding),
+            TrainerStarted.of(config),
+            last,
+            max(last.end, clock or last.end),
+            reason,
+            first,
         )
         if logs.commits.try_append(entry):
             return number
 
 
-def _span(staged: StagedRows, schedule: Schedule) -> tuple[int, Window]:
-    """The start of the file's first window, and its last."""
-    earliest, latest = [], []
+def _windows(staged: StagedRows, schedule: Schedule) -> tuple[Counter[int], Window]:
+    """The file's rows by their windows' starts, and its last window."""
+    counts: Counter[int] = Counter()
     for rows in staged.tables():
-        starts = np.sort(window_starts(rows, schedule.size))
-        earliest.append(int(starts[0]))
-        latest += starts[-_ROWS_THAT_DECIDE:].tolist()
-    return min(earliest), schedule.window(sorted(latest)[-_ROWS_THAT_DECIDE:][0])
+        starts, sizes = np.unique(window_starts(rows, schedule.size), return_counts=True)
+        counts.update(dict(zip(starts.tolist(), sizes.tolist(), strict=True)))
+    latest = (start for start in sorted(counts, reverse=True) for _ in range(counts[start]))
+    return counts, schedule.window(min(islice(latest, _ROWS_THAT_DECIDE)))
+
+
+def _with_file(
+    past: SampleState, state: CommitState, counts: Counter[int], last: Window
+) -> SampleState:
+    """The samples gain the file's windows. The stream skips earlier ones that it has not taken."""
+    first, size, silences = min(counts), last.end - last.start, past.silences
+    for start in sorted(start for start in counts if start <= last.start):
+        silences = after_window(silences, Window(start, start + size, 0), counts[start])
+    if past.silences.through and past.silences.through > last.end:
+        later = [(max(a, last.end), b) for a, b in past.silences.spans if b > last.end]
+        silences = msgspec.structs.replace(past.silences, spans=longest([*silences.spans, *later]))
+    before, through = ((Cutoff(start, EVERY_ENTRY),) for start in (first - 1, last.start))
+    marked = past.marking(RowRange(state.taken, before), False).marking(
+        RowRange(before, through), True
+    )
+    as_of = msgspec.structs.replace(past.as_of, taken=(*through, *past.as_of.taken))
+    if not state.last_plan:
+        as_of = Moment(as_of.taken, last.end, EVERY_ENTRY)
+    return msgspec.structs.replace(marked, as_of=as_of, silences=silences)
 
 
 def _sample(
-    config: Config, model: Model, staged: StagedRows, last: Window
+    config: Config, model: Model, staged: StagedRows, last: Window, state: SampleState
 ) -> tuple[WindowSampler, SampledRows]:
     def scored(rows: pa.Table) -> pa.Table:
-        rows = distinct_rows(rows, np.empty(0, np.uint64))
+        rows = distinct_rows(rows)
+        rows = with_column(rows, "is_repeat", np.zeros(len(rows), bool))
         rows = with_column(rows, "score", score_column(model.score_rows(rows)))
         return with_column(rows, "excluded", is_excluded(rows, [(last.end, 2**62)]))
 
@@ -105,6 +144,8 @@ def _sample(
         mean = float(np.concatenate(negatives).sum(dtype=float)) / max(sum(map(len, negatives)), 1)
     capacity, by_label = PolicySpec.of(config).capacity, config.task != "regression"
     sampler = WindowSampler(
-        Sampler(last, config.training.seed, capacity, by_label), 2**62, mean or None
+        Sampler(last, state.seed, capacity, by_label, silences=state.silences.spans),
+        2**62,
+        mean or None,
     )
     return sampler, sampler.sample_of(map(scored, staged.tables()))

@@ -6,12 +6,15 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from connectors.errors import DataFileError
 from streamtrain.config.settings import Config
-from streamtrain.labels.join import presumed_labels
+from streamtrain.labels.join import final_labels
+from streamtrain.labels.rules import LabelRules
 from streamtrain.records.files.reader import RecordFile
-from streamtrain.records.tables import event_times, feature_columns, with_column
+from streamtrain.records.keys import id_keys
+from streamtrain.records.tables import event_times, feature_columns, labels, with_column, with_order
 from streamtrain.store.backends import Store
 from streamtrain.store.formats import StoredFile
 
@@ -21,24 +24,32 @@ _PART_VALUES = 4_000_000
 @dataclass
 class StagedRows:
     store: Store
+    rules: LabelRules
     parts: list[StoredFile] = field(default_factory=list)
-    rows: int = 0
     test_from: int = 2**62
     """Rows from this time on are held out."""
+    copies: pa.Table | None = None
+    """The `offset` and final `label` of each row whose id is in the file more than once."""
 
     @classmethod
     def of(
         cls, records: RecordFile, config: Config, store: Store, folder: str, test_share: float
     ) -> Self:
-        staged, times = cls(store), []
-        for part in _joined(
-            _labelled(records, config), _PART_VALUES // len(config.schema.features)
-        ):
+        staged, times, keys = cls(store, LabelRules.of(config)), [], []
+        size = _PART_VALUES // len(config.schema.features)
+        for part in _joined(_labelled(records, staged.rules), size):
             staged.parts.append(store.write_table(f"{folder}/{len(staged.parts):06}", part))
             times.append(event_times(part))
-            staged.rows += part.num_rows
-        if not staged.rows:
+            keys.append(id_keys(part) if config.schema.id else np.empty(0, np.uint64))
+        if not staged.parts:
             raise DataFileError(f"{records.file.path} has no row with a {config.schema.label}")
+        found, counts = np.unique(np.concatenate(keys), return_counts=True)
+        if len(repeated := found[counts > 1]):
+            parts = (store.read_table(part).drop_columns("features") for part in staged.parts)
+            rows = pa.concat_tables(p.filter(np.isin(id_keys(p), repeated)) for p in parts)
+            staged.copies = pa.table(
+                {"offset": rows["offset"], "label": final_labels(rows, staged.rules)[0]}
+            )
         if test_share:
             staged.test_from = int(
                 np.quantile(np.concatenate(times), 1 - test_share, method="higher")
@@ -51,6 +62,11 @@ class StagedRows:
 
     def part(self, position: int, side: str) -> pa.Table:
         rows = self.store.read_table(self.parts[position])
+        known = self.rules.presumed(labels(rows), np.asarray(rows["observed"]))
+        if self.copies:
+            places = pc.index_in(rows["offset"], self.copies["offset"].combine_chunks())
+            known = np.where(places.is_valid(), self.copies["label"].take(places), known)
+        rows = with_column(rows, "label", known).filter(~np.isnan(known))
         return (
             rows
             if side == "both"
@@ -65,10 +81,10 @@ class StagedRows:
         return found
 
 
-def _labelled(records: RecordFile, config: Config) -> Iterator[pa.Table]:
+def _labelled(records: RecordFile, rules: LabelRules) -> Iterator[pa.Table]:
     for rows in records.tables():
-        known = presumed_labels(rows, config.window.unlabelled == "negative")
-        yield with_column(rows, "label", known).filter(~np.isnan(known))
+        known = rules.presumed(labels(rows), np.asarray(rows["observed"]))
+        yield with_order(rows, 0, rows["row"]).filter(~np.isnan(known))
 
 
 def _joined(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

@@ -32,6 +32,8 @@ EngineName = Literal["xgboost4j", "local", "pyspark"]
 Task = Literal["binary", "multiclass", "regression"]
 TimeUnit = Literal["s", "ms", "us"]
 MAX_FEATURES, MAX_CLASSES = 10_000, 1000
+LABEL_GRACE = timedelta(days=14)
+"""How long past the horizon a label waits for its record, and an id for a label that is late."""
 MAX_REJECTED_SHARE = 0.2
 """The share of a file's rows that may be rejected, unless --max-rejected says otherwise."""
 
@@ -240,6 +242,13 @@ class Config:
     @property
     def has_label_topic(self) -> bool:
         return self.kafka is not None and self.kafka.label_topic is not None
+
+    @property
+    def id_memory(self) -> timedelta:
+        """How long after the stream has passed them ids and labels stay in the index."""
+        are_apart = self.has_label_topic or self.schema.label_time
+        grace = max(self.window.label_delay, LABEL_GRACE if are_apart else timedelta())
+        return self.window.size + self.window.horizon + grace
 
     @property
     def scratch_dir(self) -> Path:

@@ -95,13 +95,10 @@ def _replay(
     tried: set[DeadLetterFile],
 ) -> int:
     table = _read(logs, listed).sort_by("offset")
-    places = table.group_by(["topic", "partition"]).aggregate([]).to_pylist()
-    is_at = [
-        (pc.field("topic") == at["topic"]) & (pc.field("partition") == at["partition"])
-        for at in places
-    ]
-    chunks = [writer.land(table.filter(there).combine_chunks().to_batches()[0]) for there in is_at]
-    ids = {at["topic"]: logs.ingest.state.progress(at["topic"]).id for at in places}
+    chunks = [writer.land(chunk) for chunk in table.combine_chunks().to_batches()]
+    ids = {
+        name: logs.ingest.state.progress(name).id for name in table["topic"].unique().to_pylist()
+    }
     entry = ingest_entry(topic, ids, {name: {} for name in ids}, chunks)
     landed = listed.rows - entry.counts["dead_letter"]
     entry = replace(

@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from connectors.kafka.access import Tls
 from connectors.kafka.avro import MAGIC, AvroDecoder, NotAvro, SchemaRegistry
@@ -20,7 +22,7 @@ from streamtrain.records.batches import Parsed, parse_labels, parse_records
 from streamtrain.records.clock import RECORDS_CONSULTED
 from streamtrain.records.parser import MAX_RECORD_BYTES, encode_json
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import TIME, event_times
+from streamtrain.records.tables import TIME, event_times, with_order
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile
 from streamtrain.store.ingest_log import Ingested, TopicRead
@@ -32,17 +34,31 @@ _DEAD_LETTER_TYPES = (pa.string(), pa.int32(), pa.int64(), TIME, pa.large_binary
 Ranges = dict[int, tuple[int, int]]
 
 
-class LandedChunk(msgspec.Struct, frozen=True):
-    """All that the driver learns of a run of one partition's records."""
-
+class PartitionTail(msgspec.Struct, frozen=True):
     topic: str
     partition: int
-    first_offset: int
+    offset: int
+    times: list[int]
+    """The times of the partition's last valid records in a chunk, up to `offset`."""
+
+
+class LandedChunk(msgspec.Struct, frozen=True):
+    """All that the driver learns of a chunk of Kafka records."""
+
     rows: RowFile | None
     labels: LabelFile | None
     dead_letters: DeadLetterFile | None
     counts: dict[str, int]
-    latest_times: list[int]
+    tails: list[PartitionTail]
+
+
+@dataclass
+class ParsedChunk:
+    rows: list[pa.Table] = field(default_factory=list)
+    labels: list[pa.Table] = field(default_factory=list)
+    dead_letters: list[pa.Table] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    tails: list[PartitionTail] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -62,31 +78,49 @@ class LandingWriter:
         return cls(open_store(config.store), schema, size, kafka.label_topic, registry)
 
     def __call__(self, chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """For `mapInArrow`, whose every task reads one partition: one encoded result a chunk."""
+        """For `mapInArrow`: one encoded result for each chunk."""
         for chunk in chunks:
             yield pa.record_batch({"landed": [msgspec.msgpack.encode(self.land(chunk))]})
 
     def land(self, chunk: pa.RecordBatch) -> LandedChunk:
-        topic, partition, offset = (chunk[name][0].as_py() for name in KAFKA_COLUMNS[:3])
-        tombstones = chunk["value"].null_count
-        chunk = chunk.filter(pc.is_valid(chunk["value"])) if tombstones else chunk
-        is_labels = topic == self.label_topic
-        parsed = self._parse(chunk, is_labels)
-        rows, labels = (None, parsed.table) if is_labels else split_labels(parsed.table)
-        counts = {
-            "label" if is_labels else "landed": parsed.table.num_rows,
-            "dead_letter": len(parsed.rejections),
-            "tombstone": tombstones,
-        }
+        """Writes at most one file of each kind, however many partitions the chunk is from."""
+        return self.write(self.parse(chunk))
+
+    def parse(self, chunk: pa.RecordBatch) -> ParsedChunk:
+        found = ParsedChunk(counts=Counter(tombstone=chunk["value"].null_count))
+        chunk = chunk.filter(pc.is_valid(chunk["value"])) if found.counts["tombstone"] else chunk
+        topics = chunk["topic"].unique().to_pylist()
+        for topic in topics:
+            own = chunk.filter(pc.equal(chunk["topic"], topic)) if len(topics) > 1 else chunk
+            table, rejections = self._parse(own, is_labels := topic == self.label_topic)
+            found.counts.update(
+                {"label" if is_labels else "landed": len(table), "dead_letter": len(rejections)}
+            )
+            if rejections:
+                found.dead_letters.append(_dead_letters(own, rejections))
+                own = own.select(KAFKA_COLUMNS[:-1]).take(
+                    np.delete(np.arange(len(own)), [*rejections])
+                )
+            found.tails += _tails(topic, own, event_times(table))
+            if not is_labels:
+                rows, table = split_labels(table)
+                found.rows.append(
+                    with_order(rows, own["timestamp"].cast(pa.int64()), own["offset"])
+                )
+            found.labels.append(table)
+        return found
+
+    def write(self, parsed: ParsedChunk) -> LandedChunk:
+        kinds = (parsed.rows, parsed.labels, parsed.dead_letters)
+        rows, labels, letters = (pa.concat_tables(tables) if tables else None for tables in kinds)
         return LandedChunk(
-            topic=topic,
-            partition=partition,
-            first_offset=offset,
             rows=RowFile.write(self.store, rows, self.window_size) if rows else None,
             labels=LabelFile.write(self.store, labels) if labels else None,
-            dead_letters=self._write_dead_letters(chunk, parsed.rejections),
-            counts=counts,
-            latest_times=event_times(parsed.table)[-RECORDS_CONSULTED:].tolist(),
+            dead_letters=DeadLetterFile.write(self.store, letters, times.now())
+            if letters
+            else None,
+            counts=dict(parsed.counts),
+            tails=parsed.tails,
         )
 
     def _parse(self, chunk: pa.RecordBatch, is_labels: bool) -> Parsed:
@@ -115,17 +149,22 @@ class LandingWriter:
                 undecoded[position] = RecordRejected(str(fault))
         return pa.array(texts, pa.large_binary()), undecoded
 
-    def _write_dead_letters(
-        self, chunk: pa.RecordBatch, rejections: dict[int, RecordRejected]
-    ) -> DeadLetterFile | None:
-        if not rejections:
-            return None
-        taken = chunk.take(list(rejections))
-        kinds = zip(KAFKA_COLUMNS, _DEAD_LETTER_TYPES, strict=True)
-        columns = {name: taken[name].cast(kind) for name, kind in kinds}
-        columns["reason"] = [str(rejection) for rejection in rejections.values()]
-        columns["rule"] = [rejection.rule for rejection in rejections.values()]
-        return DeadLetterFile.write(self.store, pa.table(columns), times.now())
+
+def _dead_letters(chunk: pa.RecordBatch, rejections: dict[int, RecordRejected]) -> pa.Table:
+    taken, kinds = chunk.take(list(rejections)), zip(KAFKA_COLUMNS, _DEAD_LETTER_TYPES, strict=True)
+    columns = {name: taken[name].cast(kind) for name, kind in kinds}
+    columns["reason"] = [str(rejection) for rejection in rejections.values()]
+    columns["rule"] = [rejection.rule for rejection in rejections.values()]
+    return pa.table(columns)
+
+
+def _tails(
+    topic: str, valid: pa.RecordBatch, instants: NDArray[np.int64]
+) -> Iterator[PartitionTail]:
+    partitions, offsets = np.asarray(valid["partition"]), np.asarray(valid["offset"])
+    for partition in np.unique(partitions).tolist():
+        last = np.flatnonzero(partitions == partition)[-RECORDS_CONSULTED:]
+        yield PartitionTail(topic, partition, int(offsets[last[-1]]), instants[last].tolist())
 
 
 def ingest_entry(
@@ -135,11 +174,11 @@ def ingest_entry(
     chunks: list[LandedChunk],
 ) -> Ingested:
     latest: dict[str, dict[int, list[int]]] = defaultdict(dict)
+    for tail in sorted((t for landed in chunks for t in landed.tails), key=attrgetter("offset")):
+        seen = [*latest[tail.topic].get(tail.partition, []), *tail.times]
+        latest[tail.topic][tail.partition] = seen[-RECORDS_CONSULTED:]
     counts: Counter[str] = Counter()
-    for landed in sorted(chunks, key=lambda landed: landed.first_offset):
-        earlier = latest[landed.topic].get(landed.partition, [])
-        seen = [*earlier, *landed.latest_times]
-        latest[landed.topic][landed.partition] = seen[-RECORDS_CONSULTED:]
+    for landed in chunks:
         counts.update(landed.counts)
     return Ingested(
         topic=topic,

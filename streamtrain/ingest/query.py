@@ -1,6 +1,7 @@
 """The Structured Streaming query that lands each micro-batch and commits it to the ingest log."""
 
 import json
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ STOP_GRACE_SECONDS = 15
 """How long a batch or a fit may go on after SIGTERM. One that is cut short runs again later."""
 
 _LOOK_INTERVAL = "50 milliseconds"
+_RECORDS_A_TASK = 10_000
 
 log = structlog.get_logger()
 
@@ -123,6 +125,10 @@ class IngestQuery:
     def _land(self, batch: DataFrame, ranges: dict[str, landing.Ranges]) -> None:
         if not ranges:
             return
+        sizes = [end - start for read in ranges.values() for start, end in read.values()]
+        # Each task writes its own files, so a quiet stream's partitions share one.
+        if (tasks := math.ceil(sum(sizes) / _RECORDS_A_TASK)) < len(sizes):
+            batch = batch.coalesce(tasks)
         # 1. Write the files. Until an entry lists them, they do not count.
         rows = batch.mapInArrow(self._writer, "landed binary").collect()
         chunks = [msgspec.msgpack.decode(row.landed, type=landing.LandedChunk) for row in rows]

@@ -1,6 +1,5 @@
-"""Joins labels to rows by id. Files are read one by one, so memory does not grow with the delay."""
+"""Gives rows their labels when they are first taken: by a step, or from a whole file."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamtrain.labels.rules import HINDSIGHT, LabelRules, Labels, first_copies
+from streamtrain.records.keys import Keys, mix, row_keys
 from streamtrain.records.tables import LABELS, event_times, labels, window_starts, with_column
-from streamtrain.records.times import EARLIEST
-from streamtrain.store.backends import Store
-from streamtrain.store.catalog import LabelFile
-from streamtrain.store.commits.entries import StepPlanned
-from streamtrain.store.retention import LOOKBACK
+from streamtrain.store.commits.entries import Window
+from streamtrain.store.cutoffs import Moment
+from streamtrain.store.events import events_of, joined
+from streamtrain.store.index import IdIndex
 
 
 def split_labels(rows: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -26,74 +26,78 @@ def split_labels(rows: pa.Table) -> tuple[pa.Table, pa.Table]:
 
 
 @dataclass(frozen=True)
-class LabelEvents:
-    """The labels that a step can see: timed by its window's maturity, and landed by its plan."""
-
-    store: Store
-    files: Sequence[LabelFile]
-    plan: StepPlanned
-
-    def for_ids(self, ids: pa.ChunkedArray, since: int) -> pa.Table:
-        wanted = ids.combine_chunks()
-        found = (table.filter(pc.is_in(table["id"], wanted)) for table in self._since(since))
-        return pa.concat_tables([LABELS.empty_table(), *found])
-
-    def unseen_by(self, previous: StepPlanned | None) -> Iterator[pa.Table]:
-        for landed in self.files:
-            since = EARLIEST
-            if previous and landed.entry <= previous.ingest_entry:
-                since = previous.window.matures + 1
-            yield from self._read(landed, since)
-
-    def _since(self, since: int) -> Iterator[pa.Table]:
-        for landed in self.files:
-            yield from self._read(landed, since)
-
-    def _read(self, landed: LabelFile, since: int) -> Iterator[pa.Table]:
-        until, entry = self.plan.window.matures, self.plan.ingest_entry
-        if landed.entry <= entry and landed.latest >= since and landed.earliest <= until:
-            table = self.store.read_table(landed.file)
-            times = event_times(table)
-            yield table.filter((times >= since) & (times <= until))
-
-
-def latest_labels(rows: pa.Table, found: pa.Table) -> NDArray[np.float32]:
-    """For each row its latest label, a tie going to the greater, or else the one that it has."""
-    latest_first = found.sort_by([("time", "descending"), ("label", "descending")])
-    places = pc.index_in(rows["id"], latest_first["id"].combine_chunks())
-    reported = np.asarray(latest_first["label"].take(places), np.float32)
-    return np.where(np.isnan(reported), labels(rows), reported)
-
-
-def presumed_labels(
-    rows: pa.Table, presume_negative: bool | NDArray[np.bool_]
-) -> NDArray[np.float32]:
-    """A row with no label is taken for a good one only if its outcome could be seen."""
-    known = labels(rows)
-    is_good = np.isnan(known) & np.asarray(rows["observed"]) & presume_negative
-    return np.where(is_good, np.float32(0), known)
-
-
-@dataclass(frozen=True)
 class LabelJoin:
-    events: LabelEvents
-    presume_negative: bool
-    horizon: int
+    rules: LabelRules
+    index: IdIndex
+    window: Window
+    before: Moment
+    now: Moment
+    kept_keys: Keys
+    """The keys of the rows that samples hold, which the index may have forgotten."""
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        window = self.events.plan.window
-        size = window.end - window.start
-        starts = window_starts(rows, size)
-        # A very late row's label may be gone, so its silence means nothing.
-        is_covered = starts + size + self.horizon >= window.matures
-        since = int(starts[is_covered].min(initial=window.start)) - LOOKBACK
-        is_early = np.asarray(pc.fill_null(self._is_timed_later(rows), False))
-        rows = with_column(rows, "label", np.where(is_early, np.float32("nan"), labels(rows)))
-        if self.events.files:
-            found = self.events.for_ids(rows["id"], since)
-            rows = with_column(rows, "label", latest_labels(rows, found))
-        return with_column(rows, "label", presumed_labels(rows, is_covered & self.presume_negative))
+        """One row for each record, with its `label`, `key`, `fraud_delay` and `is_repeat`.
 
-    def _is_timed_later(self, rows: pa.Table) -> pa.ChunkedArray:
-        """Without an id a label stays on its row, where it must still not be seen early."""
-        return pc.greater(rows["label_time"].cast(pa.int64()), self.events.plan.window.matures)
+        A repeat is a copy of a record that an earlier step took.
+        """
+        rules, has_id, seen = self.rules, np.asarray(rows["id"].is_valid()), self.kept_keys
+        # Without an id a label stays on its row, where it must still not be seen early.
+        given, told_at = labels(rows), _label_times(rows)
+        found = np.where(told_at > self.now.time, np.float32("nan"), given)
+        found = rules.presumed(found, np.asarray(rows["observed"]))
+        called_at = np.where(given == 1, told_at, np.nan)
+        if has_id.any():
+            own = events_of(rows)
+            events = joined([own, self.index.labels_of(own["key"])])
+            found[has_id] = rules.label_at(own, events, self.now)
+            called_at[has_id] = rules.first_fraud_times(own, events, self.now)
+            others = self.index.other_copies_of(own, self.window.end)
+            is_earlier = rules.knows(self.before, others) & (
+                others["time"] >= self.before.time - rules.memory
+            )
+            seen = np.concatenate([seen, others["key"][is_earlier]])
+        if rules.has_label_topic and rules.presume_negative:
+            # Its labels may be gone, so silence means nothing. Frauds alone must not be learned.
+            found[event_times(rows) < self.before.time - rules.memory] = np.nan
+        ends = window_starts(rows, rules.window_size) + rules.window_size
+        rows = distinct_rows(
+            with_column(with_column(rows, "label", found), "fraud_delay", called_at - ends)
+        )
+        is_seen = pc.and_(pc.is_in(rows["key"], pa.array(seen)), rows["id"].is_valid())
+        return with_column(rows, "is_repeat", is_seen)
+
+
+def final_labels(rows: pa.Table, rules: LabelRules) -> tuple[Labels, NDArray[np.float64]]:
+    """The labels that a file's rows have in hindsight, and how late each fraud became known.
+
+    Of a record's copies, only the first has either.
+    """
+    ends = window_starts(rows, rules.window_size) + rules.window_size
+    if rows["id"].null_count:
+        found = rules.presumed(labels(rows), np.asarray(rows["observed"]))
+        return found, np.where(found == 1, _label_times(rows) - ends, np.nan)
+    own, reports = map(events_of, split_labels(rows))
+    events, first = joined([own, reports]), first_copies(own)
+    found, delays = np.full(len(own), np.nan, np.float32), np.full(len(own), np.nan)
+    found[first] = rules.label_at(own[first], events, HINDSIGHT)
+    delays[first] = rules.first_fraud_times(own[first], events, HINDSIGHT) - ends[first]
+    return found, delays
+
+
+def distinct_rows(rows: pa.Table) -> pa.Table:
+    """The first copy of each record, with its `key`.
+
+    Rows without an id are all kept, since identical payments do happen.
+    """
+    keys = row_keys(rows)
+    order = np.argsort(keys)
+    if (np.diff(keys[order]) == 0).any():
+        order = np.lexsort((rows["offset"], rows["sent_at"], event_times(rows), keys))
+    rows, keys = rows.take(order), keys[order]
+    occurrence = (np.arange(len(keys)) - np.searchsorted(keys, keys)).astype(np.uint64)
+    is_copy = np.asarray(rows["id"].is_valid()) & (occurrence > 0)
+    return with_column(rows, "key", mix(keys, occurrence)).filter(~is_copy)
+
+
+def _label_times(rows: pa.Table) -> NDArray[np.int64]:
+    return np.asarray(pc.coalesce(rows["label_time"], rows["time"]).cast(pa.int64()), np.int64)

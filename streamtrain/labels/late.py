@@ -1,97 +1,146 @@
-"""Finds the rows whose label changed after their window matured: late frauds, and reversals."""
+"""Finds the records whose label has changed since they were taken, and then their rows."""
 
-from dataclasses import dataclass, replace
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from streamtrain.labels.duplicates import distinct_rows
-from streamtrain.labels.join import LabelEvents, latest_labels
-from streamtrain.records.keys import keys_of, without_keys
-from streamtrain.records.tables import LABELS, event_times, labels, window_starts, with_column
-from streamtrain.store.catalog import Catalog, is_taken
-from streamtrain.store.commits.entries import StepPlanned
-from streamtrain.store.retention import LOOKBACK
+from streamtrain.labels.advice import UNMATCHED, count_delays
+from streamtrain.labels.join import distinct_rows
+from streamtrain.labels.rules import LabelRules, first_copies, looked_up
+from streamtrain.records.keys import Keys, id_keys, keys_of
+from streamtrain.store.catalog import Catalog, Selection
+from streamtrain.store.cutoffs import Moment
+from streamtrain.store.events import COPY, Events, events_of, joined
+from streamtrain.store.formats import StoredFile
+from streamtrain.store.index import CACHED_BYTES, IdIndex
 from streamtrain.store.workers import Workers
+
+CHANGE = np.dtype(
+    [
+        ("key", "u8"),
+        ("time", "i8"),
+        ("entry", "u4"),
+        ("before", "f4"),
+        ("after", "f4"),
+        ("is_news", "?"),
+    ]
+)
+"""A record's label has changed. Unless `is_news`, that was found only because it is sampled."""
+
+Changes = NDArray[Any]
+
+_INDEX_ROWS_A_TASK = CACHED_BYTES // 4
 
 
 @dataclass(frozen=True)
-class Corrections:
-    rows: pa.Table | None = None
+class LabelNews:
+    changes: Changes = field(default_factory=partial(np.empty, 0, CHANGE))
     expired: int = 0
+    unmatched: int = 0
+    delays: Counter[int] = field(default_factory=Counter)
+    """The frauds that have become known, by the bin of their delay."""
+
+    def __add__(self, other: "LabelNews") -> "LabelNews":
+        return LabelNews(
+            np.concatenate([self.changes, other.changes]),
+            self.expired + other.expired,
+            self.unmatched + other.unmatched,
+            self.delays + other.delays,
+        )
 
 
 @dataclass(frozen=True)
 class LateLabels:
-    events: LabelEvents
-    previous: StepPlanned | None
-    catalog: Catalog
-    workers: Workers
-    horizon: int
+    rules: LabelRules
+    index: IdIndex
+    since: Moment
+    now: Moment
+    registered_until: int
+    """Sampled rows before this time have the labels of a registered file."""
 
-    def find(self, learned: pa.Table) -> Corrections:
-        """A negative label is looked up only if it could reverse a fraud among `learned`."""
-        learned_frauds = learned["id"].filter(labels(learned) == 1).combine_chunks()
-        tables = (
-            table.filter(pc.or_(pc.equal(table["label"], 1), pc.is_in(table["id"], learned_frauds)))
-            for table in self.events.unseen_by(self.previous)
+    def find(
+        self, workers: Workers, kept: pa.Table, repeats: Keys, recheck: bool = False
+    ) -> LabelNews:
+        """`kept` is the sampled rows. With `recheck` each is looked up, news or no news."""
+        rules, due = self.rules, self.index.labels_due(self.since, self.now)
+        due = due[rules.knows(self.now, due) & ~rules.knows(self.since, due)]
+        news = np.union1d(due["key"], repeats)
+        keys = np.union1d(news, keys_of(kept)) if recheck else news
+        if not len(keys):
+            return LabelNews()
+        sampled = events_of(kept.filter(pc.is_in(kept["key"], pa.array(keys))))
+        sampled["kind"], sampled["sent_at"] = COPY, -1
+        frauds = np.unique(due["key"][due["label"] == 1])
+        # The driver does the work as long as it can keep the index's sort keys.
+        indexed = sum(listed.rows for listed in self.index.files)
+        shards = np.array_split(keys, math.ceil(indexed / _INDEX_ROWS_A_TASK) or 1)
+        compare = partial(self._compare, sampled, news, frauds)
+        return sum(workers.map(compare, shards, indexed * (len(shards) > 1)), LabelNews())
+
+    def _compare(self, sampled: Events, news: Keys, frauds: Keys, keys: Keys) -> LabelNews:
+        rules, since, now, copies = self.rules, self.since, self.now, self.index.copies_of(keys)
+        was_taken = rules.knows(since, copies)
+        is_remembered = ~was_taken | (copies["time"] >= since.time - rules.memory)
+        taken, copies = copies[was_taken & is_remembered], copies[is_remembered]
+        # A sampled row stands in for a record that the index lacks, or that came from a file.
+        sampled = sampled[np.isin(sampled["key"], keys)]
+        sampled = sampled[
+            ~np.isin(sampled["key"], taken["key"]) | (sampled["time"] < self.registered_until)
+        ]
+        records = joined([sampled, taken])
+        records = records[first_copies(records)]
+        events = joined([sampled, copies, self.index.labels_of(records["key"])])
+
+        before = looked_up(sampled, sampled["label"], records, np.nan)
+        before = np.where(np.isnan(before), rules.label_at(records, events, since, True), before)
+        after = rules.label_at(records, events, now, within_horizon=True)
+        is_open = rules.deadlines(records) > since.time
+        changes = np.empty(len(records), CHANGE)
+        for name in ("key", "time", "entry"):
+            changes[name] = records[name]
+        changes["before"], changes["after"] = before, after
+        changes["is_news"] = np.isin(records["key"], news)
+
+        called_at = rules.first_fraud_times(records, events, now)
+        is_new = ~np.isnan(called_at) & np.isnan(rules.first_fraud_times(records, events, since))
+        is_expired = is_new & (~is_open | (called_at > rules.deadlines(records)))
+        # A label that is timed early and lands late is as late as its landing.
+        delays = np.maximum(called_at, since.time + 1) - rules.starts(records) - rules.window_size
+        unmatched = len(
+            np.setdiff1d(np.intersect1d(frauds, keys), joined([sampled, copies])["key"])
         )
-        news = pa.concat_tables([LABELS.empty_table(), *tables])
-        if not news.num_rows:
-            return Corrections()
-        matured, waiting = (self._rows_for(news["id"].unique(), taken) for taken in (True, False))
-        found = [rows["id"].combine_chunks() for rows in waiting]
-        changed = None
-        if matured:
-            rows = distinct_rows(pa.concat_tables(matured), np.empty(0, np.uint64))
-            found.append(self._in_time(news, rows)["id"].combine_chunks())
-            changed = self._changed(rows)
-        frauds = news.filter(labels(news) == 1)["id"].unique()
-        in_time = pc.is_in(frauds, pa.chunked_array(found, pa.string()).combine_chunks())
-        return Corrections(changed, expired=in_time.false_count)
-
-    @property
-    def _size(self) -> int:
-        return self.events.plan.window.end - self.events.plan.window.start
-
-    def _rows_for(self, ids: pa.Array, taken: bool) -> list[pa.Table]:
-        plan, previous = self.events.plan, self.previous
-
-        def is_wanted(start: int, entry: int) -> bool:
-            if entry > plan.ingest_entry or is_taken(previous, start, entry) != taken:
-                return False
-            if taken and previous:
-                return start + self._size + self.horizon > previous.window.matures
-            return start <= plan.window.matures + LOOKBACK
-
-        found = self.workers.each(list(self.catalog.select(is_wanted)), partial(_with_ids, ids))
-        return [rows for rows in found if rows.num_rows]
-
-    def _changed(self, rows: pa.Table) -> pa.Table:
-        assert self.previous is not None
-        since = int(window_starts(rows, self._size).min()) - LOOKBACK
-        before, now = (
-            latest_labels(rows, self._in_time(events.for_ids(rows["id"], since), rows))
-            for events in (replace(self.events, plan=self.previous), self.events)
+        return LabelNews(
+            changes[is_open & ~np.isnan(after) & (before != after)],
+            int(is_expired.sum()) + unmatched,
+            unmatched,
+            count_delays(delays[is_new]) + Counter({UNMATCHED: unmatched}),
         )
-        return with_column(rows, "label", now).filter((before == 1) != (now == 1))
-
-    def _in_time(self, found: pa.Table, rows: pa.Table) -> pa.Table:
-        """The labels that are for one of `rows`, and within its horizon."""
-        found = found.filter(pc.is_in(found["id"], rows["id"].combine_chunks()))
-        places = np.asarray(pc.index_in(found["id"], rows["id"].combine_chunks()), np.int64)
-        deadlines = window_starts(rows, self._size)[places] + self._size + self.horizon
-        return found.filter(event_times(found) <= deadlines)
 
 
-def _with_ids(ids: pa.Array, rows: pa.Table) -> pa.Table:
-    return rows.filter(pc.is_in(rows["id"], ids))
+def landed_rows(changes: Changes, catalog: Catalog, workers: Workers) -> list[pa.Table]:
+    """The records that are still landed. Only files whose times could hold one are read."""
+    times, wanted = np.sort(changes["time"]), defaultdict[StoredFile, list[int]](list)
+    files = {}
+    for start in np.unique(times - times % workers.window_size).tolist():
+        for listed in catalog.files_in(start):
+            first, last = (
+                max(listed.earliest, start),
+                min(listed.latest, start + workers.window_size - 1),
+            )
+            if np.searchsorted(times, first) < np.searchsorted(times, last, "right"):
+                files[listed.file] = listed
+                wanted[listed.file].append(start)
+    selections = [Selection(files[file], tuple(starts)) for file, starts in wanted.items()]
+    found = workers.each(selections, partial(_with_keys, changes["key"].copy()))
+    return [distinct_rows(pa.concat_tables(found))] if found else []
 
 
-def rows_to_rejoin(corrected: pa.Table, released: pa.Table, learned: pa.Table) -> pa.Table:
-    """A fraud that was reported while its window was held keeps that label on its release."""
-    if released:
-        released = without_keys(released, keys_of(pa.concat_tables([learned, corrected])))
-    return pa.concat_tables([corrected, released])
+def _with_keys(keys: Keys, rows: pa.Table) -> pa.Table:
+    return rows.filter(np.isin(id_keys(rows), keys))

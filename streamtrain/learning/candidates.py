@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +12,19 @@ from streamtrain.boosting.model import Model
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.warm_start import check_continuation
 from streamtrain.errors import FitError
+from streamtrain.labels.delays import DelayModel, Floats
 from streamtrain.learning import gate
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Decision
 from streamtrain.learning.sampling.reservoir import Sampler
 from streamtrain.learning.sampling.window import SampledRows
+from streamtrain.learning.specs import FitSpec
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.keys import hash_text
 from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
-from streamtrain.registry.models import REFERENCE_ROWS
+from streamtrain.records.tables import labels
+from streamtrain.registry.models import REFERENCE_ROWS, describing
 from streamtrain.store.commits.entries import Fit, Samples, Version
 from streamtrain.store.commits.log import CommitState
 
@@ -32,93 +35,113 @@ _WITHHELD = {
 }
 
 
-def train_version(
-    learner: Learner,
-    decision: Decision,
-    sampler: Sampler,
-    rows: SampledRows,
-    samples: Future[Samples],
-    state: CommitState,
-) -> tuple[Version | None, str]:
-    """The version, if the decision is to fit, and what became of it."""
-    if decision.fit_spec is None:
-        return None, ""
-    config, cache, versions = learner.policy.config, learner.cache, state.versions
-    parent, baseline = versions.parent, versions.live or versions.parent
-    with learner.training_cpu.counting():
-        try:
-            model, fit = _fit(learner, decision, sampler, rows.reservoir, parent)
-        except FitError as error:
-            return None, f"the fit failed, and the rows are kept for the next: {error}"
-        result = gate.GateResult("")
-        if learner.policy.is_guarded and baseline:
+@dataclass(frozen=True)
+class Candidate:
+    learner: Learner
+    state: CommitState
+    sampler: Sampler
+    delays: DelayModel
+    rows: SampledRows
+
+    def train(self, decision: Decision, samples: Future[Samples]) -> tuple[Version | None, str]:
+        """The version, if the decision is to fit, and what became of it."""
+        if decision.fit_spec is None:
+            return None, ""
+        with self.learner.training_cpu.counting():
+            try:
+                model, fit = self._fit(decision, decision.fit_spec)
+            except FitError as error:
+                return None, f"the fit failed, and the rows are kept for the next: {error}"
+            result = self._gate(model)
+        rows, versions = self.rows, self.state.versions
+        traffic = model.encoding.encode_table(rows.traffic if rows.traffic else rows.reservoir)
+        scores = model.score(traffic)
+        if np.isfinite(scores).all():
+            model = replace(model, profile=Profile.of(model.encoding, traffic, scores))
+        else:
+            result = gate.GateResult(gate.NOT_FINITE, "not_finite")
+
+        mode = (
+            "manual"
+            if self.learner.policy.config.gate.promotion == "manual"
+            else versions.promotion
+        )
+        withheld = "" if result.objection else _WITHHELD.get(mode, "")
+        number = versions.count + 1
+        version = Version(
+            number=number,
+            parent=versions.parent_number if fit.kept_rounds else None,
+            promoted=not (result.objection or withheld),
+            fit=fit,
+            model=self.learner.cache.put_model(number, model, traffic[:REFERENCE_ROWS]),
+            samples=samples.result(),
+            comparison=result.comparison,
+            objection=result.objection,
+        )
+        return describing(version, model.encoding), "; ".join(
+            filter(None, (result.reason, withheld))
+        )
+
+    def _fit(self, decision: Decision, spec: FitSpec) -> tuple[Model, Fit]:
+        learner, parent, kept = self.learner, self.state.versions.parent, decision.kept_rounds
+        config, older = learner.policy.config, learner.cache.model(parent)
+        start = older.booster[:kept] if older and kept else None
+        encoding = Encoding.following(older.encoding if older else None, Schema.of(config))
+        given_out = learner.cache.codes_given_out(self.state)
+        encoding = encoding.learn(self.rows.reservoir, start is None, given_out)
+        drawn, weights = self._draw(spec, older)
+        # XGBoost's round counter restarts with each fit, so one seed would repeat its samples.
+        seed = hash_text(f"{config.training.seed} {self.sampler.window.start}") % 2**31
+        job = FitJob(
+            TrainingRows.of(drawn, encoding, weights), spec.parameters | {"seed": seed}, start
+        )
+
+        began = time.perf_counter()
+        model = Model(learner.engine.fit(job), encoding)
+        seconds = time.perf_counter() - began
+
+        if start is not None:
+            check_continuation(start, model.booster, job.parameters["num_round"])
+        return model, Fit(
+            mode=spec.mode,
+            cause=decision.cause,
+            engine=learner.engine.name,
+            rounds=model.rounds,
+            kept_rounds=kept,
+            cold_rounds=parent.fit.cold_rounds if parent and kept else model.rounds,
+            trees=model.rounds * job.parameters.get("num_class", 1),
+            rows=drawn.num_rows,
+            seconds=round(seconds, 3),
+            parameters=job.parameters,
+        )
+
+    def _draw(self, spec: FitSpec, parent: Model | None) -> tuple[pa.Table, Floats]:
+        """Rows and their weights, which make up for the labels that are still on their way."""
+        reservoir, now = self.rows.reservoir, self.sampler.window.start
+        seed, known = (
+            self.learner.policy.config.training.seed,
+            self.delays.completeness_of(reservoir, now),
+        )
+        factors = known.class_weights(labels(reservoir)) if known else 1
+        drawn, weights = self.sampler.draw(reservoir, spec.rows, spec.decay, seed, factors)
+        known = self.delays.completeness_of(drawn, now)
+        if parent and known and (is_doubtful := (labels(drawn) == 0) & (known.positives < 1)).any():
+            scores = np.zeros(drawn.num_rows, np.float32)
+            scores[is_doubtful] = parent.score_rows(drawn.filter(is_doubtful))
+            weights *= known.purity(np.nan_to_num(scores))
+        return drawn, weights
+
+    def _gate(self, model: Model) -> gate.GateResult:
+        policy, cache, versions = self.learner.policy, self.learner.cache, self.state.versions
+        live, result = cache.model(versions.live), gate.GateResult("")
+        baseline = versions.live if live else versions.parent
+        if policy.is_guarded and baseline and (theirs := cache.model(baseline)):
+            holdout, known = self.rows.holdout, self.delays.completeness()
             result = gate.check_loss(
-                model, cache.model(baseline), baseline.number, rows.holdout, config.gate
+                model, theirs, baseline.number, holdout, policy.config.gate, known
             )
-
-        if versions.live:
-            live = cache.model(versions.live)
-            result = result.followed_by(
-                gate.check_flag_rate(model, live, rows.traffic, config.decision)
-            )
-    traffic = model.encoding.encode_table(rows.traffic if rows.traffic else rows.reservoir)
-    scores = model.score(traffic)
-    if np.isfinite(scores).all():
-        model = replace(model, profile=Profile.of(model.encoding, traffic, scores))
-    else:
-        result = gate.GateResult(gate.NOT_FINITE, "not_finite")
-
-    mode = versions.promotion if config.gate.promotion == "automatic" else "manual"
-    withheld = "" if result.objection else _WITHHELD.get(mode, "")
-    number = versions.count + 1
-    version = Version(
-        number=number,
-        parent=parent.number if parent and fit.kept_rounds else None,
-        promoted=not (result.objection or withheld),
-        fit=fit,
-        model=cache.put_model(number, model, traffic[:REFERENCE_ROWS]),
-        samples=samples.result(),
-        comparison=result.comparison,
-        objection=result.objection,
-    )
-    return version, "; ".join(filter(None, (result.reason, withheld)))
-
-
-def _fit(
-    learner: Learner,
-    decision: Decision,
-    sampler: Sampler,
-    reservoir: pa.Table,
-    parent: Version | None,
-) -> tuple[Model, Fit]:
-    spec, kept = decision.fit_spec, decision.kept_rounds
-    assert spec is not None
-    older = learner.cache.model(parent) if parent else None
-    start = older.booster[:kept] if older and kept else None
-    encoding = Encoding.following(
-        older.encoding if older else None, Schema.of(learner.policy.config)
-    )
-    encoding = encoding.learn(reservoir, cold=start is None)
-    drawn, weights = sampler.draw(reservoir, spec.rows, spec.decay)
-    # XGBoost's round counter restarts with each fit, so one seed would repeat its samples.
-    seed = hash_text(f"{sampler.seed} {sampler.window.start}") % 2**31
-    job = FitJob(TrainingRows.of(drawn, encoding, weights), spec.parameters | {"seed": seed}, start)
-
-    began = time.perf_counter()
-    model = Model(learner.engine.fit(job), encoding)
-    seconds = time.perf_counter() - began
-
-    if start is not None:
-        check_continuation(start, model.booster, job.parameters["num_round"])
-    return model, Fit(
-        mode=spec.mode,
-        cause=decision.cause,
-        engine=learner.engine.name,
-        rounds=model.rounds,
-        kept_rounds=kept,
-        cold_rounds=parent.fit.cold_rounds if parent and kept else model.rounds,
-        trees=model.rounds * job.parameters.get("num_class", 1),
-        rows=drawn.num_rows,
-        seconds=round(seconds, 3),
-        parameters=job.parameters,
-    )
+        if live is None:
+            return result
+        return result.followed_by(
+            gate.check_flag_rate(model, live, self.rows.traffic, policy.config.decision)
+        )

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.boosting.model import Model, Scores
-from streamtrain.config.settings import DecisionSettings, GateSettings
+from streamtrain.config.settings import DecisionSettings, GateSettings, Task
+from streamtrain.labels.delays import Completeness
 from streamtrain.learning.quality.evaluation import losses
 from streamtrain.records.tables import labels
 from streamtrain.store.commits.entries import RejectionReason
@@ -27,14 +28,21 @@ class GateResult:
 
 
 def check_loss(
-    candidate: Model, live: Model, live_number: int, holdout: pa.Table, settings: GateSettings
+    candidate: Model,
+    live: Model,
+    live_number: int,
+    holdout: pa.Table,
+    settings: GateSettings,
+    known: Completeness | None,
 ) -> GateResult:
+    """The holdout lacks its late frauds, so a model is not blamed for expecting them."""
     if holdout.num_rows < 2:
         return GateResult("the gate had no held-out rows to judge it on")
     scores = candidate.score_rows(holdout)
     if not np.isfinite(scores).all():
         return GateResult(NOT_FINITE, "not_finite")
-    found = _compare(scores, live, live_number, holdout)
+    both = [known.as_reported(s) if known else s for s in (scores, live.score_rows(holdout))]
+    found = _compare(both, live.encoding.schema.task, live_number, holdout)
     worse_by = found.candidate_loss - found.live_loss
     is_worse = worse_by > max(
         settings.standard_errors * found.standard_error, settings.tolerance * found.live_loss
@@ -63,9 +71,9 @@ def check_flag_rate(
     return GateResult(f"rejected: {moved}, past decision.max_flag_rate_change", "flag_rate")
 
 
-def _compare(scores: Scores, live: Model, live_number: int, holdout: pa.Table) -> Comparison:
-    task, known = live.encoding.schema.task, labels(holdout)
-    ours, theirs = (losses(task, s, known) for s in (scores, live.score_rows(holdout)))
+def _compare(scores: list[Scores], task: Task, live_number: int, holdout: pa.Table) -> Comparison:
+    known = labels(holdout)
+    ours, theirs = (losses(task, s, known) for s in scores)
     weights = 1 / np.asarray(holdout["inclusion"])
     weights /= weights.sum()
     spread = weights * (ours - theirs - weights @ (ours - theirs))

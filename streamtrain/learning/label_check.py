@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from statistics import median
+from typing import Literal
 
+import numpy as np
 from scipy.special import pdtr, pdtrc
 
+from streamtrain.boosting.model import Scores
 from streamtrain.config.settings import GateSettings
 from streamtrain.learning.scan import WindowSummary
 from streamtrain.store.commits.log import CommitState
@@ -22,8 +25,11 @@ class LabelCheckResult:
     reason: str = ""
 
 
-def admit(summary: WindowSummary, state: CommitState, settings: GateSettings) -> LabelCheckResult:
-    check = _check(summary, state.trend.positive_rates)
+def admit(
+    summary: WindowSummary, state: CommitState, settings: GateSettings, reported: float
+) -> LabelCheckResult:
+    """`reported` is the share of frauds that is usually known when a window matures."""
+    check = _check(summary, state.trend.positive_rates, reported)
     if check is None or check.verdict == "plausible":
         return LabelCheckResult(check)
     found = (
@@ -40,17 +46,26 @@ def admit(summary: WindowSummary, state: CommitState, settings: GateSettings) ->
     return LabelCheckResult(check, is_held=True, reason=f"held: {found}")
 
 
-def _check(summary: WindowSummary, recent_rates: tuple[float, ...]) -> LabelCheck | None:
+def _check(
+    summary: WindowSummary, recent_rates: tuple[float, ...], reported: float
+) -> LabelCheck | None:
     """Compares the positives with both the scores and the usual rate, which swings by the hour."""
     rows, positives, scored = int(summary.slots.sum()), summary.positives, summary.learnable
     if not rows:
         return None
     if not scored.rows or not recent_rates:
         return LabelCheck(rows, positives, None, None, "plausible")
-    expected = (scored.predicted / scored.rows * rows, median(recent_rates) * rows)
-    least, most = sorted(expected)
+    expected = (scored.predicted / scored.rows * rows * reported, median(recent_rates) * rows)
+    return LabelCheck(rows, positives, *expected, verdict(positives, min(expected), max(expected)))
+
+
+def verdict(positives: int, least: float, most: float) -> Literal["plausible", "high", "low"]:
+    """`least` and `most` bound the expected count. Either may be NaN, if it is unknown."""
     if positives > _FACTOR * most and pdtrc(positives - 1, most) < _TAIL:
-        return LabelCheck(rows, positives, *expected, "high")
-    if positives < least / _FACTOR and pdtr(positives, least) < _TAIL:
-        return LabelCheck(rows, positives, *expected, "low")
-    return LabelCheck(rows, positives, *expected, "plausible")
+        return "high"
+    return "low" if positives < least / _FACTOR and pdtr(positives, least) < _TAIL else "plausible"
+
+
+def look_like_frauds(scores: Scores, rate: float) -> bool:
+    """Most wrong labels fall on rows that score like any other, and real frauds do not."""
+    return bool(np.median(scores) > _FACTOR * rate)

@@ -62,6 +62,10 @@ class Policy:
         return self.config.training.policy == "incremental"
 
     @property
+    def checks_labels(self) -> bool:
+        return self.is_guarded and self.config.gate.label_check and self.config.task == "binary"
+
+    @property
     def workers(self) -> int:
         return workers_for(*(fit_spec.parameters for fit_spec in self.spec.all))
 
@@ -71,8 +75,10 @@ class Policy:
 
     def decide(self, state: CommitState, parent: Model | None, found: WindowFindings) -> Decision:
         name, version, cold = self.config.training.policy, state.versions.parent, self.spec.cold
-        if parent is None or version is None:
+        if version is None or (parent is None and found.classes < self._classes_needed):
             return self._first(state.windows + 1, found.classes)
+        if parent is None:
+            return Decision(f"cold refit: version {version.number} is damaged", cold, "damage")
         if name == "frozen":
             return Decision("no fit: the frozen policy keeps its first model")
         can_start_cold = found.classes >= self._classes_needed

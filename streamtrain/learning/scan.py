@@ -1,21 +1,23 @@
 """A step's first pass over a window: join its labels, score it, and sum it up."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Model, Scores
-from streamtrain.labels.duplicates import distinct_rows
+from streamtrain.labels.advice import count_delays
 from streamtrain.labels.join import LabelJoin
 from streamtrain.learning.quality.evaluation import ScoreTotals
 from streamtrain.records.keys import Keys, keys_of
 from streamtrain.records.profile import single_scores
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import event_times, labels, with_column
+from streamtrain.records.tables import event_times, labels, window_starts, with_column
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.measurements import RowCounts
@@ -36,7 +38,8 @@ class LiveModels:
 
     numbers: tuple[int, ...]
     live_from: tuple[int, ...]
-    models: tuple[Model, ...]
+    models: tuple[Model | None, ...]
+    """None for a damaged version, whose rows go unscored."""
 
     @classmethod
     def during(cls, window: Window, versions: VersionSet, cache: ArtifactCache) -> Self:
@@ -54,7 +57,7 @@ class LiveModels:
         scores = np.full(shape, np.nan, np.float32)
         live_at = np.searchsorted(self.live_from, event_times(rows), "right") - 1
         for position, model in enumerate(self.models):
-            if (is_served := live_at == position).any():
+            if model and (is_served := live_at == position).any():
                 scores[is_served] = model.score_rows(rows.filter(is_served))
         return scores
 
@@ -88,6 +91,11 @@ class WindowSummary:
     """Totals, without histograms, of the rows that are fit to learn and were scored."""
     positives: int
     negative_score_units: int
+    by_window: Counter[tuple[int, float]]
+    """In a binary task, the rows that are not excluded, by window and label. -1 is unlabelled."""
+    fraud_delays: Counter[int]
+    repeats: tuple[Keys, ...]
+    """The keys of records that an earlier step took, and that have come again."""
 
     def __add__(self, other: "WindowSummary") -> "WindowSummary":
         return WindowSummary(
@@ -95,11 +103,15 @@ class WindowSummary:
         )
 
 
-def is_excluded(rows: pa.Table, exclusions: Spans) -> NDArray[np.bool_]:
-    times, found = event_times(rows), np.zeros(rows.num_rows, bool)
-    for start, end in exclusions:
+def in_spans(times: NDArray[np.int64], spans: Spans) -> NDArray[np.bool_]:
+    found = np.zeros(len(times), bool)
+    for start, end in spans:
         found |= (start <= times) & (times < end)
     return found
+
+
+def is_excluded(rows: pa.Table, exclusions: Spans) -> NDArray[np.bool_]:
+    return in_spans(event_times(rows), exclusions)
 
 
 def slots_of(rows: pa.Table, window: Window) -> NDArray[np.int64]:
@@ -115,16 +127,17 @@ class Scan:
     window: Window
     join_labels: LabelJoin
     live: LiveModels
-    known_keys: Keys
     exclusions: Spans
 
     def prepare(self, shard: pa.Table) -> pa.Table:
         """The distinct rows, with their label, key and score."""
-        rows = distinct_rows(self.join_labels(shard), self.known_keys)
+        rows = self.join_labels(shard)
         rows = with_column(rows, "score", score_column(self.live.score(rows, self.schema)))
         return with_column(rows, "excluded", is_excluded(rows, self.exclusions))
 
     def summarise(self, rows: pa.Table) -> WindowSummary:
+        repeats = keys_of(rows)[is_repeat := np.asarray(rows["is_repeat"])]
+        rows = rows.filter(~is_repeat) if len(repeats) else rows
         task, scores, known = self.schema.task, scores_of(rows), labels(rows)
         is_labelled, is_late = ~np.isnan(known), event_times(rows) < self.window.start
         is_learnable = is_labelled & ~np.asarray(rows["excluded"])
@@ -163,4 +176,18 @@ class Scan:
             ),
             positives=int((known[is_learnable] == 1).sum()),
             negative_score_units=int((negative_scores * SCORE_UNITS).astype(np.int64).sum()),
+            by_window=self._by_window(rows) if task == "binary" else Counter(),
+            fraud_delays=count_delays(np.asarray(rows["fraud_delay"]))
+            if task == "binary"
+            else Counter(),
+            repeats=(repeats,),
         )
+
+    def _by_window(self, rows: pa.Table) -> Counter[tuple[int, float]]:
+        starts = window_starts(rows, self.window.end - self.window.start)
+        table = pa.table({"start": starts, "label": np.nan_to_num(labels(rows), nan=-1)})
+        groups = table.filter(pc.invert(rows["excluded"])).group_by(
+            ["start", "label"], use_threads=False
+        )
+        found = groups.aggregate([([], "count_all")]).to_pylist()
+        return Counter({(row["start"], row["label"]): row["count_all"] for row in found})

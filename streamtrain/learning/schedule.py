@@ -1,13 +1,19 @@
 """What is due next in stream time: a window that has closed, or one that has matured."""
 
 from dataclasses import dataclass
+from itertools import accumulate
+from statistics import median
 from typing import Literal, Self
 
 from streamtrain.config.settings import WindowSettings
 from streamtrain.records.times import micros
 from streamtrain.store.catalog import Catalog
-from streamtrain.store.commits.entries import Window
-from streamtrain.store.commits.log import CommitState
+from streamtrain.store.commits.entries import StepPlanned, Window, WindowClosed
+from streamtrain.store.commits.log import CommitState, Gaps
+from streamtrain.store.cutoffs import is_taken
+
+_USUAL_WINDOWS = 10
+_WINDOWS_THAT_END_A_SILENCE = 1.5
 
 
 @dataclass(frozen=True)
@@ -23,18 +29,69 @@ class Schedule:
         return Window(start, start + self.size, start + self.size + self.label_delay)
 
     def due(
-        self, catalog: Catalog, state: CommitState, clock: int, labels_read_to: int
+        self,
+        catalog: Catalog,
+        state: CommitState,
+        clock: int,
+        labels_read_to: int,
+        trusts_gaps: bool = True,
     ) -> tuple[Literal["closed", "matured"], Window] | None:
         """Of two that are due at one instant the matured goes first: a fresh model waits on it."""
-        last_plan, last_closed = state.last_plan, state.last_closed
-        maturing = self._next(catalog, state.covered, last_plan.window if last_plan else None)
-        closing = self._next(catalog, state.covered, last_closed.window if last_closed else None)
+        stepped = _position(state, state.last_plan, state.step_gaps, clock)
+        waiting = (
+            start
+            for start in catalog.windows_after(stepped)
+            if _has_new_rows(catalog, state, start)
+        )
+        maturing = next(map(self.window, waiting), None)
+        closed = _position(state, state.last_closed, state.closing_gaps, clock)
+        closing = next(map(self.window, catalog.windows_after(closed)), None)
+        if (
+            closing
+            and closing.end <= clock
+            and not (trusts_gaps or self._is_passed(catalog, closing))
+        ):
+            clock = closing.end - 1
         if maturing and maturing.matures > min(clock, labels_read_to):
             maturing = None
         if closing and closing.end <= clock and (not maturing or closing.end < maturing.matures):
             return "closed", closing
         return ("matured", maturing) if maturing else None
 
-    def _next(self, catalog: Catalog, *done: Window | None) -> Window | None:
-        start = catalog.next_window(max((last.start for last in done if last), default=None))
-        return None if start is None else self.window(start)
+    def _is_passed(self, catalog: Catalog, window: Window) -> bool:
+        """After a long gap, a few records may be wrong times and not the end of a silence.
+
+        Believing them would mature every waiting window before its labels had come.
+        """
+        later = catalog.next_window(window.start)
+        if (
+            not self.label_delay
+            or later is None
+            or later - window.end <= max(self.size, self.label_delay // 4)
+        ):
+            return True
+        usual = median(
+            _rows(catalog, start) for start in catalog.windows_up_to(window.start, _USUAL_WINDOWS)
+        )
+        since = max(listed.entry for listed in catalog.files_in(window.start))
+        beyond = accumulate(
+            _rows(catalog, start, since) for start in catalog.windows_after(window.start)
+        )
+        return any(rows >= _WINDOWS_THAT_END_A_SILENCE * usual for rows in beyond)
+
+
+def _position(
+    state: CommitState, last: StepPlanned | WindowClosed | None, gaps: Gaps, clock: int
+) -> int | None:
+    """The start after which to go on. It goes back into a gap if the clock has."""
+    done = [last.window.start] if last else []
+    done = [start - 1 for start, end in gaps if done and start <= clock < end <= done[0]] or done
+    return max([*done, *([state.covered.start] if state.covered else [])], default=None)
+
+
+def _has_new_rows(catalog: Catalog, state: CommitState, start: int) -> bool:
+    return not all(is_taken(state.taken, start, listed.entry) for listed in catalog.files_in(start))
+
+
+def _rows(catalog: Catalog, start: int, since: int = 0) -> int:
+    return sum(listed.windows[start] for listed in catalog.files_in(start) if listed.entry >= since)

@@ -7,8 +7,9 @@ import msgspec
 from pyspark.ml import util
 
 from connectors.spark import internals
-from streamtrain.store.formats import FORMAT, check_format
+from streamtrain.store.formats import check_format
 
+_FORMAT = 1
 LIVE_PARAMS = ("customEval", "customObj", "evalSets", "initModel")
 """Parameters that hold objects, which JSON cannot."""
 
@@ -40,7 +41,7 @@ class _Writer(util.MLWriter):
         state = {name: base64.b64encode(part).decode() for name, part in instance._state().items()}
         given = filter(instance.isSet, instance.params)
         plain = {p.name: instance.getOrDefault(p) for p in given if p.name not in LIVE_PARAMS}
-        extra = {"streamtrain": {"format": FORMAT, "state": state}}
+        extra = {"streamtrain": {"format": _FORMAT, "state": state}}
         util.DefaultParamsWriter.saveMetadata(instance, path, self.sc, extra, plain)
 
 
@@ -51,7 +52,7 @@ class _Reader(util.MLReader[Any]):
 
     def load(self, path: str) -> Any:
         metadata = util.DefaultParamsReader.loadMetadata(path, self.sc)
-        check_format(metadata["streamtrain"]["format"], path)
+        check_format(metadata["streamtrain"]["format"], path, _FORMAT)
         instance: Any = self._kind._from_state(
             msgspec.convert(metadata["streamtrain"]["state"], dict[str, bytes])
         )

@@ -17,8 +17,8 @@ class PartitionClock:
         latest = (*self.latest, *times)[-RECORDS_CONSULTED:]
         if len(latest) < _MAJORITY:
             return PartitionClock(latest)
-        median = min(sorted(latest)[-_MAJORITY], wall_clock)
-        return PartitionClock(latest, median if self.time is None else max(self.time, median))
+        # It may go back, or a burst of wrong times would move it for good.
+        return PartitionClock(latest, min(sorted(latest)[-_MAJORITY], wall_clock))
 
 
 def stream_clock(clocks: Mapping[int, PartitionClock], active: Collection[int]) -> int | None:

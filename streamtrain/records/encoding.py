@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import msgspec
@@ -71,7 +72,7 @@ class Encoding(msgspec.Struct, frozen=True):
         by_sets = {name for name, field in self.categories.items() if field.set_splits}
         return tuple("c" if name in by_sets else "q" for name in self.schema.features)
 
-    def learn(self, rows: pa.Table, cold: bool) -> "Encoding":
+    def learn(self, rows: pa.Table, cold: bool, given_out: "GivenOut | None" = None) -> "Encoding":
         """Gives codes to the new categories in `rows`.
 
         Only a cold fit, which keeps no older tree, may retire the categories that `rows` lacks
@@ -79,10 +80,15 @@ class Encoding(msgspec.Struct, frozen=True):
         """
         columns = feature_columns(rows)
         found = {n: set(columns[n].drop_null().unique().to_pylist()) for n in self.categories}
-        return self.with_categories(found, cold)
+        return self.with_categories(found, cold, given_out)
 
-    def with_categories(self, found: Mapping[str, set[str]], cold: bool) -> "Encoding":
-        learned = {n: codes.learning(n, found[n], cold) for n, codes in self.categories.items()}
+    def with_categories(
+        self, found: Mapping[str, set[str]], cold: bool, given_out: "GivenOut | None" = None
+    ) -> "Encoding":
+        learned = {}
+        for name, codes in self.categories.items():
+            codes = given_out.reserved(name, codes, found[name]) if given_out else codes
+            learned[name] = codes.learning(name, found[name], cold)
         return Encoding(self.schema, learned)
 
     def encode_table(self, rows: pa.Table) -> Matrix:
@@ -101,3 +107,20 @@ class Encoding(msgspec.Struct, frozen=True):
             position = self.schema.features.index(name)
             cells[:, position] = field.encode(cells[:, position].tolist())
         return cells.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class GivenOut:
+    """The codes of all versions so far, among them those that were rejected or rolled back."""
+
+    newest: Encoding | None
+    next_codes: Mapping[str, int]
+
+    def reserved(self, name: str, parent: CategoryCodes, present: set[str]) -> CategoryCodes:
+        """The parent's codes, and those that have been given since to categories now `present`."""
+        newest = self.newest.categories.get(name) if self.newest else None
+        newest = newest or CategoryCodes()
+        since = {c: n for c, n in newest.codes.items() if n >= parent.next_code and c in present}
+        codes = parent.codes | {c: n for c, n in since.items() if c not in parent.codes}
+        next_code = max(parent.next_code, newest.next_code, self.next_codes.get(name, 0))
+        return CategoryCodes(codes, next_code, parent.set_splits)

@@ -76,3 +76,8 @@ def keys_of(rows: pa.Table) -> Keys:
 
 def without_keys(rows: pa.Table, keys: Keys) -> pa.Table:
     return rows.filter(pc.invert(pc.is_in(rows["key"], pa.array(keys)))) if len(keys) else rows
+
+
+def id_keys(rows: pa.Table) -> Keys:
+    """The key by which samples and the index know each row's id."""
+    return mix(_text_keys(rows["id"]), 0)

@@ -89,7 +89,14 @@ def _as_kind(column: pa.ChunkedArray | None, is_category: bool, length: int) -> 
 
 def with_column(rows: pa.Table, name: str, values: object) -> pa.Table:
     """Replaces the column where it stands, or adds it."""
-    column = pa.array(values)
+    column = values if isinstance(values, pa.ChunkedArray) else pa.array(values)
     if name not in rows.column_names:
         return rows.append_column(name, column)
     return rows.set_column(rows.column_names.index(name), name, column)
+
+
+def with_order(rows: pa.Table, sent_at: object, offsets: object) -> pa.Table:
+    """Adds each record's Kafka timestamp and offset, which say which of two copies is later."""
+    for name, values in (("sent_at", sent_at), ("offset", offsets)):
+        rows = with_column(rows, name, np.broadcast_to(np.asarray(values, np.int64), len(rows)))
+    return rows

@@ -14,7 +14,9 @@ from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.log import CommitLog
-from streamtrain.store.formats import FORMAT, check_format
+from streamtrain.store.formats import check_format
+
+_FORMAT = 1
 
 
 def export_version(store: Store, number: int | None, out: Path) -> tuple[int, Path]:
@@ -34,7 +36,7 @@ def write_exported(model: Model, out: Path, version: int | None = None) -> Path:
     """Writes the booster, and its schema beside it. Gives the schema's path."""
     categories = model.encoding.categories
     description = {
-        "format": FORMAT,
+        "format": _FORMAT,
         "version": version,
         **msgspec.structs.asdict(model.encoding.schema),
         "feature_types": model.encoding.feature_types,
@@ -55,7 +57,7 @@ def read_exported(path: Path, option: str) -> tuple[xgboost.Booster, Encoding | 
         if not schema_path.exists():
             return booster, None
         found = msgspec.json.decode(schema_path.read_bytes())
-        check_format(found["format"], str(schema_path))
+        check_format(found["format"], str(schema_path), _FORMAT)
         schema = msgspec.convert(found, Schema)
         types = dict(zip(schema.features, found["feature_types"], strict=True))
         categories = {

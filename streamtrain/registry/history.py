@@ -9,6 +9,7 @@ from streamtrain.store.commits import actions
 from streamtrain.store.commits.entries import Mode, Registered, Version, Window, WindowCommitted
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.commits.measurements import Comparison, LabelCheck, Quality
+from streamtrain.store.log import Restated
 
 
 class VersionSummary(msgspec.Struct, frozen=True, tag_field="event", tag="version"):
@@ -52,6 +53,8 @@ def read_events(store: Store) -> list[VersionSummary | Event]:
     for logged in CommitLog(store).read():
         entry, time = logged.entry, iso(logged.wall_time)
         if isinstance(entry, WindowCommitted):
+            for start in entry.newly_held:
+                events.append(Event("held", time, entry.reason, iso(start)))
             if entry.held or entry.self_released:
                 kind, start = "held" if entry.held else "self_released", entry.plan.window.start
                 events.append(Event(kind, time, entry.reason, iso(start), entry.label_check))
@@ -63,10 +66,12 @@ def read_events(store: Store) -> list[VersionSummary | Event]:
         elif isinstance(entry, Registered):
             places[entry.version.number] = len(events)
             events.append(_summary(entry.version, entry.window, entry.reason, Quality(), time))
+        elif isinstance(entry, Restated):
+            events.append(Event("repair", time, entry.reason))
         elif isinstance(entry, actions.AnyAction):
             reason = "; ".join(filter(None, (describe_action(entry), entry.note)))
             events.append(Event(str(entry.__struct_config__.tag), time, reason, action=entry))
-            if isinstance(entry, actions.RolledBack | actions.Promoted):
+            if isinstance(entry, actions.RolledBack | actions.Promoted) and entry.version in places:
                 summary = events[places[entry.version]]
                 if isinstance(summary, VersionSummary) and not summary.promoted:
                     reason = f"{summary.reason}; an operator made it live at {time}"

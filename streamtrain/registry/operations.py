@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from connectors.errors import StreamtrainError, UsageError
 from streamtrain.records import times
-from streamtrain.records.clock import stream_clock
 from streamtrain.registry.history import describe_action
 from streamtrain.registry.models import read_model
 from streamtrain.store.backends import Store
@@ -25,7 +24,7 @@ def act(store: Store, choose: Choice, note: str) -> str:
         action, ingest = choose(logs.commits.state), logs.ingest.state
         if isinstance(action, actions.RolledBack | actions.Promoted):
             read_model(store, logs.commits.state.versions.kept[action.version])
-        clock = stream_clock(ingest.progress(ingest.topic).clocks, ())
+        clock = ingest.clock
         if logs.commits.try_append(replace(action, at=clock or times.EARLIEST, note=note)):
             return describe_action(action)
         logs.refresh()
@@ -34,15 +33,18 @@ def act(store: Store, choose: Choice, note: str) -> str:
 def rollback(number: int | None, discard_since: bool, state: CommitState) -> AnyAction:
     version = state.versions.find(number)
     if number is None:
-        earlier = [
-            n for n, kept in state.versions.kept.items() if kept.promoted and n < version.number
-        ]
+        earlier = state.versions.once_live[:-1]
         if not earlier:
             raise StreamtrainError(f"no version that is kept was live before {version.number}")
-        return actions.RolledBack(max(earlier), discard_since)
+        version = state.versions.kept[earlier[-1]]
     if version.objection and not version.promoted:
         raise UsageError(f"--to: the gate rejected version {number}; use promote {number} --force")
-    return actions.RolledBack(number, discard_since)
+    if discard_since and version.samples is None:
+        raise UsageError(
+            f"--discard-since: version {version.number}'s reservoir is no longer kept; "
+            "roll back without it, and `streamtrain exclude` the time since"
+        )
+    return actions.RolledBack(version.number, discard_since)
 
 
 def promote(number: int, force: bool, state: CommitState) -> AnyAction:
@@ -65,7 +67,7 @@ def exclude(start: str, end: str) -> AnyAction:
 
 
 def held_windows(starts: Sequence[str], every: bool, state: CommitState) -> tuple[int, ...]:
-    held = tuple(window.start for window in state.held)
+    held = tuple(sorted({window.start for window in state.held}))
     if not held:
         raise StreamtrainError("no window is held")
     chosen = held if every else tuple(_instant("WINDOW", start) for start in starts)

@@ -1,6 +1,5 @@
 """Guesses the part that each column plays, and a window size."""
 
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from connectors.errors import UsageError
 from streamtrain.config.settings import Task, TimeUnit
 from streamtrain.config.types import parse_duration
 from streamtrain.errors import suggestion
+from streamtrain.labels.advice import count_delays, propose
 from streamtrain.records import times
 from streamtrain.records.files.headers import folded
 from streamtrain.scaffold.leaks import as_numbers, leak_evidence
@@ -45,7 +45,10 @@ class Guess:
     """The columns that are no features, each with the reason."""
     size: str = "1d"
     warmup: int = 1
-    horizon_days: int = 0
+    label_delay: str | None = None
+    """With `label_horizon`, None unless the file says when its labels became known."""
+    label_horizon: str | None = None
+    has_only_frauds: bool = False
     warnings: list[str] = field(default_factory=list)
 
 
@@ -63,19 +66,20 @@ def guess_config(sample: Sample, label_name: str | None, time_name: str | None) 
     others = [column for column in others if column is not label]
     ids = sorted(filter(_is_row_id, others), key=lambda column: not _has_id_name(column))
     guess.id = ids[0].name if ids else None
+    label_times = None
     for column in others:
         if column.name == guess.id:
             guess.warnings.append(f"{column.name} looks like an id: it is schema.id, not a feature")
         elif column.times is not None and _words(column) & _LABEL_TIME_WORDS and guess.id:
-            guess.label_time = column.name
-            latest = np.nanmax(np.append(column.times - instants, 0))
-            guess.horizon_days = math.ceil(latest / times.micros(parse_duration("1d")))
+            guess.label_time, label_times = column.name, column.times
         else:
             _place(column, labels, guess)
     if not guess.features:
         reasons = "".join(f"\n  {warning}" for warning in guess.warnings)
         raise UsageError(f"{sample.file.path} has no column that can be a feature{reasons}")
     _choose_window(instants, labels, guess)
+    if label_times is not None:
+        _choose_delays(instants, label_times, labels, guess)
     return guess
 
 
@@ -201,3 +205,22 @@ def _choose_window(
         rows = guess.sample.rows / windows
         if rows >= _WANTED_ROWS and rows * positive_rate >= _WANTED_POSITIVES:
             break
+
+
+def _choose_delays(
+    instants: NDArray[np.float64],
+    label_times: NDArray[np.float64],
+    labels: NDArray[np.float64],
+    guess: Guess,
+) -> None:
+    size, is_binary = times.micros(parse_duration(guess.size)), guess.task == "binary"
+    delays = np.where(np.isnan(label_times), instants, label_times) - (instants // size + 1) * size
+    # A longer wait would leave a backtest of this file little to learn from.
+    longest = np.ptp(np.quantile(instants, [0.01, 0.99])) / 1e6 / 4
+    delay, horizon = propose(
+        count_delays(delays[labels == 1 if is_binary else ~np.isnan(labels)]), longest
+    )
+    # Only a binary task learns late labels, so any other must wait for them all.
+    guess.label_delay = delay if is_binary else horizon
+    guess.label_horizon = horizon if is_binary and horizon != delay else None
+    guess.has_only_frauds = is_binary and not (labels == 0).any()

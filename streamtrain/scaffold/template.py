@@ -28,9 +28,7 @@ def render_config(guess: Guess) -> str:
         [
             "window:",
             f"  size: {guess.size} # a version is trained for each window",
-            "  label_delay: 0s # set this to how long labels take, or a backtest will flatter",
-            *[f"  label_horizon: {guess.horizon_days}d # later frauds are learned until then"]
-            * (guess.horizon_days > 0 and guess.task == "binary"),
+            *_delays(guess),
             f"  warmup: {guess.warmup} # matured windows before the first fit",
         ],
     ]
@@ -39,6 +37,19 @@ def render_config(guess: Guess) -> str:
             ["training:", "  engine: local # or pyspark; xgboost4j cannot warm-start multiclass"]
         )
     return "\n\n".join("\n".join(section) for section in sections) + "\n"
+
+
+def _delays(guess: Guess) -> list[str]:
+    if guess.label_delay is None:
+        return ["  label_delay: 0s # set this to how long labels take, or a backtest will flatter"]
+    lines = [f"  label_delay: {guess.label_delay} # the wait for labels, by the file's times"]
+    if guess.label_horizon:
+        lines.append(
+            f"  label_horizon: {guess.label_horizon} # later frauds are learned until then"
+        )
+    if guess.has_only_frauds:
+        lines.append("  unlabelled: negative # only frauds have a label")
+    return lines
 
 
 def _schema(guess: Guess) -> list[str]:

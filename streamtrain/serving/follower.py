@@ -1,20 +1,26 @@
 """Follows the registry and swaps the served version, off the request path."""
 
 import threading
+import time
+from contextlib import suppress
 
 import structlog
 
 from connectors.errors import StoreError
 from streamtrain.config.settings import DecisionSettings
+from streamtrain.errors import DamageError
 from streamtrain.registry.models import read_model
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.scoring.scorer import Scorer
 from streamtrain.store.backends import FolderStore, Store
+from streamtrain.store.commits.entries import Version
 from streamtrain.store.commits.log import CommitLog
+from streamtrain.store.verify import read_past_holes
 
 _POLL_SECONDS = 0.1
 _REMOTE_POLL_SECONDS = 0.5  # each request to S3 is paid for
 _RETRY_SECONDS = 2.0
+_HOLE_SECONDS = 60  # looking for a hole in the log takes a listing
 
 log = structlog.get_logger()
 
@@ -23,12 +29,13 @@ class Follower:
     def __init__(self, store: Store, decision: DecisionSettings, metrics: ServerMetrics) -> None:
         self.scorer: Scorer | None = None
         """Replaced whole, so a request that has read it finishes on one version."""
-        self._store, self._registry, self._metrics = store, CommitLog(store), metrics
+        self._store, self._commits, self._metrics = store, CommitLog(store), metrics
         self._decision = decision
         # Kept until the next poll, so that it is freed on this thread and not by a request.
         # Otherwise XGBoost would leak the buffers that it holds for this thread.
         self._retired: Scorer | None = None
         self._last_fault: str | None = None
+        self._look_for_holes_at = 0.0
 
     def follow(self, stop: threading.Event) -> None:
         pause = _POLL_SECONDS if isinstance(self._store, FolderStore) else _REMOTE_POLL_SECONDS
@@ -39,7 +46,7 @@ class Follower:
         """False if something could not be read, in which case the old version keeps serving."""
         faults, self._retired = [], None
         # A log that cannot be read to its end may still name a version that can be served.
-        for action in (self._registry.refresh, self._swap_to_live):
+        for action in (self._refresh, self._swap_to_live):
             try:
                 action()
             except StoreError as error:
@@ -51,8 +58,25 @@ class Follower:
         self._last_fault = fault
         return not fault
 
+    def _refresh(self) -> None:
+        if is_due := time.monotonic() >= self._look_for_holes_at:
+            self._look_for_holes_at = time.monotonic() + _HOLE_SECONDS
+        self._commits.refresh(look_for_holes=is_due)
+
     def _swap_to_live(self) -> None:
-        live = self._registry.state.live
+        versions = self._commits.state.versions
+        if self.scorer is None and self._last_fault and not versions.live:
+            versions = read_past_holes(self._commits).state.versions
+        try:
+            self._swap_to(versions.live)
+        except DamageError:
+            # A server with no model at all is better off with one that was live before.
+            for number in reversed(versions.once_live[:-1]):
+                with suppress(DamageError):
+                    self._swap_to(None if self.scorer else versions.kept[number])
+            raise
+
+    def _swap_to(self, live: Version | None) -> None:
         if live is None or (self.scorer and self.scorer.version.model == live.model):
             return
         # Checking the reference scores also warms the booster.

@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,10 +19,12 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 
 from connectors.errors import StoreError, UsageError
 from connectors.storage import drop_connections, s3_client
+from streamtrain.errors import DamageError
 from streamtrain.store import paths
 from streamtrain.store.formats import FORMAT, StoredFile, check_format
 
 _FORMAT_KEY = b"streamtrain.format"
+_CONFLICT_PAUSES = (0.05, 0.2, 0.8, 3.2)
 
 
 class Store(ABC):
@@ -29,6 +32,8 @@ class Store(ABC):
 
     root: Path | str
     _advice: ClassVar[str]
+    _read_together: ClassVar[int] = 256
+    """Ranges up to this many bytes apart are read as one."""
 
     @abstractmethod
     def _objects(self) -> obstore.store.ObjectStore: ...
@@ -46,21 +51,46 @@ class Store(ABC):
 
     def get(self, path: str) -> bytes:
         if (content := self.find(path)) is None:
-            raise StoreError(
-                f"{self.place_of(path)} is gone: check that the store is mounted, "
-                "or restore it from a backup"
-            )
+            raise self.missing(path)
         return content
 
-    def create(self, path: str, content: bytes) -> bool:
-        """Writes an object whole and durably. False if it exists, in which case it is kept."""
-        with self._explained("write", path):
+    def get_ranges(self, path: str, starts: Sequence[int], ends: Sequence[int]) -> bytes:
+        """The ranges' bytes, joined."""
+        with self._explained("read", path), suppress(FileNotFoundError):
             try:
+                found = self._objects().get_ranges(
+                    path, starts=starts, ends=ends, coalesce=self._read_together
+                )
+                content = b"".join(found)
+            except BaseError:
+                if self._objects().head(path)["size"] >= max(ends):
+                    raise
+                content = b""
+            if len(content) < sum(ends) - sum(starts):
+                raise DamageError.of(self.place_of(path), "is cut short")
+            return content
+        raise self.missing(path)
+
+    def missing(self, path: str) -> StoreError:
+        """The error for an absent object. If both logs are absent too, the whole store is away."""
+        if any(self.first_after(log, "") for log in (paths.COMMIT_LOG, paths.INGEST_LOG)):
+            return DamageError.of(self.place_of(path), "is gone")
+        advice = "check that the store is mounted, or restore it from a backup"
+        return StoreError(f"{self.place_of(path)} is gone: {advice}")
+
+    def create(self, path: str, content: bytes) -> bool:
+        """Writes an object whole and durably. False if another is there, which stays."""
+        for pause in _CONFLICT_PAUSES:
+            with self._explained("write", path), suppress(AlreadyExistsError):
                 self._put(path, content)
-            except AlreadyExistsError:
-                drop_connections()  # MinIO hangs up after refusing, and the next call would fail
-                return False
-        return True
+                return True
+            drop_connections()  # MinIO hangs up after refusing, and the next call would fail
+            # A put that timed out and was sent again finds its own first try in place.
+            if (found := self.find(path)) is not None:
+                return found == content
+            # S3 also refuses a put that races another, which may itself have failed.
+            time.sleep(pause)
+        raise StoreError(f"cannot write {self.place_of(path)} (other puts conflict): try again")
 
     def list(self, folder: str) -> dict[str, datetime]:
         """Each object's path, and when it was written."""
@@ -69,11 +99,17 @@ class Store(ABC):
             return {found["path"]: found["last_modified"] for page in pages for found in page}
         return {}
 
+    def first_after(self, folder: str, path: str) -> str | None:
+        """The first numbered object in a folder that sorts after `path`."""
+        with self._explained("list", folder), suppress(FileNotFoundError):
+            return next(filter(paths.number_of, self._paths_after(folder, path)), None)
+        return None
+
     def delete(self, paths: Iterable[str], with_folders: bool = False) -> None:
         """`with_folders` also removes the local folders that this empties."""
-        for path in paths:
-            with self._explained("delete", path), suppress(FileNotFoundError):
-                self._delete(path, with_folders)
+        if doomed := sorted(paths):
+            with self._explained("delete", doomed[0]):
+                self._delete(doomed, with_folders)
 
     def check_writable(self) -> None:
         """Some S3 proxies ignore the condition on a put, which would let two trainers commit."""
@@ -90,16 +126,14 @@ class Store(ABC):
         """The name has the checksum, so a retry finds the file in place and overwrites nothing."""
         sha256 = hashlib.sha256(content).hexdigest()
         file = StoredFile(f"{stem}-{sha256[:24]}{suffix}", sha256)
-        if not self.create(file.path, content):
-            self.read_file(file)
+        while not self.create(file.path, content):
+            self.delete([file.path])  # it is damaged, since its name gives another checksum
         return file
 
     def read_file(self, file: StoredFile) -> bytes:
         content = self.get(file.path)
         if hashlib.sha256(content).hexdigest() != file.sha256:
-            raise StoreError(
-                f"{self.place_of(file.path)} does not match its checksum: restore it from a backup"
-            )
+            raise DamageError.of(self.place_of(file.path), "does not match its checksum")
         return content
 
     def write_table(self, stem: str, table: pa.Table) -> StoredFile:
@@ -117,8 +151,12 @@ class Store(ABC):
     def _put(self, path: str, content: bytes) -> None:
         self._objects().put(path, content, mode="create", use_multipart=False)
 
-    def _delete(self, path: str, with_folder: bool) -> None:
-        self._objects().delete(path)
+    def _paths_after(self, folder: str, path: str) -> Iterable[str]:
+        pages = self._objects().list(folder, offset=path or None)
+        return (found["path"] for page in pages for found in page)
+
+    def _delete(self, paths: Sequence[str], with_folders: bool) -> None:
+        self._objects().delete(paths)  # S3 takes up to 1,000 in one request
 
     @contextmanager
     def _explained(self, verb: str, path: str) -> Iterator[None]:
@@ -143,26 +181,46 @@ class FolderStore(Store):
         return obstore.store.LocalStore(self.root)
 
     def _put(self, path: str, content: bytes) -> None:
-        super()._put(path, content)
-        # obstore leaves this to the OS, which may write an entry before the files that it lists.
-        for written in (self.root / path, (self.root / path).parent):
-            descriptor = os.open(written, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        """obstore's put shows a file before it is synced, so a power cut could leave half of it."""
+        target, draft = self.root / path, self.root / paths.staging()
+        for folder in (draft.parent, target.parent):
+            self._make(folder)
+        try:
+            with draft.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.link(draft, target)
+        except FileExistsError as error:
+            raise AlreadyExistsError(path) from error
+        finally:
+            draft.unlink(missing_ok=True)
+        _sync_folder(target.parent)
 
-    def _delete(self, path: str, with_folder: bool) -> None:
-        super()._delete(path, with_folder)
-        if with_folder:
-            with suppress(OSError):
-                (self.root / path).parent.rmdir()
+    def _make(self, folder: Path) -> None:
+        if folder != self.root and not folder.is_dir():
+            self._make(folder.parent)
+            folder.mkdir(exist_ok=True)
+            _sync_folder(folder.parent)
+
+    def _paths_after(self, folder: str, path: str) -> Iterable[str]:
+        # obstore would ask for each file's size and time as well.
+        with os.scandir(self.root / folder) as found:
+            return sorted(later for file in found if (later := f"{folder}/{file.name}") > path)
+
+    def _delete(self, paths: Sequence[str], with_folders: bool) -> None:
+        for path in paths:
+            (self.root / path).unlink(missing_ok=True)
+            if with_folders:
+                with suppress(OSError):
+                    (self.root / path).parent.rmdir()
 
 
 @dataclass(frozen=True)
 class ObjectStore(Store):
     root: str
     _advice = "check the bucket, AWS_ENDPOINT_URL, AWS_REGION and the credentials"
+    _read_together = 256_000
 
     def _objects(self) -> obstore.store.S3Store:
         return s3_client(self.root)
@@ -189,11 +247,20 @@ class MemoryStore(Store):
     def _objects(self) -> obstore.store.MemoryStore:
         return self._memory
 
-    def _delete(self, path: str, with_folder: bool) -> None:
-        super()._delete(path, with_folder)
-        self._tables.pop(path, None)
+    def _delete(self, paths: Sequence[str], with_folders: bool) -> None:
+        super()._delete(paths, with_folders)
+        for path in paths:
+            self._tables.pop(path, None)
 
 
 def open_store(root: Path | str) -> Store:
     """`root` is a folder, or as text s3://bucket/prefix."""
     return FolderStore(root) if isinstance(root, Path) else ObjectStore(root)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

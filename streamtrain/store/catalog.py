@@ -1,19 +1,24 @@
-"""The files of landed rows and labels, and which of their rows each step takes."""
+"""The files of landed rows, labels and the id index, found by window or by ingest entry."""
 
-from collections.abc import Callable, Iterator
+import threading
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from itertools import chain, takewhile
+from typing import Literal, Self, cast
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from streamtrain.records.tables import event_times, window_starts
+from streamtrain.records.times import EARLIEST
 from streamtrain.store import paths
 from streamtrain.store.backends import Store
-from streamtrain.store.commits.entries import StepPlanned
-from streamtrain.store.commits.log import CommitState
+from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, is_taken
 from streamtrain.store.formats import StoredFile
+
+IndexKind = Literal["records", "labels", "labels_by_time"]
 
 
 class RowFile(msgspec.Struct, frozen=True):
@@ -22,12 +27,23 @@ class RowFile(msgspec.Struct, frozen=True):
     """The file's row count for each window's start."""
     entry: int = 0
     """The ingest entry by which the file's rows had landed."""
+    earliest: int = EARLIEST
+    latest: int = 2**62
 
     @classmethod
     def write(cls, store: Store, rows: pa.Table, window_size: int) -> Self:
         starts, counts = np.unique(window_starts(rows, window_size), return_counts=True)
-        windows = dict(zip(starts.tolist(), counts.tolist(), strict=True))
-        return cls(store.write_table(paths.landed(paths.ROWS), rows), windows)
+        windows, times = dict(zip(starts.tolist(), counts.tolist(), strict=True)), event_times(rows)
+        file = store.write_table(paths.landed(paths.ROWS), rows)
+        return cls(file, windows, 0, int(times.min()), int(times.max()))
+
+    @property
+    def rows(self) -> int:
+        return sum(self.windows.values())
+
+    @property
+    def main_window(self) -> int:
+        return max(self.windows, key=self.windows.__getitem__)
 
 
 class LabelFile(msgspec.Struct, frozen=True):
@@ -55,43 +71,154 @@ class DeadLetterFile(msgspec.Struct, frozen=True):
         return cls(file, len(letters), latest)
 
 
+class IndexFile(msgspec.Struct, frozen=True):
+    file: StoredFile
+    kind: IndexKind
+    rows: int
+    low: int
+    high: int
+    """With `low`, the range of the file's sort keys."""
+    keys_crc: int
+    earliest: int
+    latest: int
+    entry: int
+    """The last ingest entry that the file's events came from."""
+    indexed_at: int
+    """The stream time at which the latest of them was indexed."""
+
+
 @dataclass(frozen=True)
 class Selection:
     """The rows of one file that fall in some of its windows."""
 
-    file: StoredFile
+    listed: RowFile
     windows: tuple[int, ...]
-    rows: int
+
+    @property
+    def rows(self) -> int:
+        return sum(map(self.listed.windows.__getitem__, self.windows))
 
 
-def is_taken(plan: StepPlanned | None, window_start: int, entry: int) -> bool:
-    """A step takes every row up to its window and its ingest entry that no earlier step took.
-
-    So a row that lands after its own window's step is taken by the next one.
-    """
-    return plan is not None and window_start <= plan.window.start and entry <= plan.ingest_entry
-
-
-def is_done(state: CommitState, window_start: int, entry: int) -> bool:
-    """Whether an earlier step, or a registered model's file, has had these rows."""
-    is_covered = state.covered is not None and window_start <= state.covered.start
-    return is_covered or is_taken(state.last_plan, window_start, entry)
-
-
-class Catalog(msgspec.Struct, frozen=True):
+class _Listing(msgspec.Struct, frozen=True):
     rows: list[RowFile] = []
     labels: list[LabelFile] = []
+    index: list[IndexFile] = []
+    indexed_through: int = 0
+
+
+Listed = RowFile | LabelFile | IndexFile
+
+
+class Catalog:
+    """Changes in place, so that no step or batch costs more for the files that it does not touch.
+
+    A step is safe beside ingest, which only adds files that the step's plan does not cover.
+    """
+
+    def __init__(self, files: Iterable[Listed] = (), indexed_through: int = 0) -> None:
+        self.indexed_through = indexed_through
+        """The index has the rows and labels of every ingest entry up to this one."""
+        self._lock = threading.Lock()
+        self._rows: dict[str, RowFile] = {}
+        self._others: dict[str, LabelFile | IndexFile] = {}
+        self._by_window: dict[int, dict[str, RowFile]] = {}
+        self._starts: list[int] = []
+        self._by_entry: list[tuple[int, str]] = []
+        self.change(files, ())
+
+    def stored(self) -> _Listing:
+        return _Listing(self.rows, self.labels, self.index, self.indexed_through)
+
+    @classmethod
+    def from_stored(cls, stored: object) -> Self:
+        found = msgspec.convert(stored, _Listing, str_keys=True)
+        return cls([*found.rows, *found.labels, *found.index], found.indexed_through)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Catalog) and self.stored() == other.stored()
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._rows or path in self._others
+
+    @property
+    def rows(self) -> list[RowFile]:
+        with self._lock:
+            return list(self._rows.values())
+
+    @property
+    def labels(self) -> list[LabelFile]:
+        with self._lock:
+            return [listed for listed in self._others.values() if isinstance(listed, LabelFile)]
+
+    @property
+    def index(self) -> list[IndexFile]:
+        with self._lock:
+            return [listed for listed in self._others.values() if isinstance(listed, IndexFile)]
+
+    def change(self, added: Iterable[Listed], removed: Iterable[str]) -> None:
+        with self._lock:
+            for path in removed:
+                self._remove(path)
+            for listed in added:
+                self._add(listed)
 
     def next_window(self, after: int | None) -> int | None:
         """The start of the earliest later window that has rows."""
-        starts = (start for landed in self.rows for start in landed.windows)
-        return min((start for start in starts if after is None or start > after), default=None)
+        with self._lock:
+            at = 0 if after is None else bisect_right(self._starts, after)
+            return self._starts[at] if at < len(self._starts) else None
 
-    def select(self, is_wanted: Callable[[int, int], bool]) -> Iterator[Selection]:
-        """`is_wanted` is asked with a window's start and an ingest entry."""
-        for landed in self.rows:
-            if starts := tuple(s for s in landed.windows if is_wanted(s, landed.entry)):
-                yield Selection(landed.file, starts, sum(map(landed.windows.__getitem__, starts)))
+    def windows_after(self, after: int | None) -> Iterator[int]:
+        while (after := self.next_window(after)) is not None:
+            yield after
 
-    def new_rows(self, plan: StepPlanned, state: CommitState) -> list[Selection]:
-        return list(self.select(lambda *at: is_taken(plan, *at) and not is_done(state, *at)))
+    def windows_up_to(self, start: int, most: int) -> list[int]:
+        with self._lock:
+            at = bisect_right(self._starts, start)
+            return self._starts[max(at - most, 0) : at]
+
+    def files_in(self, window_start: int) -> list[RowFile]:
+        with self._lock:
+            return list(self._by_window.get(window_start, {}).values())
+
+    def landed_after(self, entry: int) -> list[RowFile | LabelFile]:
+        """The files of rows and labels from later ingest entries, in their order."""
+        with self._lock:
+            later = self._by_entry[bisect_left(self._by_entry, (entry + 1, "")) :]
+            return [
+                self._rows.get(path) or cast(LabelFile, self._others[path]) for _, path in later
+            ]
+
+    def new_rows(self, taken: Cutoffs, cutoff: Cutoff) -> list[Selection]:
+        """The rows under `cutoff` that have not been taken."""
+        last = taken[-1] if taken else Cutoff(-(2**63), EVERY_ENTRY)
+        starts = takewhile(lambda start: start <= cutoff.window, self.windows_after(last.window))
+        files = chain(*map(self.files_in, starts), self.landed_after(last.entry))
+        selections = []
+        for listed in {f.file: f for f in files if isinstance(f, RowFile)}.values():
+            due = (s for s in listed.windows if s <= cutoff.window and listed.entry <= cutoff.entry)
+            if new := tuple(s for s in due if not is_taken(taken, s, listed.entry)):
+                selections.append(Selection(listed, new))
+        return selections
+
+    def _add(self, listed: Listed) -> None:
+        path = listed.file.path
+        if not isinstance(listed, IndexFile):
+            insort(self._by_entry, (listed.entry, path))
+        if not isinstance(listed, RowFile):
+            self._others[path] = listed
+            return
+        self._rows[path] = listed
+        for start in listed.windows:
+            if start not in self._by_window:
+                insort(self._starts, start)
+            self._by_window.setdefault(start, {})[path] = listed
+
+    def _remove(self, path: str) -> None:
+        listed = self._rows.pop(path, None) or self._others.pop(path, None)
+        if isinstance(listed, RowFile | LabelFile):
+            del self._by_entry[bisect_left(self._by_entry, (listed.entry, path))]
+        for start in listed.windows if isinstance(listed, RowFile) else ():
+            del self._by_window[start][path]
+            if not self._by_window[start]:
+                del self._by_window[start], self._starts[bisect_left(self._starts, start)]

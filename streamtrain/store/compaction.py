@@ -1,20 +1,27 @@
 """Drops and merges landed files as retention plans, and sweeps up after crashes."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import structlog
 from msgspec.structs import replace
 
 from streamtrain.config.settings import Config
+from streamtrain.errors import DamageError
 from streamtrain.records import times
-from streamtrain.records.schema import Schema
-from streamtrain.records.tables import conformed, event_times, window_starts
+from streamtrain.records.tables import event_times, window_starts
 from streamtrain.store import paths
-from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile
+from streamtrain.store.catalog import DeadLetterFile, IndexFile, LabelFile, RowFile, Selection
+from streamtrain.store.events import joined
+from streamtrain.store.index import read_index, write_index
 from streamtrain.store.ingest_log import Ingested
 from streamtrain.store.logs import StoreLogs
-from streamtrain.store.retention import Retention, dead_letter_plan
+from streamtrain.store.retention import CompactionPlan, F, Retention, dead_letter_plan
+from streamtrain.store.workers import Workers
 
 ORPHAN_AGE = timedelta(days=1)
 """A younger file that no entry lists may belong to a commit that is under way."""
@@ -23,48 +30,95 @@ ORPHAN_AGE = timedelta(days=1)
 _REWRITES_AT_A_TIME = 8
 
 
-def compact(logs: StoreLogs, trainer: int, config: Config, schema: Schema) -> None:
-    """A file is deleted only after the entry that drops it."""
-    store, ingest, most = logs.store, logs.ingest.state, _REWRITES_AT_A_TIME
-    retention = Retention(logs.commits.state, times.micros(config.window.horizon))
-    size = times.micros(config.window.size)
+log = structlog.get_logger()
 
-    def merge_rows(files: list[RowFile]) -> RowFile:
-        tables = []
+
+class Compactor:
+    """Remembers what it has looked at, so that a pass costs only what has changed since."""
+
+    def __init__(self, logs: StoreLogs, trainer: int, config: Config, workers: Workers) -> None:
+        self._logs, self._trainer, self._config, self._workers = logs, trainer, config, workers
+        self._seen_through, self._touched = 0, set[int]()
+        self._damaged: set[str] = set()
+
+    def compact(self) -> None:
+        """A file is deleted only after the entry that drops it."""
+        ingest, commits = self._logs.ingest.state, self._logs.commits.state
+        catalog, retention = ingest.catalog, Retention(commits, self._config)
+        new = catalog.landed_after(self._seen_through)
+        touched = self._touched | {f.main_window for f in new if isinstance(f, RowFile)}
+        touched |= {commits.last_closed.window.start} if commits.last_closed else set()
+        rows = retention.rows(catalog, touched, len(self._workers.schema.features))
+        self._seen_through = ingest.entries
+        self._touched = {group[0].main_window for group in rows.rewritten}
+        letters = dead_letter_plan(ingest.dead_letters, self._config.retention, times.now())
+        removed: list[str] = []
+        entry = Ingested(
+            row_files=self._carry_out(rows, partial(self._merge_rows, retention), removed),
+            label_files=self._carry_out(
+                retention.labels(catalog), partial(self._merge_labels, retention), removed
+            ),
+            index_files=self._carry_out(
+                retention.index(catalog), partial(self._merge_index, retention), removed
+            ),
+            dead_letter_files=self._carry_out(letters, self._merge_dead_letters, removed),
+            removed=removed,
+            commits_seen=commits.entries,
+        )
+        if removed and self._logs.append(entry, self._trainer):
+            self._logs.store.delete(removed)
+
+    def _carry_out(
+        self, plan: CompactionPlan[F], merge: Callable[[list[F]], list[F]], removed: list[str]
+    ) -> list[F]:
+        """Gives the files that were written, and adds those that they replace to `removed`."""
+        removed += (listed.file.path for listed in plan.dropped)
+        written = []
+        groups = (group for group in plan.rewritten if group[0].file.path not in self._damaged)
+        for group in islice(groups, _REWRITES_AT_A_TIME):
+            try:
+                written += merge(group)
+                removed += (listed.file.path for listed in group)
+            except DamageError as error:
+                self._damaged.add(group[0].file.path)
+                log.warning("some files are left unmerged", reason=str(error))
+        return written
+
+    def _merge_rows(self, retention: Retention, files: list[RowFile]) -> list[RowFile]:
+        tables, workers = [], self._workers
         for listed in files:
-            rows = conformed(store.read_table(listed.file), schema)
-            spent = [start for start in listed.windows if retention.is_spent(start, listed.entry)]
-            tables.append(rows.filter(~np.isin(window_starts(rows, size), spent)))
-        merged = RowFile.write(store, pa.concat_tables(tables), size)
-        return replace(merged, entry=max(listed.entry for listed in files))
+            needed = tuple(s for s in listed.windows if not retention.is_spent(s, listed.entry))
+            tables.append(workers.rows_of(Selection(listed, needed)))
+        rows, entry = pa.concat_tables(tables), max(listed.entry for listed in files)
+        is_own = window_starts(rows, workers.window_size) == files[0].main_window
+        parts = filter(len, (rows.filter(is_own), rows.filter(~is_own)))
+        return [
+            replace(RowFile.write(workers.store, p, workers.window_size), entry=entry)
+            for p in parts
+        ]
 
-    def merge_labels(files: list[LabelFile]) -> LabelFile:
-        entry = max(listed.entry for listed in files)
-        labels = pa.concat_tables(store.read_table(listed.file) for listed in files)
-        needed = labels.filter(event_times(labels) >= retention.labels_needed_from(entry))
-        return replace(LabelFile.write(store, needed), entry=entry)
+    def _merge_labels(self, retention: Retention, files: list[LabelFile]) -> list[LabelFile]:
+        labels, entry = (
+            pa.concat_tables(map(self._workers.read, files)),
+            max(f.entry for f in files),
+        )
+        if entry <= self._logs.ingest.state.catalog.indexed_through:
+            labels = labels.filter(event_times(labels) >= retention.forgotten_before)
+        return [replace(LabelFile.write(self._logs.store, labels), entry=entry)]
 
-    def merge_dead_letters(files: list[DeadLetterFile]) -> DeadLetterFile:
+    def _merge_index(self, retention: Retention, files: list[IndexFile]) -> list[IndexFile]:
+        store, parts = self._logs.store, []
+        for listed in files:
+            events = read_index(store, listed)
+            parts.append(
+                events[np.maximum(events["time"], listed.indexed_at) >= retention.forgotten_before]
+            )
+        return write_index(store, files[0].kind, joined(parts), max(f.indexed_at for f in files))
+
+    def _merge_dead_letters(self, files: list[DeadLetterFile]) -> list[DeadLetterFile]:
+        store = self._logs.store
         letters = pa.concat_tables(store.read_table(listed.file) for listed in files)
-        return DeadLetterFile.write(store, letters, max(listed.latest for listed in files))
-
-    rows = retention.rows(ingest.catalog.rows, len(schema.features))
-    labels = retention.labels(ingest.catalog.labels)
-    letters = dead_letter_plan(ingest.dead_letters, config.retention, times.now())
-    removed = [
-        listed.file.path
-        for plan in (rows, labels, letters)
-        for group in (plan.dropped, *plan.rewritten[:most])
-        for listed in group
-    ]
-    entry = Ingested(
-        row_files=list(map(merge_rows, rows.rewritten[:most])),
-        label_files=list(map(merge_labels, labels.rewritten[:most])),
-        dead_letter_files=list(map(merge_dead_letters, letters.rewritten[:most])),
-        removed=removed,
-    )
-    if removed and logs.append(entry, trainer):
-        store.delete(removed)
+        return [DeadLetterFile.write(store, letters, max(listed.latest for listed in files))]
 
 
 def sweep(logs: StoreLogs, trainer: int) -> None:

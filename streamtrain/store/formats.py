@@ -1,13 +1,12 @@
 """How things are written to the store. Everything carries the number of its format."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from connectors.errors import StoreError
-from streamtrain.errors import NewerFormat
+from streamtrain.errors import DamageError, NewerFormat
 
-FORMAT = 1
+FORMAT = 2
 
 T = TypeVar("T")
 
@@ -23,20 +22,29 @@ class StoredFile(msgspec.Struct, frozen=True):
 
 
 def to_json(body: object) -> bytes:
-    return msgspec.json.encode({"format": FORMAT, "body": body})
+    return msgspec.json.encode({"format": FORMAT, "body": body}, enc_hook=_as_struct)
 
 
 def from_json(content: bytes, kind: type[T], path: str) -> T:
     try:
         envelope = msgspec.json.decode(content, type=_Envelope)
         check_format(envelope.format, path)
-        return msgspec.json.decode(envelope.body, type=kind)
+        return msgspec.json.decode(envelope.body, type=kind, dec_hook=_from_struct)
     except msgspec.DecodeError as error:
-        raise StoreError(f"{path} is damaged ({error}): restore it from a backup") from error
+        raise DamageError.of(path, f"is damaged ({error})") from error
 
 
-def check_format(found: int, path: str) -> None:
-    if found > FORMAT:
+def check_format(found: int, path: str, newest: int = FORMAT) -> None:
+    if found > newest:
         raise NewerFormat(
-            f"{path} has format {found}, and this release reads up to {FORMAT}: upgrade streamtrain"
+            f"{path} has format {found}, and this release reads up to {newest}: upgrade streamtrain"
         )
+
+
+def _as_struct(value: Any) -> object:
+    """A class that is not a struct says how it is stored, with `stored` and `from_stored`."""
+    return value.stored()
+
+
+def _from_struct(kind: Any, stored: object) -> object:
+    return stored if kind is object else kind.from_stored(stored)

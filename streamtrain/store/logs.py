@@ -1,6 +1,6 @@
 """A store's two logs, read together: all that a trainer knows."""
 
-from streamtrain.errors import ConfigError, Fenced
+from streamtrain.errors import ConfigError, DamageError, Fenced
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.commits.log import CommitLog
@@ -15,7 +15,19 @@ class StoreLogs:
     def refresh(self) -> None:
         # In this order, every ingest entry that a plan names has been read.
         self.commits.refresh()
-        self.ingest.refresh()
+        ingest = self.ingest.refresh()
+        if (plan := self.commits.state.latest_plan) and plan.ingest_entry > ingest.entries:
+            self._refuse(self.ingest.path(ingest.entries + 1))
+        commits = self.commits
+        if (
+            ingest.commits_seen > commits.state.entries
+            and ingest.commits_seen > commits.refresh().entries
+        ):
+            self._refuse(self.commits.path(self.commits.state.entries + 1))
+
+    def _refuse(self, path: str) -> None:
+        problem = "is missing, though the other log was written after it"
+        raise DamageError.of(self.store.place_of(path), problem)
 
     def announce(self, started: TrainerStarted, topic: str) -> int:
         """Takes the store over in both logs, and gives the new trainer's number."""

@@ -26,6 +26,5 @@ def write_model_files(store: Store, number: int, booster: bytes, manifest: Manif
     )
 
 
-def read_model_files(store: Store, files: ModelFiles) -> tuple[bytes, Manifest]:
-    manifest = from_json(store.read_file(files.manifest), Manifest, files.manifest.path)
-    return store.read_file(files.booster), manifest
+def read_manifest(store: Store, files: ModelFiles) -> Manifest:
+    return from_json(store.read_file(files.manifest), Manifest, files.manifest.path)

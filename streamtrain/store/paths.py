@@ -1,15 +1,32 @@
 """Where each kind of object goes in a store. A file's name is its stem and its checksum."""
 
+import re
 import uuid
 
 COMMIT_LOG, INGEST_LOG = "commits", "ingest"
-LANDED_FOLDERS = ROWS, LABELS, DEAD_LETTERS = ("landed", "labels", "dead-letters")
+LANDED_FOLDERS = ROWS, LABELS, DEAD_LETTERS, INDEX = ("landed", "labels", "dead-letters", "index")
 STEP_FOLDERS = VERSIONS, SAMPLES = ("versions", "samples")
 SCRATCH_FOLDERS = PROBES, STAGING = ("probes", "staging")
 
 
 def numbered(folder: str, number: int) -> str:
     return f"{folder}/{number:012}.json"
+
+
+def number_of(path: str) -> int | None:
+    """The number in a path that `numbered` gave, or None for any other."""
+    found = re.search(r"/(\d{12})\.json$", path)
+    return int(found[1]) if found else None
+
+
+def version_of(path: str) -> int | None:
+    found = re.match(rf"{VERSIONS}/(\d+)/", path)
+    return int(found[1]) if found else None
+
+
+def set_aside(path: str) -> str:
+    """Where a repair keeps a log entry that it could not read."""
+    return f"damaged/{path}"
 
 
 def snapshots(log: str) -> str:

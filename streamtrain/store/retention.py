@@ -2,32 +2,34 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from functools import cached_property
+from itertools import chain, takewhile
 from typing import Generic, TypeVar
 
-from streamtrain.config.settings import RetentionSettings
+from streamtrain.config.settings import Config, RetentionSettings
 from streamtrain.records.times import micros
-from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile, is_done
+from streamtrain.store.catalog import Catalog, DeadLetterFile, IndexFile, LabelFile, RowFile
 from streamtrain.store.commits.log import CommitState
+from streamtrain.store.cutoffs import is_taken
 
-LOOKBACK = micros(timedelta(days=1))
-"""How long before its record's window a label may be timed, since two systems' clocks differ."""
 FILES_MERGED = 16
 """So many files of about one size become one, so each row is rewritten only a few times."""
 # About a megabyte. Merging larger files would take the driver's time from ingest, for little gain.
 _SMALL_VALUES = 250_000
+_SMALL_EVENTS = 65_536
 _SMALL_DEAD_LETTERS = 64
+_LEAST_MERGED_ON_CLOSING = 4
 
-F = TypeVar("F", RowFile, LabelFile, DeadLetterFile)
+F = TypeVar("F", RowFile, LabelFile, IndexFile, DeadLetterFile)
 
 
 @dataclass(frozen=True)
 class CompactionPlan(Generic[F]):
     dropped: list[F]
     rewritten: list[list[F]]
-    """Groups of files, each of which becomes one file."""
+    """Groups of files, each of which is written again as one."""
 
 
 @dataclass(frozen=True)
@@ -35,53 +37,84 @@ class Retention:
     """Valid only while no step is open, since the next plan will cover every entry so far."""
 
     state: CommitState
-    horizon: int
+    config: Config
 
-    def is_spent(self, window_start: int, entry: int) -> bool:
-        """Whether rows have been learned and measured, and are past the time for a late label."""
+    @cached_property
+    def spent_through(self) -> int:
+        """The last window that has been measured for drift, and is past the time for a label."""
         plan, closed, covered = self.state.last_plan, self.state.last_closed, self.state.covered
         last = plan.window if plan else covered
-        closed_through = max(
-            (w.start for w in (closed and closed.window, covered) if w), default=None
+        closings = [window.start for window in (closed and closed.window, covered) if window]
+        if last is None or not closings:
+            return -(2**63)
+        return min(
+            max(closings),
+            last.matures - micros(self.config.window.size + self.config.window.horizon),
         )
-        if last is None or closed_through is None or not is_done(self.state, window_start, entry):
-            return False
-        end = window_start + last.end - last.start
-        return window_start <= closed_through and end + self.horizon <= last.matures
 
-    def rows(self, files: Sequence[RowFile], width: int) -> CompactionPlan[RowFile]:
-        dropped, rewritten, sizes = [], [], {}
-        for listed in files:
+    @property
+    def forgotten_before(self) -> int:
+        return self.state.moment.time - micros(self.config.id_memory)
+
+    def is_spent(self, window_start: int, entry: int) -> bool:
+        return window_start <= self.spent_through and is_taken(
+            self.state.taken, window_start, entry
+        )
+
+    def rows(self, catalog: Catalog, touched: Iterable[int], width: int) -> CompactionPlan[RowFile]:
+        """Looks only at the oldest windows, and at those `touched` by new files or by closing."""
+        old = takewhile(lambda start: start <= self.spent_through, catalog.windows_after(None))
+        dropped, rewritten, leaving = [], [], set()
+        for listed in {f.file: f for start in old for f in catalog.files_in(start)}.values():
             spent = sum(n for at, n in listed.windows.items() if self.is_spent(at, listed.entry))
-            rows = sum(listed.windows.values())
-            if spent == rows:
+            if spent == listed.rows:
                 dropped.append(listed)
-            elif spent >= 0.9 * rows:
+            elif spent >= 0.9 * listed.rows:
                 # Otherwise one record from the far future would keep its whole file.
                 rewritten.append([listed])
             else:
-                sizes[listed.file] = rows * width
-        groups = self._groups([f for f in files if f.file in sizes], lambda f: sizes[f.file])
-        return CompactionPlan(dropped, [*rewritten, *groups])
+                continue
+            leaving.add(listed.file)
+        closed = self.state.last_closed.window.start if self.state.last_closed else -(2**63)
+        # Within a window only, or a step would read other windows' rows along with its own.
+        for start in sorted(touched):
+            own = [f for f in catalog.files_in(start) if f.main_window == start]
+            for side in self._sides([listed for listed in own if listed.file not in leaving]):
+                small = [listed for listed in side if listed.rows * width <= _SMALL_VALUES]
+                if start <= closed and _LEAST_MERGED_ON_CLOSING <= len(small) < FILES_MERGED * 2:
+                    rewritten.append(small)
+                else:
+                    rewritten += _by_size(small, lambda f: f.rows * width, _SMALL_VALUES)
+        return CompactionPlan(dropped, rewritten)
 
-    def labels(self, files: Sequence[LabelFile]) -> CompactionPlan[LabelFile]:
-        dropped = [f for f in files if f.latest < self.labels_needed_from(f.entry)]
-        kept = [f for f in files if f.latest >= self.labels_needed_from(f.entry)]
-        return CompactionPlan(dropped, list(self._groups(kept, lambda listed: listed.rows * 8)))
+    def labels(self, catalog: Catalog) -> CompactionPlan[LabelFile]:
+        """Once they are indexed, these files serve only to build the index again."""
+        dropped: list[LabelFile] = []
+        kept: list[LabelFile] = []
+        for listed in catalog.labels:
+            is_old = (
+                listed.entry <= catalog.indexed_through and listed.latest < self.forgotten_before
+            )
+            (dropped if is_old else kept).append(listed)
+        tiers = (_by_size(s, lambda f: f.rows * 8, _SMALL_VALUES) for s in self._sides(kept))
+        return CompactionPlan(dropped, [*chain(*tiers)])
 
-    def labels_needed_from(self, entry: int) -> int:
-        plan = self.state.last_plan
-        if plan is None or entry > plan.ingest_entry:
-            return -(2**63)
-        window = plan.window
-        return window.matures - self.horizon - (window.end - window.start) - LOOKBACK
+    def index(self, catalog: Catalog) -> CompactionPlan[IndexFile]:
+        dropped: list[IndexFile] = []
+        kinds: dict[str, list[IndexFile]] = defaultdict(list)
+        for listed in catalog.index:
+            is_old = max(listed.latest, listed.indexed_at) < self.forgotten_before
+            (dropped if is_old else kinds[listed.kind]).append(listed)
+        tiers = (_by_size(files, lambda f: f.rows, _SMALL_EVENTS) for files in kinds.values())
+        return CompactionPlan(dropped, [*chain(*tiers)])
 
-    def _groups(self, files: Sequence[F], size_of: Callable[[F], int]) -> Iterator[list[F]]:
-        """Files that the last step could see never merge with those that it could not."""
-        seen_through = self.state.last_plan.ingest_entry if self.state.last_plan else 0
-        for is_seen in (True, False):
-            side = [f for f in files if (getattr(f, "entry", 0) <= seen_through) == is_seen]
-            yield from _by_size(side, size_of, _SMALL_VALUES)
+    def _sides(self, files: Sequence[F]) -> Iterable[list[F]]:
+        """Files that a step could see never merge with those that it could not."""
+        sides = defaultdict(list)
+        for listed in files:
+            entry = getattr(listed, "entry", 0)
+            sides[tuple(entry <= cutoff.entry for cutoff in self.state.taken)].append(listed)
+        return sides.values()
 
 
 def dead_letter_plan(

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import conformed, window_starts
+from streamtrain.records.tables import conformed, to_table, window_starts, with_order
 from streamtrain.store.backends import Store
-from streamtrain.store.catalog import Selection
+from streamtrain.store.catalog import LabelFile, RowFile, Selection
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class ReduceShards(Protocol):
@@ -27,21 +28,43 @@ class Workers:
     store: Store
     window_size: int
     schema: Schema
+    on_progress: Callable[[], object] = lambda: None
+    """Called for each file that is read, wherever that happens."""
+
+    @property
+    def local(self) -> "Workers":
+        """Workers that a task can take with it."""
+        return self
+
+    def read(self, listed: RowFile | LabelFile) -> pa.Table:
+        table = self.store.read_table(listed.file)
+        self.on_progress()
+        if isinstance(listed, LabelFile):
+            return table
+        if "offset" not in table.column_names:  # format 1 has only the order of landing
+            table = with_order(table, listed.entry, np.arange(len(table)))
+        return conformed(table, self.schema)
 
     def rows_of(self, selection: Selection) -> pa.Table:
-        rows = conformed(self.store.read_table(selection.file), self.schema)
+        rows = self.read(selection.listed)
         if selection.rows == rows.num_rows:
             return rows
         return rows.filter(np.isin(window_starts(rows, self.window_size), selection.windows))
 
+    def map(self, work: Callable[[U], T], items: Sequence[U], rows: int) -> list[T]:
+        """The result for each item, in order. `rows` is about how many they stand for in all."""
+        return [work(item) for item in items]
+
     def each(self, selections: Sequence[Selection], work: Callable[[pa.Table], T]) -> list[T]:
-        """The results for each selection's rows, in order."""
-        return [work(self.rows_of(selection)) for selection in selections]
+        """The result for each selection's rows, in order."""
+        read, rows = self.local.rows_of, sum(selection.listed.rows for selection in selections)
+        return self.map(lambda selection: work(read(selection)), selections, rows)
 
     @contextmanager
     def shards(
         self, selections: Sequence[Selection], prepare: Callable[[pa.Table], pa.Table]
     ) -> Iterator[ReduceShards]:
         """The rows in shards, each prepared once. Rows with one id share a shard."""
-        rows = prepare(pa.concat_tables(map(self.rows_of, selections)))
+        tables = [*map(self.rows_of, selections)] or [with_order(to_table([], self.schema), 0, 0)]
+        rows = prepare(pa.concat_tables(tables))
         yield lambda summarise, merge: summarise(rows)

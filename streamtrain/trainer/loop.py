@@ -3,6 +3,7 @@
 import shutil
 import threading
 from contextlib import suppress
+from functools import partial
 
 import structlog
 from py4j.protocol import Py4JError
@@ -14,7 +15,7 @@ from connectors.spark.session import check_running, root_cause
 from streamtrain.boosting.engines.selection import engine_on
 from streamtrain.boosting.engines.slots import check_allocation, check_stream_slots
 from streamtrain.config.settings import Config
-from streamtrain.errors import Fenced, NewerFormat, RecordsLost
+from streamtrain.errors import DamageError, Fenced, NewerFormat, RecordsLost
 from streamtrain.ingest.landing import LandingWriter
 from streamtrain.ingest.offset_poller import OffsetPoller, Topics, fetch_topics
 from streamtrain.ingest.offsets import is_same_topic, resume_offsets
@@ -38,7 +39,7 @@ from streamtrain.trainer.stream_clock import IdleTracker, StreamClock
 
 # A commit wakes the loop at once. This bounds how late it sees a stop.
 _IDLE_WAIT_SECONDS = 0.25
-_FATAL = (Fenced, NewerFormat, RecordsLost, UsageError)
+_FATAL = (DamageError, Fenced, NewerFormat, RecordsLost, UsageError)
 
 log = structlog.get_logger()
 
@@ -56,7 +57,7 @@ class Trainer:
         self._started = TrainerStarted.of(config)
         logs.check_settings(self._started, self._kafka.topic)
         self.heartbeat = Heartbeat(config.metrics.stall_after.total_seconds())
-        self.metrics = TrainerMetrics(config.name, logs, self.heartbeat)
+        self.metrics = TrainerMetrics(config, logs, self.heartbeat)
         # Several stores may share a checkpoint_dir.
         self._scratch = config.scratch_dir / f"run-{hash_text(str(config.store)):016x}"
 
@@ -93,7 +94,7 @@ class Trainer:
         writer = LandingWriter.of(self._config, schema)
         query = IngestQuery(self._kafka, topics, writer, logs, number, self.heartbeat.batch)
         learner = self._learner(spark, cache, schema, query, stop)
-        housekeeper = Housekeeper(self._config, logs, schema, number)
+        housekeeper = Housekeeper(self._config, logs, learner.workers.local, number)
         shutil.rmtree(self._scratch / "query", ignore_errors=True)
         with (
             query.running(spark, self._scratch / "query" / str(number), once, on_commit=news.set),
@@ -110,6 +111,7 @@ class Trainer:
                 read_everything = query.has_finished()
                 self._refresh(poller.latest.topics)
                 did_work = scheduler.run_next(read_everything)
+                self.metrics.is_blocked = scheduler.damage is not None
                 housekeeper.maintain()
                 if read_everything and not did_work:
                     return
@@ -135,7 +137,10 @@ class Trainer:
             self.heartbeat.beat()
             query.has_finished()
 
-        workers = SparkWorkers(cache.store, self._schedule.size, row_schema, spark.sparkContext)
+        files_read = spark.sparkContext.accumulator(0)
+        self.heartbeat.progress = lambda: files_read.value
+        given = (cache.store, self._schedule.size, row_schema, partial(files_read.add, 1))
+        workers = SparkWorkers(*given, context=spark.sparkContext)
         engine = engine_on(spark, self._engine_name, self._scratch / "fits")
         on_failure = self.metrics.fit_failures.inc
         watched = DeadlineEngine(engine, self._config.training, stop, check_health, on_failure)

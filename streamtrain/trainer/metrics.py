@@ -10,8 +10,10 @@ import prometheus_client
 from prometheus_client import CollectorRegistry, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from streamtrain.config.settings import Config
 from streamtrain.ingest.offset_poller import OffsetPoller
 from streamtrain.ingest.offsets import lags
+from streamtrain.labels.advice import fraud_reports
 from streamtrain.store.commits.entries import Fit, Mode
 from streamtrain.store.commits.log import DECISIONS, CommitState
 from streamtrain.store.commits.measurements import Drift, Quality
@@ -48,6 +50,8 @@ _GAUGES = {
     "consecutive_rejections": "Candidates in a row that the gate has rejected",
     "flag_rate_rejected": "1 while the newest version is kept out for moving the flag rate",
     "held_windows{positives}": "Windows that the label check holds, for too many or few positives",
+    "late_fraud_share{after}": "Share of recent frauds reported after label_delay or label_horizon",
+    "store_damaged": "1 while the next window step waits for a damaged file to be repaired",
     "heartbeat_age_seconds": "How long the trainer's loop has stood still",
     "ingesting": "1 while the trainer reads Kafka; 0 while it starts or waits out an outage",
     "kafka_lag_records{topic}": "Offsets that Kafka has and that have not landed yet",
@@ -61,8 +65,10 @@ _COUNTERS = {
 
 
 class TrainerMetrics:
-    def __init__(self, model: str, logs: StoreLogs, heartbeat: Heartbeat) -> None:
-        self._model, self._logs, self._heartbeat = model, logs, heartbeat
+    def __init__(self, config: Config, logs: StoreLogs, heartbeat: Heartbeat) -> None:
+        self._config, self._logs, self._heartbeat = config, logs, heartbeat
+        self._model = model = config.name
+        self.is_blocked = False
         self._poller: OffsetPoller | None = None
         self.registry = CollectorRegistry()
         self._durations = Histogram(
@@ -102,7 +108,7 @@ class TrainerMetrics:
         return (family for family in self.families() if family.samples)
 
     def families(self) -> Iterator[Metric]:
-        values = _learning(self._logs.commits.state) | self._ingest()
+        values = _learning(self._logs.commits.state, self._config) | self._ingest()
         for kind, helps in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for key, meaning in helps.items():
                 name, *label = key.removesuffix("}").split("{")
@@ -119,6 +125,7 @@ class TrainerMetrics:
         dead_letters = ingest.counts["dead_letter"] + ingest.replayed
         return {
             "records": ingest.counts | {"dead_letter": dead_letters},
+            "store_damaged": self.is_blocked,
             "heartbeat_age_seconds": self._heartbeat.age_seconds,
             "ingesting": poller is not None and poller.reachable,
             "kafka_lag_records": {
@@ -127,10 +134,11 @@ class TrainerMetrics:
         }
 
 
-def _learning(state: CommitState) -> dict[str, Any]:
+def _learning(state: CommitState, config: Config) -> dict[str, Any]:
     quality = state.last_commit.quality if state.last_commit else Quality()
     drift = state.last_closed.drift if state.last_closed else Drift(0, {})
     live, new, counts = state.live, state.versions.kept.get(state.versions.count), state.counts
+    reports = fraud_reports(state.fraud_delays, config)
     return msgspec.structs.asdict(quality) | {
         "window_positives": quality.positives,
         "score_psi": drift.score_psi,
@@ -147,5 +155,9 @@ def _learning(state: CommitState) -> dict[str, Any]:
         "held_windows": {"high": 0, "low": 0} | Counter(w.check.verdict for w in state.held),
         "decisions": dict.fromkeys(DECISIONS, 0) | state.decisions,
         "landed_records": counts.landed_kinds,
+        "late_fraud_share": {
+            "label_delay": reports and reports.after_label_delay,
+            "label_horizon": reports and reports.after_label_horizon,
+        },
         "late_labels": counts.late_label_outcomes,
     }

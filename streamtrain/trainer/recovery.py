@@ -9,6 +9,7 @@ import structlog
 
 from connectors.errors import BrokerError, StreamtrainError
 from streamtrain.config.settings import Config
+from streamtrain.errors import DamageError
 from streamtrain.ingest.landing import LandingWriter
 from streamtrain.ingest.offset_poller import fetch_topics
 from streamtrain.records.schema import Schema
@@ -63,6 +64,8 @@ class Recovery:
                 raise BrokerError(f"the topic {gone.pop()} has been deleted")
             if registry := LandingWriter.of(self.config, Schema.of(self.config)).registry:
                 registry.ask("schemas/ids/0")
+        except DamageError:
+            raise
         except (StreamtrainError, OSError) as error:
             return str(error)
         return None

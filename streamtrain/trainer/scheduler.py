@@ -1,54 +1,87 @@
 """Closes, plans and steps through windows as they fall due, one log entry at a time."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import structlog
 
 from connectors.memory import release_freed_memory
+from streamtrain.errors import DamageError
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.quality.drift import close_window
 from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.step import WindowStep
 from streamtrain.records.times import iso
 from streamtrain.store.commits.entries import Fit, StepPlanned, WindowCommitted
+from streamtrain.store.indexing import index_next
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.stream_clock import StreamClock
 
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
+_RETRY_SECONDS = 5
+
+
+@dataclass
 class StepScheduler:
     learner: Learner
     logs: StoreLogs
     stream_clock: StreamClock
     trainer: int
     on_fit: Callable[[Fit], None]
+    damage: str | None = None
+    """The damage that the next step waits to have mended. Ingest goes on meanwhile."""
+    _retry_at: float = 0
 
     def run_next(self, read_everything: bool) -> bool:
-        """Closes, plans or steps one window. False if nothing was due."""
-        learner, commits = self.learner, self.logs.commits
-        if plan := commits.state.open_plan:
-            self._step(plan)
-            return True
-        if (clock := self.stream_clock.clock(read_everything)) is None:
+        """Indexes, closes, plans or steps once. False if nothing was due, or could be done."""
+        if time.monotonic() < self._retry_at and not read_everything:
             return False
-        labels_read_to = self.stream_clock.labels_read_to(clock, read_everything)
+        try:
+            did_work, self.damage = self._run_next(read_everything), None
+        except DamageError as error:
+            if read_everything:
+                raise
+            if str(error) != self.damage:
+                log.error("training waits for a repair", reason=str(error))
+            did_work, self.damage, self._retry_at = (
+                False,
+                str(error),
+                time.monotonic() + _RETRY_SECONDS,
+            )
+        return did_work
+
+    def _run_next(self, read_everything: bool) -> bool:
+        learner, commits, clocks = self.learner, self.logs.commits, self.stream_clock
+        if plan := commits.state.open_plan:
+            if not self._index(plan.ingest_entry):
+                self._step(plan)
+            return True
+        if (clock := clocks.clock(read_everything)) is None:
+            return False
+        labels_read_to = clocks.labels_read_to(clock, read_everything)
         # Taken after the clocks, since ingest goes on and they must not be ahead of it.
         state, ingest = commits.state, self.logs.ingest.state
         schedule = Schedule.of(learner.policy.config.window)
-        match schedule.due(ingest.catalog, state, clock, labels_read_to):
+        match schedule.due(ingest.catalog, state, clock, labels_read_to, clocks.trusts_gaps):
             case ("closed", window):
-                closed = close_window(window, ingest.catalog, learner, state.versions)
-                commits.append_as(self.trainer, closed)
+                commits.append_as(
+                    self.trainer, close_window(window, ingest.catalog, learner, state.versions)
+                )
             case ("matured", window):
                 # Record what the step will read, so that a retry reads the same.
+                with self.logs.ingest.lock:
+                    ingest = self.logs.ingest.state
                 offsets = {name: read.offsets for name, read in ingest.topics.items()}
                 commits.append_as(self.trainer, StepPlanned(window, ingest.entries, offsets))
             case None:
                 return False
         return True
+
+    def _index(self, through: int) -> bool:
+        return index_next(self.logs, self.learner.workers, through, self.trainer)
 
     def _step(self, plan: StepPlanned) -> None:
         commits, catalog = self.logs.commits, self.logs.ingest.state.catalog
@@ -68,7 +101,9 @@ class StepScheduler:
 
 def _log_commit(commit: WindowCommitted) -> None:
     version = commit.version
-    is_alarming = commit.held or commit.self_released or (version and version.objection)
+    is_alarming = (
+        commit.held or commit.newly_held or commit.self_released or (version and version.objection)
+    )
     (log.warning if is_alarming or commit.fit_failed else log.info)(
         commit.reason,
         rows=commit.counts.rows,

@@ -9,9 +9,12 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD, SparkContext, StorageLevel
+from py4j.protocol import Py4JError
+from pyspark import SparkContext, StorageLevel
 
-from streamtrain.records.keys import row_keys
+from connectors.spark.session import root_cause
+from streamtrain.errors import DamageError
+from streamtrain.records.keys import mix, row_keys
 from streamtrain.store.catalog import Selection
 from streamtrain.store.workers import ReduceShards, Workers
 
@@ -21,48 +24,60 @@ DRIVER_VALUES = 2_000_000
 """Up to this many are no larger than a reservoir, and take less time than starting a Spark job."""
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SparkWorkers(Workers):
     context: SparkContext
 
-    def each(self, selections: Sequence[Selection], work: Callable[[pa.Table], T]) -> list[T]:
-        values = self._values(selections)
-        # These files are read one at a time, so the driver can afford a shard's worth.
-        if values <= SHARD_VALUES:
-            return super().each(selections, work)
-        return self._tables(selections, math.ceil(values / SHARD_VALUES)).map(work).collect()
+    @property
+    def local(self) -> Workers:
+        return Workers(self.store, self.window_size, self.schema, self.on_progress)
+
+    def map(self, work: Callable[[U], T], items: Sequence[U], rows: int) -> list[T]:
+        # Items are worked on one at a time, so the driver can afford a shard's worth.
+        if (values := rows * len(self.schema.features)) <= SHARD_VALUES or not items:
+            return super().map(work, items, rows)
+        tasks = min(math.ceil(values / SHARD_VALUES), len(items))
+        with _naming_damage():
+            return self.context.parallelize(items, tasks).map(work).collect()
 
     @contextmanager
     def shards(
         self, selections: Sequence[Selection], prepare: Callable[[pa.Table], pa.Table]
     ) -> Iterator[ReduceShards]:
-        values = self._values(selections)
+        values = len(self.schema.features) * sum(selection.rows for selection in selections)
         if values <= DRIVER_VALUES:
             with super().shards(selections, prepare) as shards:
                 yield shards
             return
         count = math.ceil(values / SHARD_VALUES)
-        tables = self._tables(selections, count)
+        tables = self.context.parallelize(selections, count).map(self.local.rows_of)
         if count > 1:
             tables = tables.flatMap(partial(_split_by_key, count)).partitionBy(count, int).values()
         prepared = tables.mapPartitions(partial(_prepare, prepare)).persist(StorageLevel.DISK_ONLY)
         try:
-            yield lambda summarise, merge: prepared.map(summarise).treeReduce(merge)
+            with _naming_damage():
+                yield lambda summarise, merge: prepared.map(summarise).treeReduce(merge)
         finally:
             prepared.unpersist()
 
-    def _values(self, selections: Sequence[Selection]) -> int:
-        return len(self.schema.features) * sum(selection.rows for selection in selections)
 
-    def _tables(self, selections: Sequence[Selection], tasks: int) -> "RDD[pa.Table]":
-        on_an_executor = Workers(self.store, self.window_size, self.schema)
-        return self.context.parallelize(selections, tasks).map(on_an_executor.rows_of)
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    """An executor's error reaches the driver as text."""
+    try:
+        yield
+    except Py4JError as error:
+        if DamageError.__name__ in str(error):
+            raise DamageError(root_cause(error)) from error
+        raise
 
 
 def _split_by_key(shards: int, rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-    shard_of = row_keys(rows) % np.uint64(shards)
+    # By ranges of the key, as the index is, so that a task needs only some of its shards.
+    shard_of = (mix(row_keys(rows), 0) >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)
     for shard in np.unique(shard_of):
         yield int(shard), rows.filter(shard_of == shard)
 

@@ -8,6 +8,7 @@ from connectors.errors import BrokerError
 from streamtrain.config.settings import Config
 from streamtrain.ingest.offset_poller import fetch_topics
 from streamtrain.ingest.offsets import is_same_topic, lags
+from streamtrain.labels.advice import FraudReports, fraud_reports
 from streamtrain.records.times import iso
 from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
@@ -29,6 +30,7 @@ class Status(msgspec.Struct, frozen=True):
     last_decision: str | None
     auc: float | None
     auc_drift: float | None
+    fraud_reports: FraudReports | None
 
 
 def read_status(config: Config) -> Status:
@@ -42,12 +44,13 @@ def read_status(config: Config) -> Status:
         records=logs.ingest.state.counts | counts.landed_kinds,
         late_labels=counts.late_label_outcomes,
         promotion=state.versions.promotion,
-        held_windows=[iso(window.start) for window in state.held],
+        held_windows=[iso(start) for start in sorted({window.start for window in state.held})],
         windows=state.windows,
         last_window_start=iso(commit.plan.window.start) if commit else None,
         last_decision=commit.reason if commit else None,
         auc=commit.quality.auc if commit else None,
         auc_drift=commit.quality.auc_drift if commit else None,
+        fraud_reports=fraud_reports(state.fraud_delays, config),
     )
 
 

@@ -44,6 +44,8 @@ class StreamClock:
     poller: OffsetPoller
     idleness: IdleTracker
     once: bool
+    trusts_gaps: bool = False
+    """Whether a few records after a long gap are believed: nothing else can be on its way."""
     _labels_read_to: int = EARLIEST
     _awaited: tuple[int, float] | None = None
     """A stream time, and when the clock was first seen there."""
@@ -55,6 +57,7 @@ class StreamClock:
         topic = polled.topics[name]
         read = self.logs.ingest.state.progress(name)
         active = self.idleness.active(topic.end_offsets, lags(read, topic), polled.at)
+        self.trusts_gaps = self.kafka.label_topic is None and (read_everything or not active)
         return stream_clock(read.clocks, () if read_everything else active)
 
     def labels_read_to(self, clock: int, read_everything: bool) -> int:
@@ -66,6 +69,9 @@ class StreamClock:
             # Labels may be in any order, and all that are there will soon have been read.
             return clock if read_everything else EARLIEST
         topic, read = polled.topics[name], self.logs.ingest.state.progress(name)
+        if clock < max(self._labels_read_to, self._awaited[0] if self._awaited else EARLIEST):
+            # What was seen while the clock was ahead says nothing of the labels that are due now.
+            self._labels_read_to, self._awaited, self._label_ends = EARLIEST, None, None
         if self._awaited and self._label_ends is None and polled.at >= self._awaited[1]:
             self._label_ends = topic.end_offsets
         if self._awaited and self._label_ends is not None:

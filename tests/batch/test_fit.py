@@ -1,27 +1,17 @@
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet as pq
 import pytest
 import xgboost
 
-from streamtrain.batch.fit import FitRequest, run_fit
 from streamtrain.errors import ConfigError
-from streamtrain.records.files.formats import DataFile
-from streamtrain.records.files.reader import RecordFile
-from streamtrain.records.schema import Schema
 from streamtrain.registry.history import read_history
 from streamtrain.store.backends import open_store
 from tests.commands import streamtrain, streamtrain_json
 from tests.payments import FIRST_HOUR, HOUR, PER_HOUR, make_config, payments, write_config
+from tests.replays import register
 from tests.streaming import commits, send, train
 
 LENIENT = {"tolerance": 9}
-
-
-def register(records, config):
-    path = config.store.with_name("history.parquet")
-    pq.write_table(pa.Table.from_pylist(records), path)
-    return run_fit(FitRequest(RecordFile(DataFile(path), Schema.of(config)), register=True), config)
 
 
 def test_csv_is_fitted_tested_written_and_continued(tmp_path):

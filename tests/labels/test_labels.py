@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamtrain.boosting.engines.local import LocalEngine
-from streamtrain.labels.join import latest_labels
+from streamtrain.labels.rules import HINDSIGHT, LabelRules
 from streamtrain.records.parser import Label
 from streamtrain.records.tables import label_table
+from streamtrain.store.events import COPY, events_of, joined
 from tests.payments import FIRST_HOUR, HOUR, make_config, payments
-from tests.replays import replayed
+from tests.replays import Recorder, replayed
 
 LATE = {
     "schema": {"label_time": "reported_at"},
@@ -28,17 +28,13 @@ def chargebacks(records, delay_of):
     return [reported(r, delay_of(r)) if r["fraud"] else r | {"fraud": None} for r in records]
 
 
-class Recorder(LocalEngine):
-    def fit(self, job):
-        self.rows = job.rows
-        return super().fit(job)
-
-
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from([0.0, 1.0])), min_size=1))
 def test_latest_label_stands_in_any_order_and_a_tie_is_positive(reports):
-    found = label_table([Label(time, "a", label) for time, label in reports])
-    rows = label_table([Label(0, "a", np.nan), Label(0, "b", np.nan), Label(0, "c", 0)])
-    np.testing.assert_array_equal(latest_labels(rows, found), [max(reports)[1], np.nan, 0])
+    found = events_of(label_table([Label(time, "a", label) for time, label in reports]))
+    rows = events_of(label_table([Label(0, "a", np.nan), Label(0, "b", np.nan), Label(0, "c", 0)]))
+    rows["kind"], rules = COPY, LabelRules(HOUR, HOUR, HOUR, False, False)
+    labels = rules.label_at(rows, joined([found, rows]), HINDSIGHT)
+    np.testing.assert_array_equal(labels, [max(reports)[1], np.nan, 0])
 
 
 @pytest.mark.parametrize("policy", ["incremental", "full", "append"])

@@ -28,6 +28,7 @@ from streamtrain.trainer.checks import CheckResult
 from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.metrics import TrainerMetrics
 from streamtrain.trainer.status import Status
+from tests.payments import make_config
 
 PYTHON_NAMES = {
     "streamtrain": "XGBoostClassifier XGBoostRegressor spark_session",
@@ -152,7 +153,9 @@ def json_keys(title, kind):
 
 def metrics():
     with TemporaryDirectory() as folder:
-        trainer = TrainerMetrics("m", StoreLogs(open_store(Path(folder))), Heartbeat(1))
+        trainer = TrainerMetrics(
+            make_config(Path(folder), name="m"), StoreLogs(open_store(Path(folder))), Heartbeat(1)
+        )
         # A scrape leaves out the families that have no value yet.
         families = [*trainer.families(), *trainer.registry.collect()]
     for process, found in {

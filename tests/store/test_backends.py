@@ -1,14 +1,22 @@
 """What every backend of the store must do."""
 
+import os
+import re
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow as pa
 import pytest
+from obstore.exceptions import AlreadyExistsError
 
 from connectors.errors import StoreError
 from connectors.ports import free_port
+from streamtrain.errors import DamageError
+from streamtrain.store import paths
 from streamtrain.store.backends import MemoryStore, open_store
 from streamtrain.store.commits.actions import Paused, Resumed
 from streamtrain.store.commits.log import CommitLog
@@ -94,3 +102,89 @@ def test_log_is_read_by_another_reader_from_its_snapshot(store):
         writer.save_snapshot(every=2)
     assert CommitLog(store).refresh() == writer.state
     assert writer.state.versions.promotion == "paused"
+
+
+def test_put_that_is_sent_again_finds_its_own_first_try(store, monkeypatch):
+    put = type(store)._put
+
+    def put_twice(self, path, content):
+        with suppress(AlreadyExistsError):
+            put(self, path, content)
+        put(self, path, content)
+
+    monkeypatch.setattr(type(store), "_put", put_twice)
+    store.check_writable()
+    assert CommitLog(store).try_append(Paused())
+
+
+def test_ranges_and_later_entries_are_found(store):
+    for number in (1, 3):
+        store.create(paths.numbered("commits", number), b"0123456789")
+    first, third = (paths.numbered("commits", number) for number in (1, 3))
+    assert store.get_ranges(first, [1, 7], [3, 10]) == b"12789"
+    assert [store.first_after("commits", path) for path in ("", first, third)] == [
+        first,
+        third,
+        None,
+    ]
+    for start in (5, 20):
+        with pytest.raises(DamageError, match="cut short"):
+            store.get_ranges(first, [start], [30])
+
+
+def test_local_object_is_synced_before_it_has_its_name(tmp_path, monkeypatch):
+    store, fsync, seen = open_store(tmp_path), os.fsync, []
+
+    def watched_fsync(descriptor):
+        seen.append((os.fstat(descriptor).st_ino, store.find("log/entry")))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", watched_fsync)
+    store.create("log/entry", b"whole")
+    file, folder = (path.stat().st_ino for path in (tmp_path / "log/entry", tmp_path / "log"))
+    assert seen[-2:] == [(file, None), (folder, b"whole")]
+    assert (tmp_path.stat().st_ino, None) in seen
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """A stand-in for S3, since MinIO cannot be made to conflict. Its first put gets a 409."""
+    calls = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            calls.append(self.command)
+            deleted = b"".join(
+                b"<Deleted>%b</Deleted>" % k for k in re.findall(b"<Key>.*?</Key>", body)
+            )
+            status, reply = {
+                "GET": (404, b""),
+                "POST": (200, b"<DeleteResult>%b</DeleteResult>" % deleted),
+                "PUT": (200, b"")
+                if calls[:-1]
+                else (409, b"<Error><Code>ConditionalRequestConflict</Code></Error>"),
+            }[self.command]
+            self.send_response(status)
+            self.send_header("ETag", '"1"')
+            self.send_header("Content-Length", str(len(reply)))
+            self.end_headers()
+            self.wfile.write(reply)
+
+        do_GET = do_POST = do_PUT = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for name, value in s3_environment(server.server_port).items():
+            monkeypatch.setenv(name, value)
+        yield open_store("s3://conflicts"), calls
+        server.shutdown()
+
+
+def test_conflict_on_s3_is_tried_again_and_deletes_go_together(bucket):
+    store, calls = bucket
+    assert store.create("entry", b"ours")
+    assert calls.count("PUT") == 2
+    calls.clear()
+    store.delete(f"landed/{number}" for number in range(500))
+    assert calls == ["POST"]

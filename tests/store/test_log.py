@@ -1,8 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from connectors.errors import StoreError
-from streamtrain.errors import Fenced, NewerFormat
+from streamtrain.errors import DamageError, Fenced, NewerFormat
 from streamtrain.records.schema import Schema
 from streamtrain.store import backends
 from streamtrain.store.backends import open_store
@@ -39,7 +38,7 @@ def test_reading_creates_no_store(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "error", "remedy"),
-    [(b'{"format": 99}', NewerFormat, "upgrade"), (b'{"form', StoreError, "restore")],
+    [(b'{"format": 99}', NewerFormat, "upgrade"), (b'{"form', DamageError, "restore")],
 )
 def test_unreadable_entry_is_refused(tmp_path, content, error, remedy):
     open_store(tmp_path).create("commits/000000000001.json", content)

@@ -58,6 +58,8 @@ def notes(result: BacktestResult) -> list[str]:
             f"{first.late_labels:,} late labels were learned, "
             f"and {first.expired_labels:,} came after window.label_horizon."
         )
+    if (reports := result.fraud_reports) and reports.after_label_delay:
+        found.append(f"{reports.advice}.")
     if result.engine != "local":
         found.append("Training CPU leaves out the work of Spark's processes.")
     if result.rejected:

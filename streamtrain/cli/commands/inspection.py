@@ -51,6 +51,7 @@ def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
             ("lag", lag),
             ("records", ", ".join(counts)),
             ("late labels", "{learned:,} learned, {expired:,} expired".format(**found.late_labels)),
+            ("fraud reports", found.fraud_reports and found.fraud_reports.advice),
             ("held windows", ", ".join(found.held_windows) or None),
             ("windows done", found.windows),
             ("last window", found.last_window_start),

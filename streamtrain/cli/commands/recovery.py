@@ -1,4 +1,4 @@
-"""The commands that deal with rejected and lost records."""
+"""The commands that deal with rejected and lost records, and a damaged store."""
 
 from typing import Annotated
 
@@ -53,3 +53,32 @@ def skip_lost(config_path: ConfigPath) -> None:
         "\n".join(f"Skipped: {description}" for description in descriptions)
         or "Nothing has been lost"
     )
+
+
+@commands.command()
+def verify(
+    config_path: ConfigPath,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Mend the faults, and say what is lost.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check both logs and every listed file, and name each fault."""
+    from streamtrain.store.verify import examine
+
+    store, repairs = store_of(config_path), []
+    faults = left = (found := examine(store)).faults()
+    if faults and repair:
+        from streamtrain.ingest.repair import repair_store
+
+        repairs = repair_store(load_config(config_path), found)
+        left = (found := examine(store)).faults()
+    if as_json:
+        print_json({"ok": not left, "files": found.files, "faults": faults, "repairs": repairs})
+    else:
+        entries = found.commits.state.entries + found.ingest.state.entries
+        way_out = "Restore these from a backup, or run `streamtrain verify --repair`"
+        ending = way_out if left else f"{entries:,} log entries and {found.files:,} files are whole"
+        lines = [*(f"{f.path} {f.problem}" for f in faults), *(f"Repair: {r}" for r in repairs)]
+        print(*lines, ending, sep="\n")
+    raise typer.Exit(1 if left else 0)

@@ -12,7 +12,7 @@ from streamtrain.boosting.model import Model
 from streamtrain.learning.learner import Learner
 from streamtrain.records.profile import Bins, single_scores
 from streamtrain.records.tables import feature_columns
-from streamtrain.store.catalog import Catalog
+from streamtrain.store.catalog import Catalog, Selection
 from streamtrain.store.commits.entries import Window, WindowClosed
 from streamtrain.store.commits.measurements import Drift
 from streamtrain.store.commits.versions import VersionSet
@@ -43,8 +43,8 @@ def close_window(
     """Compares the window with the traffic that the version live at its end was trained beside."""
     live = versions.live_during(window.end - 1, window.end)
     version = live[-1][1] if live else None
-    model = learner.cache.model(version) if version else None
-    selections = list(catalog.select(lambda start, _: start == window.start))
+    model = learner.cache.model(version)
+    selections = [Selection(listed, (window.start,)) for listed in catalog.files_in(window.start)]
     counts = reduce(_Counts.__add__, learner.workers.each(selections, partial(_count, model)))
     return WindowClosed(window, version.number if version else None, _drift(counts, model))
 

@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamtrain.records.keys import keys_of, uniforms
+from streamtrain.labels.delays import Floats
+from streamtrain.learning.sampling.ages import ages_of
+from streamtrain.learning.scan import Spans
+from streamtrain.records.keys import keys_of, uniforms, without_keys
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, labels, to_table, with_column
 from streamtrain.store.commits.entries import Window
-
-Floats = NDArray[np.float64]
 
 
 def as_sample(rows: pa.Table, hardness: Floats | None = None) -> pa.Table:
@@ -37,12 +38,14 @@ class Sampler:
 
     window: Window
     seed: int
+    """The reservoir's own seed, which never changes: its rows' weights hold for no other."""
     capacity: int
     """The most rows in a pool. Each class is a pool."""
     pool_by_label: bool
     """False where all rows are one pool, as in a regression."""
     decay: float = 0.5
     """A row's priority falls as (1 + its age in windows) to the minus this."""
+    silences: Spans = ()
 
     def prefilter(self, rows: pa.Table) -> pa.Table:
         """The rows that `thin` could keep or take its threshold from, whatever joins them."""
@@ -61,12 +64,14 @@ class Sampler:
         inclusion = np.minimum(rows["inclusion"], priority / np.maximum(threshold, priority))
         return with_column(rows, "inclusion", inclusion).combine_chunks().filter(rank > threshold)
 
-    def draw(self, rows: pa.Table, size: int, decay: float) -> tuple[pa.Table, Floats]:
+    def draw(
+        self, rows: pa.Table, size: int, decay: float, seed: int, factors: Floats | float = 1
+    ) -> tuple[pa.Table, Floats]:
         """Up to `size` rows from each pool, and their weights, which fall with age by `decay`."""
-        weights = (1 + self.ages(rows)) ** -decay / np.asarray(rows["inclusion"])
+        weights = (1 + self.ages(rows)) ** -decay / np.asarray(rows["inclusion"]) * factors
         if rows.num_rows > size:
             hardness = np.asarray(rows["hardness"])
-            draws = uniforms(keys_of(rows), f"draw {self.seed} {self.window.start}")
+            draws = uniforms(keys_of(rows), f"draw {seed} {self.window.start}")
             rank = weights * hardness / draws
             threshold = self._thresholds(rows, rank, size)
             chosen = rank > threshold
@@ -75,8 +80,7 @@ class Sampler:
         return rows, weights / min(weights[pool].mean() for pool in self._pools(rows))
 
     def ages(self, rows: pa.Table) -> Floats:
-        size = self.window.end - self.window.start
-        return np.maximum((self.window.end - 1 - event_times(rows)) // size, 0).astype(np.float64)
+        return ages_of(event_times(rows), self.window, self.silences)
 
     def _priority(self, rows: pa.Table) -> Floats:
         return np.asarray(np.asarray(rows["hardness"]) * (1 + self.ages(rows)) ** -self.decay)
@@ -95,3 +99,8 @@ class Sampler:
             if pool.sum() > size:
                 thresholds[pool] = np.partition(rank[pool], -size - 1)[-size - 1]
         return thresholds
+
+
+def replacing(rows: pa.Table, new: pa.Table) -> pa.Table:
+    """`rows`, with `new` in place of their old selves."""
+    return pa.concat_tables([without_keys(rows, keys_of(new)), new])

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamtrain.learning.sampling.reservoir import Floats, Sampler, as_sample, empty_sample
+from streamtrain.labels.delays import Floats
+from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample
 from streamtrain.learning.scan import (
     SCORE_UNITS,
     Spans,
@@ -23,6 +24,9 @@ from streamtrain.records.schema import Schema
 from streamtrain.records.tables import conformed, labels
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Samples
+from streamtrain.store.commits.log import CommitState
+from streamtrain.store.cutoffs import RowRange
+from streamtrain.store.samples import SampleState
 from streamtrain.store.workers import ReduceShards
 
 HOLDOUT_SHARE = 0.2
@@ -43,10 +47,15 @@ class SampledRows:
     def load(cls, samples: Samples | None, cache: ArtifactCache, schema: Schema) -> Self:
         if samples is None:
             return cls(*[empty_sample(schema)] * 3)
-        return cls(*(conformed(cache.table(file), schema) for file in samples.files))
+        return cls(*(conformed(cache.table(file), schema) for file in samples.tables))
 
-    def save(self, cache: ArtifactCache, stem_of: Callable[[str], str]) -> Samples:
-        return Samples(*(cache.put_table(stem_of(name), t) for name, t in vars(self).items()))
+    def save(
+        self, cache: ArtifactCache, stem_of: Callable[[str], str], state: SampleState
+    ) -> Samples:
+        reservoir, holdout, traffic = (
+            cache.put_table(stem_of(n), t) for n, t in vars(self).items()
+        )
+        return Samples(reservoir, holdout, traffic, cache.put_sample_state(stem_of("state"), state))
 
     @property
     def labelled(self) -> pa.Table:
@@ -79,13 +88,19 @@ class WindowSampler:
         return reduce(self._merge, map(self._of_shard, tables))
 
     def carry(
-        self, past: SampledRows, new: SampledRows, joining: pa.Table, gone: Spans
+        self,
+        past: SampledRows,
+        new: SampledRows,
+        joining: pa.Table,
+        gone: Spans,
+        windows_kept: int | None = None,
     ) -> SampledRows:
         """The last holdout enters the reservoir, and `joining` rows replace their old selves."""
 
         def joined(*tables: pa.Table) -> pa.Table:
             rows = pa.concat_tables(tables)
-            return rows.filter(~is_excluded(rows, gone)) if gone else rows
+            rows = rows.filter(~is_excluded(rows, gone)) if gone else rows
+            return rows.filter(self.sampler.ages(rows) < windows_kept) if windows_kept else rows
 
         learned = without_keys(past.labelled, keys_of(joining))
         return SampledRows(
@@ -96,10 +111,12 @@ class WindowSampler:
 
     @property
     def _traffic(self) -> Sampler:
-        return replace(self.sampler, capacity=_TRAFFIC_ROWS, pool_by_label=False, decay=1.0)
+        return replace(
+            self.sampler, capacity=_TRAFFIC_ROWS, pool_by_label=False, decay=1.0, silences=()
+        )
 
     def _of_shard(self, rows: pa.Table) -> SampledRows:
-        rows = rows.filter(pc.invert(rows["excluded"]))
+        rows = rows.filter(pc.invert(pc.or_(rows["excluded"], rows["is_repeat"])))
         labelled = rows.filter(~np.isnan(labels(rows)))
         sample = as_sample(labelled, self._hardness(labelled))
         is_held = slots_of(sample, self.sampler.window) >= self.holdout_from
@@ -119,3 +136,13 @@ class WindowSampler:
             return None
         relative = np.nan_to_num(scores_of(rows).astype(float) / self.mean_negative_score, nan=1)
         return np.where(labels(rows) == 0, _LEAST_HARDNESS + (1 - _LEAST_HARDNESS) * relative, 1)
+
+
+def load_sample_state(state: CommitState, cache: ArtifactCache, seed: int) -> SampleState:
+    if state.samples and state.samples.state:
+        return cache.sample_state(state.samples.state)
+    # Samples of format 1 stand for all but the held rows. After a repair there may be none.
+    found = SampleState(seed, state.moment)
+    for held in (*state.held, *state.released):
+        found = found.marking(held.range, is_sampled=False)
+    return found if state.samples else found.marking(RowRange((), state.taken), is_sampled=False)

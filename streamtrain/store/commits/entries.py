@@ -9,10 +9,13 @@ from streamtrain.records.schema import Schema
 from streamtrain.records.times import micros
 from streamtrain.store.commits.actions import AnyAction
 from streamtrain.store.commits.measurements import Comparison, Drift, LabelCheck, Quality, RowCounts
+from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, RowRange
 from streamtrain.store.formats import StoredFile
 
 Mode = Literal["warm", "cold"]
-Cause = Literal["first", "routine", "change", "exclusion", "rejections", "auc_fall", "registered"]
+Cause = Literal[
+    "first", "routine", "change", "exclusion", "rejections", "auc_fall", "registered", "damage"
+]
 RejectionReason = Literal["loss", "not_finite", "flag_rate"]
 
 
@@ -41,10 +44,16 @@ class Samples(msgspec.Struct, frozen=True):
     reservoir: StoredFile
     holdout: StoredFile
     traffic: StoredFile
+    state: StoredFile | None = None
+    """A SampleState. Samples of format 1 have none."""
+
+    @property
+    def tables(self) -> tuple[StoredFile, ...]:
+        return (self.reservoir, self.holdout, self.traffic)
 
     @property
     def files(self) -> tuple[StoredFile, ...]:
-        return (self.reservoir, self.holdout, self.traffic)
+        return (*self.tables, self.state) if self.state else self.tables
 
 
 class ModelFiles(msgspec.Struct, frozen=True):
@@ -58,16 +67,41 @@ class Version(msgspec.Struct, frozen=True):
     promoted: bool
     fit: Fit
     model: ModelFiles
-    samples: Samples
+    samples: Samples | None
+    """None once the version is kept only to score the windows that wait for their labels."""
     comparison: Comparison | None = None
     objection: RejectionReason | None = None
     """Why the gate rejected this version, if it did."""
+    feature_set: int | None = None
+    """A hash of the features, so that versions with the same ones are known without loading."""
+    next_codes: dict[str, int] = {}
+    """For each categorical field, the first code that had not been given out."""
+
+    @property
+    def files(self) -> tuple[StoredFile, ...]:
+        samples = self.samples.files if self.samples else ()
+        return (self.model.booster, self.model.manifest, *samples)
 
 
 class HeldWindow(msgspec.Struct, frozen=True):
     start: int
     check: LabelCheck
     rows: StoredFile
+    taken: RowRange | None = None
+    """The rows that are held. Format 1 does not say."""
+    is_late: bool = False
+    """The window has been learned, and what is held is the rows whose labels changed later."""
+
+    @property
+    def key(self) -> tuple[int, bool]:
+        return self.start, self.is_late
+
+    @property
+    def range(self) -> RowRange:
+        only_its_own = RowRange(
+            (Cutoff(self.start - 1, EVERY_ENTRY),), (Cutoff(self.start, EVERY_ENTRY),)
+        )
+        return self.taken or only_its_own
 
 
 class TrainerStarted(msgspec.Struct, frozen=True, tag="trainer"):
@@ -87,6 +121,10 @@ class StepPlanned(msgspec.Struct, frozen=True, tag="plan"):
     window: Window
     ingest_entry: int = 0
     offsets: dict[str, dict[int, int]] = {}
+
+    @property
+    def cutoff(self) -> Cutoff:
+        return Cutoff(self.window.start, self.ingest_entry)
 
 
 class WindowClosed(msgspec.Struct, frozen=True, tag="closed"):
@@ -110,6 +148,12 @@ class WindowCommitted(msgspec.Struct, frozen=True, tag="window"):
     version: Version | None
     reason: str
     fit_failed: bool = False
+    also_held: tuple[HeldWindow, ...] = ()
+    """Earlier windows whose late labels are now held, or whose held rows have new labels."""
+    fraud_delays: dict[int, int] = {}
+    """How many frauds became known, by the bin of their delay."""
+    newly_held: tuple[int, ...] = ()
+    """The starts of the windows whose late labels this step began to hold."""
 
 
 class Registered(msgspec.Struct, frozen=True, tag="register"):
@@ -122,6 +166,8 @@ class Registered(msgspec.Struct, frozen=True, tag="register"):
     at: int
     """The stream time from which the version is live."""
     reason: str
+    first: int | None = None
+    """The start of the file's first window. Format 1 does not say."""
 
 
 Entry = TrainerStarted | StepPlanned | WindowClosed | WindowCommitted | Registered | AnyAction

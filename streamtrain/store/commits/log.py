@@ -25,13 +25,22 @@ from streamtrain.store.commits.entries import (
 from streamtrain.store.commits.measurements import RowCounts
 from streamtrain.store.commits.trend import Trend
 from streamtrain.store.commits.versions import VersionSet
-from streamtrain.store.log import Log, Logged
+from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, Moment, with_cutoff
+from streamtrain.store.formats import StoredFile
+from streamtrain.store.log import Log, Logged, LogState, Repair
 
 DECISIONS = ("promoted", "withheld", "rejected", "held", "self_released", "failed", "no_fit")
 
 
-class CommitState(msgspec.Struct, frozen=True):
-    entries: int = 0
+_GAPS_KEPT = 4
+# The counts of fraud delays stand for about this many of the latest frauds.
+_DELAYS_KEPT = 20_000
+
+Gaps = tuple[tuple[int, int], ...]
+"""Spans of event time that were passed over for having no rows."""
+
+
+class CommitState(LogState, frozen=True):
     trainer: int = 0
     started: TrainerStarted | None = None
     open_plan: StepPlanned | None = None
@@ -53,6 +62,13 @@ class CommitState(msgspec.Struct, frozen=True):
     counts: RowCounts = RowCounts()
     decisions: dict[str, int] = {}
     last_trained_at: int | None = None
+    ahead: Cutoffs = ()
+    """What steps took while the stream clock was ahead of where it has come back to."""
+    closing_gaps: Gaps = ()
+    step_gaps: Gaps = ()
+    next_codes: dict[str, int] = {}
+    """For each categorical field, the first code that no version has given out."""
+    fraud_delays: dict[int, float] = {}
 
     @property
     def live(self) -> Version | None:
@@ -62,79 +78,124 @@ class CommitState(msgspec.Struct, frozen=True):
     def last_plan(self) -> StepPlanned | None:
         return self.last_commit.plan if self.last_commit else None
 
-    def paths(self) -> Iterator[str]:
+    @property
+    def latest_plan(self) -> StepPlanned | None:
+        return self.open_plan or self.last_plan
+
+    @property
+    def taken(self) -> Cutoffs:
+        """The rows that a step, or a registered model's file, has had."""
+        covered = (Cutoff(self.covered.start, EVERY_ENTRY),) if self.covered else ()
+        return (*self.ahead, *covered, *([self.last_plan.cutoff] if self.last_plan else ()))
+
+    @property
+    def moment(self) -> Moment:
+        """What the last step knew. Before any, a registered file has the labels of its time."""
+        if plan := self.last_plan:
+            return Moment(self.taken, plan.window.matures, plan.ingest_entry)
+        return Moment(self.taken, self.covered.end, EVERY_ENTRY) if self.covered else Moment()
+
+    def moment_of(self, plan: StepPlanned) -> Moment:
+        return Moment(with_cutoff(self.taken, plan.cutoff), plan.window.matures, plan.ingest_entry)
+
+    def files(self) -> Iterator[StoredFile]:
         """The files that are still needed. One that has left this list never comes back."""
-        files = [window.rows for window in (*self.held, *self.released)]
-        files += self.samples.files if self.samples else ()
+        yield from (window.rows for window in (*self.held, *self.released))
+        yield from self.samples.files if self.samples else ()
         for version in self.versions.kept.values():
-            files += (version.model.booster, version.model.manifest, *version.samples.files)
-        return (file.path for file in files)
+            yield from version.files
+
+    def paths(self) -> Iterator[str]:
+        return (file.path for file in self.files())
 
     def after(self, logged: Logged[Entry]) -> "CommitState":
-        entry, wall_time = logged.entry, logged.wall_time
-        state = replace(self, entries=self.entries + 1)
-        match entry:
+        match entry := logged.entry:
             case TrainerStarted():
-                return replace(state, trainer=state.entries, started=entry)
+                return replace(self, trainer=logged.number, started=entry)
             case StepPlanned():
-                return replace(state, open_plan=entry)
+                return replace(self, open_plan=entry)
             case WindowClosed():
-                return replace(state, last_closed=entry)
+                last = self.last_closed.window if self.last_closed else self.covered
+                gaps = _gaps_after(self.closing_gaps, last, entry.window)
+                return replace(self, last_closed=entry, closing_gaps=gaps)
             case WindowCommitted():
-                return state._after_commit(entry, wall_time)
+                return self._after_commit(entry, logged.wall_time)
             case Registered():
-                return state._after_registration(entry, wall_time)
+                return self._after_registration(entry, logged.wall_time)
             case _:
-                return state._after_action(entry)
+                return self._after_action(entry)
 
-    def _after_registration(self, entry: Registered, wall_time: int) -> "CommitState":
-        covered = max(entry.window, self.covered or entry.window, key=lambda window: window.start)
-        plan = self.open_plan
+    def _with_version(self, version: Version, at: int, wall_time: int) -> "CommitState":
         return replace(
             self,
-            open_plan=plan if plan and plan.window.start > covered.start else None,
-            started=entry.settings,
-            covered=covered,
-            versions=self.versions.with_version(entry.version, entry.at),
-            trend=self.trend.with_version(entry.version),
-            samples=entry.version.samples,
+            versions=self.versions.with_version(version, at),
+            next_codes=dict(Counter(self.next_codes) | Counter(version.next_codes)),
             last_trained_at=wall_time,
         )
 
-    def _after_commit(self, commit: WindowCommitted, wall_time: int) -> "CommitState":
-        window, version = commit.plan.window, commit.version
-        versions = self.versions.with_version(version, window.matures) if version else self.versions
-        freed, held = self._split_held(commit.self_released)
+    def _after_registration(self, entry: Registered, wall_time: int) -> "CommitState":
+        covered = max(entry.window, self.covered or entry.window, key=lambda window: window.start)
+        plan, first = self.open_plan, entry.window.end if entry.first is None else entry.first
+        has_excluded = any(max(first, a) < min(entry.window.end, b) for a, b in self.exclusions)
         return replace(
-            self,
+            self._with_version(entry.version, entry.at, wall_time),
+            open_plan=plan if plan and plan.window.start > covered.start else None,
+            started=entry.settings,
+            covered=covered,
+            trend=self.trend.with_version(entry.version),
+            samples=entry.version.samples,
+            tainted_through=entry.version.number if has_excluded else self.tainted_through,
+        )
+
+    def _after_commit(self, commit: WindowCommitted, wall_time: int) -> "CommitState":
+        window, state, last = commit.plan.window, self, self.last_plan
+        if last and window.start < last.window.start:
+            state = replace(self, versions=self.versions.rewound(window.start))
+        if commit.version:
+            state = state._with_version(commit.version, window.matures, wall_time)
+        freed, held = self._split_held(commit.self_released)
+        now_held = {w.key: w for w in (*held, *commit.also_held, commit.held) if w}
+        earlier = (*self.ahead, last.cutoff) if last else ()
+        return replace(
+            state,
             open_plan=None,
             last_commit=commit,
             windows=self.windows + 1,
-            versions=versions.forgetting_before(window.start),
+            versions=state.versions.forgetting_before(window.start),
             trend=self.trend.after(commit, [*self.released, *freed]),
             samples=commit.samples,
-            held=(*held, commit.held) if commit.held else held,
+            held=tuple(now_held.values()),
             released=(),
             counts=self.counts + commit.counts,
             decisions=dict(Counter(self.decisions) + Counter(decisions_of(commit))),
-            last_trained_at=wall_time if version else self.last_trained_at,
+            ahead=with_cutoff(earlier, commit.plan.cutoff)[:-1],
+            step_gaps=_gaps_after(self.step_gaps, last.window if last else self.covered, window),
+            fraud_delays=_delays_after(self.fraud_delays, commit.fraud_delays),
         )
 
     def _after_action(self, action: actions.AnyAction) -> "CommitState":
+        kept = self.versions.kept
         match action:
-            case actions.RolledBack(version=number):
-                versions = replace(self.versions.with_live(number, action.at), promotion="pinned")
-                samples = versions.kept[number].samples if action.discard_since else self.samples
-                return replace(self, versions=versions, samples=samples)
+            case actions.RolledBack(version=wanted):
+                # Only the loss of a log entry leaves an action with a version that is unknown.
+                number = max((n for n in self.versions.once_live if n < wanted), default=0)
+                if (number := wanted if wanted in kept else number) not in kept:
+                    return self
+                samples = kept[number].samples if action.discard_since else None
+                versions = self.versions.rolled_back(number, action.at)
+                return replace(self, versions=versions, samples=samples or self.samples)
             case actions.Promoted(version=number):
-                versions = self.versions.with_live(number, action.at)
+                versions = (
+                    self.versions.with_live(number, action.at) if number in kept else self.versions
+                )
                 return replace(self, versions=versions, trend=replace(self.trend, rejections=0))
             case actions.Paused():
                 return replace(self, versions=replace(self.versions, promotion="paused"))
             case actions.Resumed():
                 return replace(self, versions=replace(self.versions, promotion="on"))
             case actions.Excluded(start=start, end=end):
-                was_learned = self.last_plan and start < self.last_plan.window.end
+                size = self.started.window_size if self.started else 1
+                was_learned = any(start < cutoff.window + size for cutoff in self.taken)
                 return replace(
                     self,
                     exclusions=(*self.exclusions, (start, end)),
@@ -153,6 +214,18 @@ class CommitState(msgspec.Struct, frozen=True):
         return named, tuple(held for held in self.held if held.start not in starts)
 
 
+def _gaps_after(gaps: Gaps, last: Window | None, window: Window) -> Gaps:
+    left = [(window.end if a <= window.start < b else a, b) for a, b in gaps]
+    if last and window.start > last.end:
+        left.append((last.end, window.start))
+    return tuple((start, end) for start, end in left if start < end)[-_GAPS_KEPT:]
+
+
+def _delays_after(counts: dict[int, float], new: dict[int, int]) -> dict[int, float]:
+    fading = min(1, _DELAYS_KEPT / max(sum(counts.values()), 1))
+    return {at: counts.get(at, 0) * fading + new.get(at, 0) for at in sorted({*counts, *new})}
+
+
 def decisions_of(commit: WindowCommitted) -> list[str]:
     """The decisions that a commit counts under. The first is what became of the window."""
     version = commit.version
@@ -167,7 +240,7 @@ def decisions_of(commit: WindowCommitted) -> list[str]:
 
 class CommitLog(Log[Entry, CommitState]):
     def __init__(self, store: Store) -> None:
-        super().__init__(store, paths.COMMIT_LOG, Logged[Entry], CommitState())
+        super().__init__(store, paths.COMMIT_LOG, Logged[Entry | Repair], CommitState())
 
     def append_as(self, trainer: int, entry: Entry) -> bool:
         """False if an operator has acted since the state was read: the entry may be stale."""

@@ -16,6 +16,8 @@ class RowCounts(msgspec.Struct, frozen=True):
     """Labels that changed a row after its window had matured."""
     expired_labels: int = 0
     """Frauds reported past the horizon, or for no record that we have."""
+    unmatched_labels: int = 0
+    """The expired labels that were for no record that we have."""
 
     @property
     def landed_kinds(self) -> dict[str, int]:

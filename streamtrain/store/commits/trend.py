@@ -24,7 +24,9 @@ class Trend(msgspec.Struct, frozen=True):
 
     def after(self, commit: WindowCommitted, released: list[HeldWindow]) -> "Trend":
         check, high_windows = commit.label_check, self.high_windows
-        learned = [held.check for held in released] + ([check] if check and not commit.held else [])
+        learned = [held.check for held in released if not held.is_late] + (
+            [check] if check and not commit.held else []
+        )
         rates = (*self.positive_rates, *(found.positives / found.rows for found in learned))
         if check:
             high_windows = (*high_windows, commit.plan.window.start) * (check.verdict == "high")

@@ -1,5 +1,6 @@
 """Which versions are kept, which was live when, and which the next fit continues."""
 
+from collections.abc import Collection
 from typing import Literal
 
 import msgspec
@@ -18,6 +19,8 @@ class VersionSet(msgspec.Struct, frozen=True):
     """Stream times, each with the version that went live then."""
     parent_number: int | None = None
     promotion: Literal["on", "paused", "pinned"] = "on"
+    live_order: tuple[int, ...] = ()
+    """The versions that a rollback goes back through, the live one last."""
 
     @property
     def live(self) -> Version | None:
@@ -33,9 +36,16 @@ class VersionSet(msgspec.Struct, frozen=True):
         numbers = {self.parent_number, *(number for _, number in self.timeline)}
         return [version for number, version in self.kept.items() if number in numbers]
 
+    @property
+    def once_live(self) -> list[int]:
+        """`live_order`, of which a snapshot of format 1 has none."""
+        live = self.live.number if self.live else 0
+        by_number = [n for n in sorted(self.kept) if self.kept[n].promoted and n <= live]
+        return [n for n in self.live_order or by_number if n in self.kept]
+
     def find(self, number: int | None) -> Version:
         """The version that a user named, or else the live one."""
-        if not self.count:
+        if not self.kept:
             raise StreamtrainError("the store has no version yet: run `streamtrain train` first")
         if number is None and self.live:
             return self.live
@@ -65,7 +75,32 @@ class VersionSet(msgspec.Struct, frozen=True):
             kept=self.kept | {number: replace(self.kept[number], promoted=True)},
             timeline=(*earlier, (since, number)),
             parent_number=number,
+            live_order=(*(n for n in self.once_live[-VERSIONS_KEPT:] if n != number), number),
         )
+
+    def rolled_back(self, number: int, at: int) -> "VersionSet":
+        """The versions that went live after `number` are never gone back to unasked."""
+        order = self.once_live
+        before = (
+            order[: order.index(number)] if number in order else [n for n in order if n < number]
+        )
+        return replace(self.with_live(number, at), promotion="pinned", live_order=(*before, number))
+
+    def rewound(self, instant: int) -> "VersionSet":
+        """After the stream clock has come back, no version waits for the time that it had."""
+        earlier = tuple(change for change in self.timeline if change[0] < instant)
+        later = [(instant, number) for since, number in self.timeline if since >= instant]
+        return replace(self, timeline=(*earlier, *later[-1:]))
+
+    def without(self, numbers: Collection[int]) -> "VersionSet":
+        """If the live version is among them, the one live before it takes its place."""
+        kept = {n: version for n, version in self.kept.items() if n not in numbers}
+        order = tuple(n for n in self.once_live if n in kept)
+        timeline = tuple(change for change in self.timeline if change[1] in kept)
+        if self.live and self.live.number in numbers:
+            timeline = (*timeline, (self.timeline[-1][0], order[-1])) if order else ()
+        parent = self.parent_number if self.parent_number in kept else next(reversed(order), None)
+        return replace(self, kept=kept, timeline=timeline, parent_number=parent, live_order=order)
 
     def forgetting_before(self, instant: int) -> "VersionSet":
         """Keeps what later windows are scored by, and what an operator may go back to."""
@@ -73,8 +108,10 @@ class VersionSet(msgspec.Struct, frozen=True):
         numbers = sorted(self.kept)
         once_live = [number for number in numbers if self.kept[number].promoted]
         needed = {*numbers[-VERSIONS_KEPT:], *once_live[-VERSIONS_KEPT:], self.parent_number}
-        needed.update(number for _, number in timeline)
-        kept = {number: self.kept[number] for number in numbers if number in needed}
+        needed.update(number for _, number in timeline[-1:])
+        scoring = {number for _, number in timeline} - needed
+        kept = {n: self.kept[n] for n in numbers if n in needed or n in scoring}
+        kept |= {n: replace(kept[n], samples=None) for n in scoring if kept[n].samples}
         return replace(self, timeline=timeline, kept=kept)
 
     def _timeline_from(self, instant: int) -> tuple[tuple[int, int], ...]:

@@ -1,0 +1,116 @@
+"""The one function that says which label a record has at a given moment."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamtrain.config.settings import Config
+from streamtrain.records.times import micros
+from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Moment, is_taken
+from streamtrain.store.events import COPY, REPORTED, Events
+
+Labels = NDArray[np.float32]
+"""NaN is unknown."""
+
+HINDSIGHT = Moment((Cutoff(2**62, EVERY_ENTRY),), 2**62, EVERY_ENTRY)
+"""The moment that knows every event."""
+
+
+@dataclass(frozen=True)
+class LabelRules:
+    window_size: int
+    horizon: int
+    memory: int
+    """How long after the stream has passed them events are sure to be in the index."""
+    presume_negative: bool
+    has_label_topic: bool
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        spans = map(micros, (config.window.size, config.window.horizon, config.id_memory))
+        return cls(
+            next(spans),
+            next(spans),
+            next(spans),
+            config.window.unlabelled == "negative",
+            config.has_label_topic,
+        )
+
+    def label_at(
+        self, records: Events, events: Events, moment: Moment, within_horizon: bool = False
+    ) -> Labels:
+        """Each record's label, by the events for its id that the moment knows.
+
+        The latest reported label stands, and a tie is positive. Without one, the label on the
+        latest copy that has one stands. Without either, see `presumed`.
+        """
+        events = events[self.knows(moment, events) & ~np.isnan(events["label"])]
+        if within_horizon:
+            events = events[
+                events["time"] <= looked_up(records, self.deadlines(records), events, -(2**63))
+            ]
+        latest = events[in_order(events)[::-1]]
+        return self.presumed(
+            looked_up(latest, latest["label"], records, np.nan), records["kind"] == COPY
+        )
+
+    def presumed(self, labels: Labels, is_observed: NDArray[np.bool_]) -> Labels:
+        """A record with no label is taken for a good one only if its outcome could be seen."""
+        return np.where(
+            np.isnan(labels) & is_observed & self.presume_negative, np.float32(0), labels
+        )
+
+    def first_fraud_times(
+        self, records: Events, events: Events, moment: Moment
+    ) -> NDArray[np.float64]:
+        """When each record was first called a fraud, or NaN if the moment knows of no such time."""
+        frauds = events[self.knows(moment, events) & (events["label"] == 1)]
+        frauds = frauds[np.argsort(frauds["time"])]
+        return looked_up(frauds, frauds["time"].astype(float), records, np.nan)
+
+    def knows(self, moment: Moment, events: Events) -> NDArray[np.bool_]:
+        """A label counts from its own time, and a copy from the step that takes it."""
+        is_due = (events["time"] <= moment.time) & (events["entry"] <= moment.entry)
+        was_taken = is_taken(moment.taken, self.starts(events), events["entry"])
+        return np.asarray(np.where(events["kind"] == REPORTED, is_due, was_taken))
+
+    def starts(self, events: Events) -> NDArray[np.int64]:
+        return np.asarray(events["time"] - events["time"] % self.window_size)
+
+    def deadlines(self, records: Events) -> NDArray[np.int64]:
+        return self.starts(records) + self.window_size + self.horizon
+
+
+def in_order(events: Events) -> NDArray[np.intp]:
+    """Sorts by key, and the events of one key so that each overrules those before it."""
+    order = np.argsort(events["key"])
+    is_same = np.diff(events["key"][order]) == 0
+    if is_same.any():
+        shared = np.flatnonzero(np.r_[False, is_same] | np.r_[is_same, False])
+        part = events[order[shared]]
+        ranks = (
+            part["label"],
+            part["offset"],
+            part["sent_at"],
+            part["time"],
+            part["kind"] == REPORTED,
+        )
+        order[shared] = order[shared][np.lexsort((*ranks, part["key"]))]
+    return order
+
+
+def first_copies(copies: Events) -> NDArray[np.intp]:
+    """The position of each key's earliest copy, which is the record itself, in order of key."""
+    order = in_order(copies)
+    return order[np.unique(copies["key"][order], return_index=True)[1]]
+
+
+def looked_up(source: Events, values: NDArray[Any], wanted: Events, default: float) -> NDArray[Any]:
+    """For each of `wanted`, the value of the first event in `source` with its key."""
+    keys = (pa.array(np.ascontiguousarray(events["key"])) for events in (wanted, source))
+    places = np.asarray(pc.index_in(*keys).fill_null(-1))
+    return np.asarray(np.append(values, np.array(default, values.dtype))[places])

@@ -1,0 +1,133 @@
+import subprocess
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamtrain.demo.simulator import with_report_times
+from streamtrain.errors import DamageError
+from streamtrain.store import index, indexing
+from streamtrain.store.backends import FolderStore, MemoryStore, open_store
+from streamtrain.store.commits import actions
+from streamtrain.store.commits.log import CommitLog
+from streamtrain.store.cutoffs import Moment
+from streamtrain.store.events import EVENT, joined
+from streamtrain.store.index import IdIndex, write_index
+from streamtrain.store.verify import examine
+from tests.payments import payments
+from tests.rig import Rig, goods
+from tests.store.write_store import HOURS, STORES
+
+# Few enough that ids repeat, and that different ones share their first 32 bits.
+KEYS = st.builds(
+    lambda high, low: high << 32 | low,
+    st.sampled_from([0, 1, 77, 2**31, 2**32 - 1]),
+    st.integers(0, 2),
+)
+
+
+def events(keys, times=0, entry=1):
+    found = np.zeros(len(keys), EVENT)
+    found["key"], found["time"], found["entry"], found["offset"] = (
+        keys,
+        times,
+        entry,
+        range(len(keys)),
+    )
+    return found
+
+
+def rows_of(found):
+    return sorted(found[["key", "time", "entry", "offset"]].tolist())
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_shards():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index, "SHARD_EVENTS", 4)
+        yield
+
+
+@given(st.lists(st.lists(KEYS, max_size=12), min_size=1, max_size=4), st.lists(KEYS, max_size=6))
+def test_lookup_gives_each_event_of_the_keys_however_they_are_sharded(batches, wanted):
+    store, parts = MemoryStore(), [events(keys, entry=n) for n, keys in enumerate(batches)]
+    ids = IdIndex(
+        store, [file for part in parts for file in write_index(store, "records", part, 0)]
+    )
+    everything = joined(parts)
+    wanted = np.array(wanted, np.uint64)
+    assert rows_of(ids.copies_of(wanted)) == rows_of(everything[np.isin(everything["key"], wanted)])
+    others = joined(parts[1:])
+    others = others[np.isin(others["key"], parts[0]["key"])]
+    assert set(rows_of(others)) <= set(rows_of(ids.other_copies_of(parts[0], before=1)))
+
+
+@given(st.lists(st.integers(-5, 50), max_size=20), st.integers(-5, 50), st.integers(0, 2))
+def test_labels_fall_due_by_their_time_or_their_landing(half_seconds, since, entry):
+    store, found = MemoryStore(), events(range(len(half_seconds)), np.array(half_seconds) * 500_000)
+    ids = IdIndex(store, write_index(store, "labels_by_time", found, 0))
+    moments = (Moment((), since * 500_000, entry), Moment((), (since + 9) * 500_000, 2))
+    is_due = (found["time"] <= moments[1].time) & ((found["time"] > moments[0].time) | (entry < 1))
+    assert set(rows_of(found[is_due])) <= set(rows_of(ids.labels_due(*moments)))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda c: c[:9] + b"?" + c[10:],
+        lambda c: c[:-20] + b"?" + c[-19:],
+        lambda c: c[:-9],
+        lambda c: c[:3],
+        lambda _: None,
+    ],
+)
+@pytest.mark.parametrize("is_in_memory", [True, False])
+def test_damaged_shard_is_named_and_never_misread(tmp_path, damage, is_in_memory):
+    store = MemoryStore() if is_in_memory else open_store(tmp_path)
+    CommitLog(store).try_append(actions.Paused())
+    [listed] = write_index(store, "labels", events([1, 2, 3]), 0)
+    content = damage(store.get(listed.file.path))
+    store.delete([listed.file.path])
+    if content:
+        store.create(listed.file.path, content)
+    with pytest.raises(DamageError, match=listed.file.path):
+        IdIndex(store, [listed]).labels_of(np.array([3], np.uint64))
+
+
+class Killed(Exception):
+    pass
+
+
+def test_store_of_format_1_gains_its_index_however_often_that_is_killed(tmp_path, monkeypatch):
+    def upgraded(folder, puts_a_life):
+        folder.mkdir()
+        subprocess.run(["tar", "xf", STORES / "format-1.tar.xz"], cwd=folder, check=True)
+        rig, create, puts, lives = Rig(folder), FolderStore.create, [], 1
+        late = goods(payments([HOURS - 2], 300))[0] | {"fraud": 1}
+        rig.land(0, [late, *with_report_times(payments([HOURS, HOURS + 1], 300))])
+
+        def dying_create(store, path, content):
+            puts.extend([path] * path.startswith(("index", "ingest")))
+            if len(puts) > puts_a_life(lives):
+                raise Killed
+            return create(store, path, content)
+
+        while True:
+            with monkeypatch.context() as patch, suppress(Killed):
+                patch.setattr(FolderStore, "create", dying_create)
+                rig.work(maintain=False)
+                break
+            lives += 1
+            puts.clear()
+            rig.restart()
+        assert examine(rig.store).faults() == []
+        return rig.story(), lives
+
+    monkeypatch.setattr(index, "SHARD_EVENTS", 1000)
+    monkeypatch.setattr(indexing, "BATCH_ROWS", 500)
+    undisturbed, _ = upgraded(tmp_path / "undisturbed", lambda _: 1000)
+    story, lives = upgraded(tmp_path / "killed", lambda life: life % 6)
+    assert (story, lives > 5) == (undisturbed, True)
+    assert undisturbed[0][-2][1].duplicate == 1

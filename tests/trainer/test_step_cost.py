@@ -1,0 +1,154 @@
+"""What a step reads and keeps does not grow with the delay, the horizon or the partitions."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+from kafka import KafkaProducer
+
+from connectors.errors import UsageError
+from streamtrain.demo.simulator import with_report_times
+from streamtrain.errors import DamageError
+from streamtrain.records.parser import encode_json
+from streamtrain.registry import operations
+from streamtrain.store.backends import MemoryStore, open_store
+from streamtrain.store.catalog import RowFile, Selection
+from streamtrain.store.commits import versions
+from streamtrain.store.logs import StoreLogs
+from streamtrain.trainer import spark_workers
+from streamtrain.trainer.heartbeat import Heartbeat
+from streamtrain.trainer.spark_workers import SparkWorkers
+from tests.payments import FIRST_HOUR, HOUR, make_config, payments
+from tests.rig import Rig, labelled_rig
+from tests.streaming import send, train
+
+
+class CountingStore(MemoryStore):
+    def __init__(self):
+        super().__init__()
+        self.reads = Counter()
+
+    def find(self, path):
+        self.reads[path.partition("/")[0]] += 1
+        return super().find(path)
+
+
+def run_with_delay(folder, hours):
+    """Each hour has a fraud that is on time, and one that comes just before the horizon."""
+    window = {"label_delay": f"{hours}h", "label_horizon": f"{2 * hours}h"}
+    training = {"reservoir_rows": 100, "cold": {"num_round": 1}, "warm": {"num_round": 1}}
+    rig = Rig(
+        folder,
+        store=CountingStore(),
+        kafka={"label_topic": "labels"},
+        window=window,
+        training=training,
+        gate={"tolerance": 9},
+    )
+    for hour in range(2 * hours + 20):
+        if hour == 2 * hours + 10:
+            rig.store.reads.clear()
+        records = [record | {"fraud": None} for record in payments([hour], 20)]
+        rig.report(records[:1], 1, hour + hours / 2)
+        rig.report(records[1:2], 1, hour + 2 * hours)
+        rig.land(0, records)
+        rig.work()
+    assert rig.state.last_commit.counts.late_labels == 1
+    return rig
+
+
+def test_step_reads_the_same_files_and_a_restart_one_manifest_whatever_the_delay(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(versions, "VERSIONS_KEPT", 3)
+    short, long = (run_with_delay(tmp_path, hours) for hours in (4, 40))
+    for folder in ("landed", "samples", "versions"):
+        assert long.store.reads[folder] <= short.store.reads[folder]
+    assert long.store.reads["labels"] <= 2 * 16  # to index each once, and to merge them
+
+    assert len(long.state.versions.kept) > 40
+    assert len(long.store.list("samples")) == 3 * 4
+    long.store.reads.clear()
+    long.restart()
+    assert (long.store.reads["versions"], long.store.reads["samples"]) == (1, 0)
+    with pytest.raises(UsageError, match="reservoir is no longer kept"):
+        long.act(partial(operations.rollback, long.state.live.number - 20, True))
+
+
+def test_step_and_housekeeping_look_at_no_file_of_a_waiting_window(tmp_path, monkeypatch):
+    rig, looked = labelled_rig(tmp_path, {"label_delay": "300h", "label_horizon": None}), []
+    for hour in range(302):
+        rig.land(0, payments([hour], 3))
+    rig.work()
+    windows = RowFile.windows
+    monkeypatch.setattr(
+        RowFile, "windows", property(lambda f: looked.append(f.file) or windows.__get__(f))
+    )
+    rig.feed(payments([302], 3))
+    assert len(rig.commits) == 2
+    assert len(set(looked)) <= 16
+
+
+def test_quiet_stream_writes_one_file_a_batch_however_many_partitions_it_has(
+    tmp_path, kafka, spark
+):
+    config = make_config(tmp_path, kafka=kafka, window={"label_delay": "9h"})
+    send(config, [], partitions=8)
+    with closing(KafkaProducer(bootstrap_servers=kafka["bootstrap_servers"])) as producer:
+        for at, record in enumerate(payments([0], 40)):
+            producer.send(kafka["topic"], encode_json(record), partition=at % 8)
+    train(config, spark)
+    ingest = StoreLogs(open_store(config.store)).ingest.state
+    assert [listed.rows for listed in ingest.catalog.rows] == [40]
+    assert [len(clock.latest) for clock in ingest.progress(kafka["topic"]).clocks.values()] == [
+        5
+    ] * 8
+
+
+@pytest.mark.parametrize("is_on_executors", [False, True])
+def test_step_that_reads_files_keeps_the_heartbeat_going(
+    tmp_path, spark, monkeypatch, is_on_executors
+):
+    rig, now = Rig(tmp_path), [1]
+    rig.land(0, payments([0], 50))
+    files_read = spark.sparkContext.accumulator(0)
+    heartbeat = Heartbeat(60, 1, progress=lambda: files_read.value, _progress_seen=0)
+    given = (rig.store, HOUR, rig.writer.schema, partial(files_read.add, 1))
+    workers, [listed] = (
+        SparkWorkers(*given, context=spark.sparkContext),
+        rig.logs.ingest.state.catalog.rows,
+    )
+    monkeypatch.setattr(spark_workers, "SHARD_VALUES", 1 if is_on_executors else 10**6)
+    monkeypatch.setattr(
+        "streamtrain.trainer.heartbeat.time", SimpleNamespace(monotonic=lambda: now[0])
+    )
+
+    now[0] += 61
+    assert not heartbeat.is_live()
+    assert workers.each([Selection(listed, (FIRST_HOUR,))], len) == [50]
+    assert heartbeat.is_live()
+    (rig.config.store / listed.file.path).unlink()
+    with pytest.raises(DamageError, match=listed.file.path):
+        workers.each([Selection(listed, (FIRST_HOUR,))], len)
+
+
+def test_late_labels_are_found_on_executors_as_on_the_driver(tmp_path, spark, monkeypatch):
+    def story(folder, on_spark):
+        rig = Rig(folder, training={"reservoir_rows": 200})
+        if on_spark:
+            workers = SparkWorkers(rig.store, HOUR, rig.writer.schema, context=spark.sparkContext)
+            rig.scheduler.learner = replace(rig.scheduler.learner, workers=workers)
+        records = with_report_times(payments(range(4), 400))
+        rig.feed([*records[:1000], *records[:5], *records[1000:]])
+        return rig.story()
+
+    on_the_driver = story(tmp_path / "driver", on_spark=False)
+    monkeypatch.setattr("streamtrain.store.index.SHARD_EVENTS", 300)
+    monkeypatch.setattr("streamtrain.labels.late._INDEX_ROWS_A_TASK", 1000)
+    monkeypatch.setattr(spark_workers, "SHARD_VALUES", 2000)
+    monkeypatch.setattr(spark_workers, "DRIVER_VALUES", 0)
+    assert story(tmp_path / "executors", on_spark=True) == on_the_driver
+    assert sum(counts.late_labels for _, counts, _ in on_the_driver[0]) > 0
