@@ -25,11 +25,8 @@ class LabelCheckResult:
     reason: str = ""
 
 
-def admit(
-    summary: WindowSummary, state: CommitState, settings: GateSettings, reported: float
-) -> LabelCheckResult:
-    """`reported` is the share of frauds that is usually known when a window matures."""
-    check = _check(summary, state.trend.positive_rates, reported)
+def admit(summary: WindowSummary, state: CommitState, settings: GateSettings) -> LabelCheckResult:
+    check = _check(summary, state.trend.positive_rates)
     if check is None or check.verdict == "plausible":
         return LabelCheckResult(check)
     found = (
@@ -46,16 +43,14 @@ def admit(
     return LabelCheckResult(check, is_held=True, reason=f"held: {found}")
 
 
-def _check(
-    summary: WindowSummary, recent_rates: tuple[float, ...], reported: float
-) -> LabelCheck | None:
+def _check(summary: WindowSummary, recent_rates: tuple[float, ...]) -> LabelCheck | None:
     """Compares the positives with both the scores and the usual rate, which swings by the hour."""
     rows, positives, scored = int(summary.slots.sum()), summary.positives, summary.learnable
     if not rows:
         return None
     if not scored.rows or not recent_rates:
         return LabelCheck(rows, positives, None, None, "plausible")
-    expected = (scored.predicted / scored.rows * rows * reported, median(recent_rates) * rows)
+    expected = (scored.predicted / scored.rows * rows, median(recent_rates) * rows)
     return LabelCheck(rows, positives, *expected, verdict(positives, min(expected), max(expected)))
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.labels.advice import count_delays
+from streamtrain.labels.delays import Completeness
 from streamtrain.labels.join import LabelJoin
+from streamtrain.labels.rules import Labels
 from streamtrain.learning.quality.evaluation import ScoreTotals
 from streamtrain.records.keys import Keys, keys_of
 from streamtrain.records.profile import single_scores
@@ -128,6 +130,8 @@ class Scan:
     join_labels: LabelJoin
     live: LiveModels
     exclusions: Spans
+    completeness: Completeness | None
+    """How many of its labels a window usually has when it matures."""
 
     def prepare(self, shard: pa.Table) -> pa.Table:
         """The distinct rows, with their label, key and score."""
@@ -157,12 +161,10 @@ class Scan:
                 unlabelled=int((~is_labelled).sum()),
                 excluded=int((is_labelled & ~is_learnable).sum()),
             ),
-            recomputed=ScoreTotals.of(
-                task, scores[is_scored], known[is_scored], amounts[is_scored]
-            ),
+            recomputed=self._totals(scores[is_scored], known[is_scored], amounts[is_scored]),
             # A payment that went unscored went unreviewed, as if its score were 0.
-            served=ScoreTotals.of(
-                task, np.nan_to_num(given[is_served]), known[is_served], amounts[is_served]
+            served=self._totals(
+                np.nan_to_num(given[is_served]), known[is_served], amounts[is_served]
             ),
             expected_scores=expected_scores,
             unscored=unscored,
@@ -171,7 +173,7 @@ class Scan:
             ),
             learnable=ScoreTotals(
                 rows=int(is_checked.sum()),
-                predicted=float(scores[is_checked].sum(dtype=float)),
+                predicted=self._predicted(scores[is_checked]),
                 actual=float(known[is_checked].sum(dtype=float)),
             ),
             positives=int((known[is_learnable] == 1).sum()),
@@ -182,6 +184,15 @@ class Scan:
             else Counter(),
             repeats=(repeats,),
         )
+
+    def _totals(self, scores: Scores, known: Labels, amounts: Scores) -> ScoreTotals:
+        totals = ScoreTotals.of(self.schema.task, scores, known, amounts)
+        return replace(totals, predicted=self._predicted(scores))
+
+    def _predicted(self, scores: Scores) -> float:
+        """The frauds that these scores lead one to expect among the labels that have come."""
+        known = self.completeness
+        return float((known.as_reported(scores) if known else scores).sum(dtype=float))
 
     def _by_window(self, rows: pa.Table) -> Counter[tuple[int, float]]:
         starts = window_starts(rows, self.window.end - self.window.start)

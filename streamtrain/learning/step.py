@@ -52,8 +52,7 @@ class WindowStep:
         self._past = SampledRows.load(state.samples, self._cache, learner.row_schema)
         self._sample_state = load_sample_state(state, self._cache, self._config.training.seed)
         self._delays = DelayModel(self._sample_state.delays, self._config)
-        known = self._delays.completeness()
-        self._reported = known.ratio if known else 1
+        self._known = self._delays.completeness()
         self._live = LiveModels.during(plan.window, state.versions, self._cache)
         self._stem_of = partial(paths.sample, state.windows + 1)
 
@@ -104,26 +103,22 @@ class WindowStep:
             (state.moment, state.moment_of(self._plan)),
         )
         join = LabelJoin(LabelRules.of(self._config), index, window, *moments, kept)
-        return Scan(schema, window, join, self._live, state.exclusions)
+        return Scan(schema, window, join, self._live, state.exclusions, self._known)
 
     def _measure(self, summary: WindowSummary) -> tuple[Quality, Quality]:
         """The quality of recomputed scores, and of those that the records were really given."""
         share, trend = self._config.monitoring.review_share, self._state.trend
-        by_model = measure(summary.recomputed, share, trend.model_aucs, self._reported)
+        by_model = measure(summary.recomputed, share, trend.model_aucs)
         if not summary.expected_scores:
             return by_model, by_model
         unscored = summary.unscored / summary.expected_scores
-        as_served = (
-            measure(summary.served, share, trend.aucs, self._reported)
-            if unscored < 1
-            else Quality()
-        )
+        as_served = measure(summary.served, share, trend.aucs) if unscored < 1 else Quality()
         return by_model, msgspec.structs.replace(as_served, unscored_share=unscored)
 
     def _check(self, summary: WindowSummary) -> LabelCheckResult:
         if not self._policy.checks_labels:
             return LabelCheckResult()
-        return admit(summary, self._state, self._config.gate, self._reported)
+        return admit(summary, self._state, self._config.gate)
 
     def _sampler(self, summary: WindowSummary, checked: LabelCheckResult) -> Sampler:
         window, learned = self._plan.window, 0 if checked.is_held else int(summary.slots.sum())
@@ -145,7 +140,7 @@ class WindowStep:
         check = checked.check
         if check and check.expected_by_scores is not None and check.expected_by_rate is not None:
             by_scores, by_rate = check.expected_by_scores, check.expected_by_rate
-            most = max(by_scores / self._reported, check.positives)
+            most = max(by_scores / (self._known.ratio if self._known else 1), check.positives)
             delays.expect(now, min(by_scores, by_rate, check.positives), most, checked.is_held)
         oldest = plan.window.matures - micros(
             self._config.window.size + self._config.window.horizon

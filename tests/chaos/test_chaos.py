@@ -139,9 +139,9 @@ def test_paused_trainer_wakes_fenced_and_the_second_drains_on_sigterm(tmp_path, 
         assert first.wait(60) == 1
 
     after = StoreLogs(open_store(config.store))
-    assert (after.ingest.state, after.registry.state) == (
+    assert (after.ingest.state, after.commits.state) == (
         before.ingest.state,
-        before.registry.state,
+        before.commits.state,
     )
     assert outcome(config) == expected
     assert "a later trainer has taken over" in (tmp_path / "train.log").read_text()

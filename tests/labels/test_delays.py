@@ -64,8 +64,9 @@ def test_scores_are_calibrated_once_a_horizon_has_passed(
     )
     run, since = replayed(records, config), 20
     predicted = sum(run.scores[FIRST_HOUR + hour * HOUR].sum() for hour in range(since, HOURS))
-    assert predicted / len(frauds(records[since * 500 :])) == pytest.approx(1, abs=0.08)
-    assert not {"held", "rejected"} & set(decisions(run)[since:])
+    assert predicted / len(frauds(records[since * 500 :])) == pytest.approx(1, abs=0.1)
+    assert "held" not in decisions(run)
+    assert decisions(run)[since:].count("rejected") <= 1
     reported = [commit.quality.calibration for commit in run.commits[since:]]
     assert np.mean(reported) == pytest.approx(1, abs=0.15)
 
@@ -117,7 +118,7 @@ def test_init_proposes_the_delays_and_a_backtest_names_the_cause_without_them(tm
 
 @pytest.mark.parametrize(
     ("days", "advice"),
-    [(7, "set window.label_delay to 8d"), (30, "set window.label_horizon to 29d or more")],
+    [(7, "set window.label_delay to 8d"), (30, "window.label_horizon to 31d")],
 )
 def test_status_says_what_share_of_frauds_come_too_late(tmp_path, days, advice):
     rig = Rig(

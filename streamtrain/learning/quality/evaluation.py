@@ -67,14 +67,11 @@ class ScoreTotals:
         )
 
 
-def measure(
-    totals: ScoreTotals, review_share: float, recent_aucs: Sequence[float] = (), reported: float = 1
-) -> Quality:
-    """`reported` is the share of the frauds that should have their labels by now."""
+def measure(totals: ScoreTotals, review_share: float, recent_aucs: Sequence[float] = ()) -> Quality:
     if not totals.rows:
         return Quality()
     loss = totals.loss / totals.rows
-    calibration = reported * totals.predicted / totals.actual if totals.actual else None
+    calibration = totals.predicted / totals.actual if totals.actual else None
     if not totals.histograms:
         return Quality(rows=totals.rows, rmse=math.sqrt(loss), calibration=calibration)
     auc = _mean_of_defined(histogram.auc() for histogram in totals.histograms)
