@@ -58,7 +58,9 @@ class LabelJoin:
             seen = np.concatenate([seen, others["key"][is_earlier]])
         if rules.has_label_topic and rules.presume_negative:
             # Its labels may be gone, so silence means nothing. Frauds alone must not be learned.
-            found[event_times(rows) < self.before.time - rules.memory] = np.nan
+            # The earlier moment is the later time if the clock has just come back.
+            passed = min(self.before.time, self.now.time)
+            found[event_times(rows) < passed - rules.memory] = np.nan
         ends = window_starts(rows, rules.window_size) + rules.window_size
         rows = distinct_rows(
             with_column(with_column(rows, "label", found), "fraud_delay", called_at - ends)

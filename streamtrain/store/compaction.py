@@ -65,6 +65,7 @@ class Compactor:
             removed=removed,
             commits_seen=commits.entries,
         )
+        self._touched |= {listed.main_window for listed in entry.row_files}
         if removed and self._logs.append(entry, self._trainer):
             self._logs.store.delete(removed)
 

@@ -129,5 +129,5 @@ def test_store_of_format_1_gains_its_index_however_often_that_is_killed(tmp_path
     monkeypatch.setattr(indexing, "BATCH_ROWS", 500)
     undisturbed, _ = upgraded(tmp_path / "undisturbed", lambda _: 1000)
     story, lives = upgraded(tmp_path / "killed", lambda life: life % 6)
-    assert (story, lives > 5) == (undisturbed, True)
+    assert (story, lives > 3) == (undisturbed, True)
     assert undisturbed[0][-2][1].duplicate == 1

@@ -1,5 +1,6 @@
 import os
 import tempfile
+from datetime import timedelta
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -56,6 +57,7 @@ def test_windows_and_reservoir_depend_on_no_split_or_compaction(partitions, rand
 
 def test_store_stays_bounded_and_a_restart_reads_only_recent_entries(tmp_path, monkeypatch):
     monkeypatch.setattr(versions, "VERSIONS_KEPT", 3)
+    monkeypatch.setattr("streamtrain.config.settings.LABEL_GRACE", timedelta())
     rig, sizes = Rig(tmp_path), []
     stray = payments([24 * 300], 1)
     for hour in range(70):

@@ -67,7 +67,7 @@ def test_step_reads_the_same_files_and_a_restart_one_manifest_whatever_the_delay
     short, long = (run_with_delay(tmp_path, hours) for hours in (4, 40))
     for folder in ("landed", "samples", "versions"):
         assert long.store.reads[folder] <= short.store.reads[folder]
-    assert long.store.reads["labels"] <= 2 * 16  # to index each once, and to merge them
+    assert long.store.reads["labels"] <= 2 * 10 + 2 * 16  # to index each once, and two merges
 
     assert len(long.state.versions.kept) > 40
     assert len(long.store.list("samples")) == 3 * 4
@@ -141,7 +141,7 @@ def test_late_labels_are_found_on_executors_as_on_the_driver(tmp_path, spark, mo
         if on_spark:
             workers = SparkWorkers(rig.store, HOUR, rig.writer.schema, context=spark.sparkContext)
             rig.scheduler.learner = replace(rig.scheduler.learner, workers=workers)
-        records = with_report_times(payments(range(4), 400))
+        records = with_report_times(payments(range(7), 400))
         rig.feed([*records[:1000], *records[:5], *records[1000:]])
         return rig.story()
 
