@@ -1,7 +1,7 @@
 """Finds the records whose label has changed since they were taken, and then their rows."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -125,20 +125,18 @@ class LateLabels:
 
 
 def landed_rows(changes: Changes, catalog: Catalog, workers: Workers) -> list[pa.Table]:
-    """The records that are still landed. Only files whose times could hold one are read."""
-    times, wanted = np.sort(changes["time"]), defaultdict[StoredFile, list[int]](list)
-    files = {}
-    for start in np.unique(times - times % workers.window_size).tolist():
+    """The records that are still landed. Only the parts of files that could hold one are read."""
+    times, size = np.sort(changes["time"]), workers.window_size
+    selections: dict[StoredFile, Selection] = {}
+    for start in np.unique(times - times % size).tolist():
         for listed in catalog.files_in(start):
-            first, last = (
-                max(listed.earliest, start),
-                min(listed.latest, start + workers.window_size - 1),
-            )
-            if np.searchsorted(times, first) < np.searchsorted(times, last, "right"):
-                files[listed.file] = listed
-                wanted[listed.file].append(start)
-    selections = [Selection(files[file], tuple(starts)) for file, starts in wanted.items()]
-    found = workers.each(selections, partial(_with_keys, changes["key"].copy()))
+            span = (max(listed.earliest, start), min(listed.latest + 1, start + size))
+            if within := times[slice(*np.searchsorted(times, span))].tolist():
+                known = selections.get(listed.file, Selection(listed, ()))
+                selections[listed.file] = Selection(
+                    listed, (*known.windows, start), (*known.times, *within)
+                )
+    found = workers.each([*selections.values()], partial(_with_keys, changes["key"].copy()))
     return [distinct_rows(pa.concat_tables(found))] if found else []
 
 

@@ -14,16 +14,15 @@ from typing import ClassVar
 
 import obstore.store
 import pyarrow as pa
-import pyarrow.parquet as pq
 from obstore.exceptions import AlreadyExistsError, BaseError
 
 from connectors.errors import StoreError, UsageError
 from connectors.storage import drop_connections, s3_client
 from streamtrain.errors import DamageError
 from streamtrain.store import paths
-from streamtrain.store.formats import FORMAT, StoredFile, check_format
+from streamtrain.store.formats import StoredFile
+from streamtrain.store.parquet import Footer, from_parquet, to_parquet
 
-_FORMAT_KEY = b"streamtrain.format"
 _CONFLICT_PAUSES = (0.05, 0.2, 0.8, 3.2)
 
 
@@ -137,16 +136,15 @@ class Store(ABC):
         return content
 
     def write_table(self, stem: str, table: pa.Table) -> StoredFile:
-        sink = pa.BufferOutputStream()
-        stamped = table.replace_schema_metadata({_FORMAT_KEY: str(FORMAT)})
-        # Dictionaries and statistics cost most of the writing time, and save nothing here.
-        pq.write_table(stamped, sink, use_dictionary=False, write_statistics=False)
-        return self.write_file(stem, ".parquet", sink.getvalue().to_pybytes())
+        return self.write_file(stem, ".parquet", to_parquet(table))
 
     def read_table(self, file: StoredFile) -> pa.Table:
-        table = pq.ParquetFile(pa.BufferReader(self.read_file(file))).read(use_threads=False)
-        check_format(int(table.schema.metadata[_FORMAT_KEY]), file.path)
-        return table.replace_schema_metadata()
+        return from_parquet(self.read_file(file), file.path)
+
+    def write_rows(self, stem: str, rows: pa.Table) -> tuple[StoredFile, Footer | None]:
+        """As `write_table`, for a table that is also read in part, by time."""
+        content = to_parquet(rows, by_time=True)
+        return self.write_file(stem, ".parquet", content), Footer.of(content)
 
     def _put(self, path: str, content: bytes) -> None:
         self._objects().put(path, content, mode="create", use_multipart=False)
@@ -243,6 +241,9 @@ class MemoryStore(Store):
     def read_table(self, file: StoredFile) -> pa.Table:
         self.read_file(file)
         return self._tables[file.path]
+
+    def write_rows(self, stem: str, rows: pa.Table) -> tuple[StoredFile, Footer | None]:
+        return self.write_table(stem, rows), None
 
     def _objects(self) -> obstore.store.MemoryStore:
         return self._memory

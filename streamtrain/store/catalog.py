@@ -2,8 +2,9 @@
 
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, takewhile
 from typing import Literal, Self, cast
 
@@ -17,6 +18,7 @@ from streamtrain.store import paths
 from streamtrain.store.backends import Store
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, is_taken
 from streamtrain.store.formats import StoredFile
+from streamtrain.store.parquet import Footer, groups_at
 
 IndexKind = Literal["records", "labels", "labels_by_time"]
 
@@ -29,13 +31,22 @@ class RowFile(msgspec.Struct, frozen=True):
     """The ingest entry by which the file's rows had landed."""
     earliest: int = EARLIEST
     latest: int = 2**62
+    footer: Footer | None = None
+    """Without one, as in format 1, the file is read whole."""
 
     @classmethod
     def write(cls, store: Store, rows: pa.Table, window_size: int) -> Self:
         starts, counts = np.unique(window_starts(rows, window_size), return_counts=True)
         windows, times = dict(zip(starts.tolist(), counts.tolist(), strict=True)), event_times(rows)
-        file = store.write_table(paths.landed(paths.ROWS), rows)
-        return cls(file, windows, 0, int(times.min()), int(times.max()))
+        file, footer = store.write_rows(paths.landed(paths.ROWS), rows)
+        return cls(file, windows, 0, int(times.min()), int(times.max()), footer)
+
+    def read_at(self, store: Store, times: Sequence[int]) -> pa.Table:
+        """The rows of these times, and perhaps others."""
+        read = partial(store.get_ranges, path := self.file.path)
+        found = groups_at(times, self.footer, read, path) if self.footer else None
+        # Reading it whole also names any damage.
+        return store.read_table(self.file) if found is None else found
 
     @property
     def rows(self) -> int:
@@ -93,6 +104,8 @@ class Selection:
 
     listed: RowFile
     windows: tuple[int, ...]
+    times: tuple[int, ...] = ()
+    """If there are any, rows of other times may be left out."""
 
     @property
     def rows(self) -> int:

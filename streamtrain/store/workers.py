@@ -36,8 +36,11 @@ class Workers:
         """Workers that a task can take with it."""
         return self
 
-    def read(self, listed: RowFile | LabelFile) -> pa.Table:
-        table = self.store.read_table(listed.file)
+    def read(self, listed: RowFile | LabelFile, times: Sequence[int] = ()) -> pa.Table:
+        if times and isinstance(listed, RowFile):
+            table = listed.read_at(self.store, times)
+        else:
+            table = self.store.read_table(listed.file)
         self.on_progress()
         if isinstance(listed, LabelFile):
             return table
@@ -46,8 +49,8 @@ class Workers:
         return conformed(table, self.schema)
 
     def rows_of(self, selection: Selection) -> pa.Table:
-        rows = self.read(selection.listed)
-        if selection.rows == rows.num_rows:
+        rows = self.read(selection.listed, selection.times)
+        if selection.rows == selection.listed.rows:
             return rows
         return rows.filter(np.isin(window_starts(rows, self.window_size), selection.windows))
 

@@ -13,8 +13,9 @@ from connectors.errors import UsageError
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import DamageError
 from streamtrain.records.parser import encode_json
+from streamtrain.records.tables import event_times
 from streamtrain.registry import operations
-from streamtrain.store.backends import MemoryStore, open_store
+from streamtrain.store.backends import FolderStore, MemoryStore, open_store
 from streamtrain.store.catalog import RowFile, Selection
 from streamtrain.store.commits import versions
 from streamtrain.store.logs import StoreLogs
@@ -152,3 +153,23 @@ def test_late_labels_are_found_on_executors_as_on_the_driver(tmp_path, spark, mo
     monkeypatch.setattr(spark_workers, "DRIVER_VALUES", 0)
     assert story(tmp_path / "executors", on_spark=True) == on_the_driver
     assert sum(counts.late_labels for _, counts, _ in on_the_driver[0]) > 0
+
+
+def test_late_labels_row_is_read_without_the_rest_of_its_file(tmp_path, monkeypatch):
+    rig, sizes, get_ranges = Rig(tmp_path), [], FolderStore.get_ranges
+    rig.land(0, payments([0], 3000))
+    [listed], store = rig.logs.ingest.state.catalog.rows, rig.store
+    whole, content = store.read_table(listed.file), store.get(listed.file.path)
+    monkeypatch.setattr(
+        FolderStore,
+        "get_ranges",
+        lambda *given: sizes.append(len(got := get_ranges(*given))) or got,
+    )
+    times = event_times(whole)[[1500]].tolist()
+    assert "p0-1500" in listed.read_at(store, times)["id"].to_pylist()
+    assert sum(sizes) < len(content) / 4
+
+    for at in (len(content) * 9 // 16, len(content) - 100):
+        (rig.config.store / listed.file.path).write_bytes(content[:at] + b"??" + content[at + 2 :])
+        with pytest.raises(DamageError, match=listed.file.path):
+            listed.read_at(store, times)
