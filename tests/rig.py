@@ -11,7 +11,7 @@ from streamtrain.ingest.landing import LandingWriter, ingest_entry
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.records.clock import stream_clock
-from streamtrain.records.parser import encode_json
+from streamtrain.records.json_text import encode_json
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import iso
 from streamtrain.registry import operations

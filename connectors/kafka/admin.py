@@ -1,5 +1,6 @@
 """Looks at and creates Kafka topics."""
 
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -27,11 +28,16 @@ _READ_COMMITTED = 1
 
 @dataclass(frozen=True)
 class Topic:
-    id: str
-    """Changes when the topic is deleted and created again."""
+    id: str | None
+    """Changes when the topic is deleted and created again. Kafka before 2.8 has none."""
     first_offsets: Offsets
     end_offsets: Offsets
     """Where a reader of committed records would stop now."""
+
+
+def topic_id(given: object) -> str | None:
+    """None for each way of saying that there is none, such as an id of all zeros."""
+    return None if str(given) in ("None", str(uuid.UUID(int=0))) else str(given)
 
 
 @contextmanager
@@ -78,7 +84,7 @@ class Cluster:
                 raise for_code(topic["error_code"])(name)
             partitions = [TopicPartition(name, p["partition_index"]) for p in topic["partitions"]]
             return Topic(
-                id=str(topic["topic_id"]),
+                id=topic_id(topic.get("topic_id")),
                 first_offsets=self._offsets(partitions, OffsetSpec.EARLIEST),
                 end_offsets=self._offsets(partitions, OffsetSpec.LATEST),
             )

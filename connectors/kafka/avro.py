@@ -1,93 +1,105 @@
-"""Avro in Confluent's wire format: a zero byte, a schema's id, and the record."""
+"""Reads Avro by its writer's schema, and no more strictly than Confluent does."""
 
 import base64
 import io
 import json
-from dataclasses import dataclass, field
-from functools import lru_cache
-from http import HTTPStatus
-from http.client import HTTPException
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
 import fastavro
+from fastavro import _read_py
+from fastavro.read import LOGICAL_READERS
 
-from connectors.errors import SchemaRegistryError
-from connectors.kafka.access import Login, Tls
-
-MAGIC = b"\x00"
-
-_HEADER_BYTES = 5
-_TIMEOUT_SECONDS = 10
-_SCHEMA_NOT_FOUND = 40403
+_NESTING = {"type", "fields", "items", "values"}
+_LENIENT = "lenient-"
+_VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 
 
-class NotAvro(ValueError):
-    """This payload will never decode. The message is the reason."""
+def avro_reader(schema: str, referenced: Iterable[str]) -> Callable[[io.BytesIO], object]:
+    named: dict[str, Any] = {}
+    for text in referenced:
+        fastavro.parse_schema(_for_reading(json.loads(text)), named)
+    # Only a record keeps the named types with it, and the schema may be a union.
+    value = {"name": "value", "type": _for_reading(json.loads(schema))}
+    whole = fastavro.parse_schema({"type": "record", "name": "Whole_", "fields": [value]}, named)
+
+    if any(
+        _takes_no_bytes(part["items"], named)
+        for kind in named.values()
+        for part in _parts(kind)
+        if "items" in part
+    ):
+        # A few bytes could claim trillions of them.
+        raise ValueError("it has an array of values that take no bytes")
+    # The compiled reader checks no depth, so a deep record would overflow the process's stack.
+    reader: Any = (_read_py if _is_recursive(named) else fastavro).schemaless_reader
+
+    def read(stream: io.BytesIO) -> object:
+        found = reader(stream, whole, handle_unicode_errors="replace")
+        return found["value"]
+
+    return read
 
 
-@dataclass(frozen=True)
-class SchemaRegistry:
-    url: str
-    login: Login | None = None
-    tls: Tls = field(default_factory=Tls)
-
-    def ask(self, path: str) -> Any:
-        """The registry's answer at a path, or None if there is no such schema."""
-        request = Request(f"{self.url.rstrip('/')}/{path}")
-        if self.login:
-            pair = base64.b64encode(f"{self.login.username}:{self.login.password}".encode())
-            request.add_unredirected_header("Authorization", f"Basic {pair.decode()}")
-        try:
-            context = self.tls.context() if self.url.startswith("https") else None
-            try:
-                with urlopen(request, timeout=_TIMEOUT_SECONDS, context=context) as reply:
-                    return json.load(reply)
-            except HTTPError as error:
-                with error:
-                    # Any other 404 is a wrong URL, which must not turn records into dead letters.
-                    is_404 = error.code == HTTPStatus.NOT_FOUND
-                    if is_404 and json.load(error).get("error_code") == _SCHEMA_NOT_FOUND:
-                        return None
-                raise
-        except (OSError, HTTPException, ValueError) as error:
-            raise SchemaRegistryError(
-                f"the schema registry at {self.url} failed ({error}): check kafka.schema_registry"
-            ) from error
+def _for_reading(kind: Any) -> Any:
+    """Without defaults, which a writer's schema does not need and Confluent does not check."""
+    if isinstance(kind, list):
+        return list(map(_for_reading, kind))
+    if not isinstance(kind, dict):
+        return kind
+    found = {key: value for key, value in kind.items() if key not in ("default", "logicalType")}
+    if logical := kind.get("logicalType"):
+        found["logicalType"] = f"{_LENIENT}{logical}"
+    if kind.get("connect.name") == _VARIABLE_DECIMAL:
+        found["logicalType"] = _VARIABLE_DECIMAL
+    for key in found.keys() & _NESTING:
+        found[key] = _for_reading(found[key])
+    return found
 
 
-class AvroDecoder:
-    """Reads each record by its writer's schema. Use one for a batch: it remembers unknown ids."""
-
-    def __init__(self, registry: SchemaRegistry) -> None:
-        self._registry = registry
-        self._faults: dict[int, str] = {}
-
-    def decode(self, payload: bytes) -> object:
-        schema_id = int.from_bytes(payload[1:_HEADER_BYTES])
-        if schema_id in self._faults:
-            raise NotAvro(self._faults[schema_id])
-        try:
-            schema = _writer_schema(self._registry, schema_id)
-        except NotAvro as fault:
-            self._faults[schema_id] = str(fault)
-            raise
-        stream = io.BytesIO(payload[_HEADER_BYTES:])
-        try:
-            record = fastavro.schemaless_reader(stream, schema)
-        except Exception as error:  # fastavro raises whatever the bytes lead it into
-            raise NotAvro(f"not valid Avro of schema {schema_id}") from error
-        if stream.read(1):
-            raise NotAvro(f"not valid Avro of schema {schema_id}: bytes are left over")
-        return record
+def _parts(kind: Any) -> Iterator[dict[str, Any]]:
+    """Every type within a type. One that is only a name is given as `{"is": name}`."""
+    if isinstance(kind, str):
+        yield {"is": kind}
+        return
+    if isinstance(kind, dict):
+        yield kind
+    for inner in kind if isinstance(kind, list) else map(kind.get, kind.keys() & _NESTING):
+        yield from _parts(inner)
 
 
-@lru_cache(maxsize=1024)
-def _writer_schema(registry: SchemaRegistry, schema_id: int) -> Any:
-    found = registry.ask(f"schemas/ids/{schema_id}")
-    if found is None:
-        raise NotAvro(f"the schema registry has no schema {schema_id}")
-    if found.get("schemaType", "AVRO") != "AVRO" or found.get("references"):
-        raise NotAvro(f"schema {schema_id} is not a self-contained Avro schema")
-    return fastavro.parse_schema(json.loads(found["schema"]))
+def _is_recursive(named: dict[str, Any]) -> bool:
+    uses = {name: {part.get("is") for part in _parts(kind)} for name, kind in named.items()}
+    try:
+        TopologicalSorter[Any](uses).prepare()
+    except CycleError:
+        return True
+    return False
+
+
+def _takes_no_bytes(kind: Any, named: dict[str, Any]) -> bool:
+    kind = named.get(kind, kind) if isinstance(kind, str) else kind
+    if not isinstance(kind, dict):
+        return bool(kind == "null")
+    if "fields" in kind:
+        return all(_takes_no_bytes(field, named) for field in kind["fields"])
+    return kind.get("size") == 0 or _takes_no_bytes(kind.get("type"), named)
+
+
+def _or_as_written(read: Callable[..., object], value: object, *schemas: object) -> object:
+    """A value that its logical type cannot hold may be in a field that nothing reads."""
+    try:
+        return read(value, *schemas)
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return value
+
+
+def _as_in_json(decimal: Any, *_: object) -> object:
+    return decimal | {"value": base64.b64encode(decimal["value"]).decode()}
+
+
+for _name, _read in list(LOGICAL_READERS.items()):
+    LOGICAL_READERS[_name.replace("-", f"-{_LENIENT}", 1)] = partial(_or_as_written, _read)
+LOGICAL_READERS[f"record-{_VARIABLE_DECIMAL}"] = partial(_or_as_written, _as_in_json)

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamtrain.boosting.engines.contract import Engine
 from streamtrain.boosting.model import Model, Scores
@@ -49,15 +50,22 @@ class Landed:
     """The rows' labels in hindsight, however late they came. A record's later copies have none."""
     fraud_delays: Counter[int]
     clock: int | None
+    reports: pa.Table | None = None
+    """The labels from another file."""
 
     @classmethod
-    def of(cls, rows: pa.Table, config: Config) -> Self:
+    def of(cls, rows: pa.Table, config: Config, reports: pa.Table | None = None) -> Self:
         rows = with_order(rows, 0, rows["row"]).drop_columns("row").sort_by("time").combine_chunks()
         rules, times = LabelRules.of(config), event_times(rows)[-100:].tolist()
-        windows, (truth, delays) = _by_window(rows, rules.window_size), final_labels(rows, rules)
+        windows, (truth, delays) = (
+            _by_window(rows, rules.window_size),
+            final_labels(rows, rules, reports),
+        )
         parts = np.split(truth, np.cumsum([len(table) for table in windows.values()])[:-1])
         clock = PartitionClock().after(times, times[-1]).time
-        return cls(windows, dict(zip(windows, parts, strict=True)), count_delays(delays), clock)
+        return cls(
+            windows, dict(zip(windows, parts, strict=True)), count_delays(delays), clock, reports
+        )
 
     def write(self, logs: StoreLogs, workers: Workers) -> None:
         """Lands and indexes the records, as a stream that is catching up would have."""
@@ -67,6 +75,8 @@ class Landed:
             row_files = [RowFile.write(logs.store, table, workers.window_size) for table in rows]
             label_files = [LabelFile.write(logs.store, t) for t in [pa.concat_tables(timed)] if t]
             logs.append(Ingested(row_files=row_files, label_files=label_files))
+        if self.reports:
+            logs.append(Ingested(label_files=[LabelFile.write(logs.store, self.reports)]))
         while index_next(logs, workers, logs.ingest.state.entries, trainer=None):
             pass
 
@@ -78,6 +88,8 @@ class Replay:
     closings: list[WindowClosed] = field(default_factory=list)
     scores: dict[int, Scores] = field(default_factory=dict)
     """For each window's rows, by the version live at their time. NaN where there was none."""
+    versions: dict[int, NDArray[np.int64]] = field(default_factory=dict)
+    """For each window's rows, the version that scored them, or 0."""
     last_model: Model | None = None
     training_cpu_seconds: float = 0
     wall_seconds: float = 0
@@ -99,6 +111,9 @@ def replay(
     def score(start: int) -> None:
         live = LiveModels.during(schedule.window(start), log.state.versions, cache)
         run.scores[start] = live.score(landed.windows[start], schema)
+        run.versions[start] = np.r_[0, live.numbers].astype(np.int64)[
+            live.places(landed.windows[start]) + 1
+        ]
         on_window()
 
     clock = landed.clock

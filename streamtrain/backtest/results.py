@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from streamtrain.backtest.replay import Landed, Replay
 from streamtrain.boosting.model import Model, Scores
+from streamtrain.boosting.trees import count_trees
 from streamtrain.config.settings import Config
 from streamtrain.labels.advice import FraudReports
+from streamtrain.labels.feed import LabelCounts
 from streamtrain.labels.rules import Labels
 from streamtrain.learning.quality.evaluation import ScoreTotals, measure
 from streamtrain.records.profile import single_scores
@@ -57,9 +59,14 @@ class BacktestResult(msgspec.Struct, frozen=True):
     rejections: list[str]
     policies: list[PolicyResult]
     fraud_reports: FraudReports | None
+    labels: LabelCounts | None
+    """What became of the labels from another file."""
+    models: list[str]
+    """The names of those among `policies` that are fixed models."""
+    has_only_frauds: bool
 
 
-def summarise(run: Replay, landed: Landed) -> PolicyResult:
+def summarise(name: str, run: Replay, landed: Landed) -> PolicyResult:
     config = run.policy.config
     share = config.monitoring.review_share
     totals = {
@@ -84,30 +91,18 @@ def summarise(run: Replay, landed: Landed) -> PolicyResult:
         )
 
     return PolicyResult(
-        policy=config.training.policy,
+        policy=name,
         quality=measure(_total(list(totals.values())), share),
         training_cpu_seconds=round(run.training_cpu_seconds, 3),
         wall_seconds=round(run.wall_seconds, 3),
         versions=len(versions),
-        max_trees=max((version.fit.trees for version in versions), default=0),
+        max_trees=max((v.fit.trees for v in versions), default=_trees(run.last_model)),
         decisions=dict(Counter(found for commit in run.commits for found in decisions_of(commit))),
         late_labels=sum(commit.counts.late_labels for commit in run.commits),
         expired_labels=sum(commit.counts.expired_labels for commit in run.commits),
         importance=_importance(run.last_model) if run.last_model else {},
         windows=list(map(window_result, landed.windows)),
     )
-
-
-def scores_in_file_order(run: Replay, landed: Landed, rows: int) -> pa.Array:
-    """Each row's score, or null where the row was rejected or no version was live."""
-    in_time_order = np.concatenate([run.scores[start] for start in landed.windows])
-    scores = np.full((rows, *in_time_order.shape[1:]), np.nan)
-    scores[np.concatenate([table["offset"] for table in landed.windows.values()])] = in_time_order
-    if scores.ndim == 1:
-        return pa.array(scores, from_pandas=True)
-    is_null = np.isnan(scores[:, 0])
-    ends = np.cumsum([0, *(~is_null * scores.shape[1])])
-    return pa.ListArray.from_arrays(ends, scores[~is_null].ravel(), mask=pa.array(is_null))
 
 
 def _totals(rows: pa.Table, known: Labels, scores: Scores, config: Config) -> ScoreTotals:
@@ -122,6 +117,10 @@ def _total(totals: list[ScoreTotals]) -> ScoreTotals:
     if len(totals) <= 2:
         return reduce(ScoreTotals.__add__, totals)
     return _total(totals[: len(totals) // 2]) + _total(totals[len(totals) // 2 :])
+
+
+def _trees(model: Model | None) -> int:
+    return count_trees(model.booster) if model else 0
 
 
 def _importance(model: Model) -> dict[str, float]:

@@ -22,16 +22,19 @@ from streamtrain.boosting.engines.selection import open_engine
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.parameters import Parameters
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.boosting.trees import objective_of, rounds_of
+from streamtrain.boosting.trees import objective_of
+from streamtrain.boosting.warm_start import with_fresh_seed
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
+from streamtrain.labels.feed import LabelCounts
 from streamtrain.learning.quality.evaluation import ScoreTotals, measure
 from streamtrain.learning.specs import batch_parameters
-from streamtrain.records.encoding import Encoding
+from streamtrain.records.encoding import Encoding, GivenOut
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels
-from streamtrain.registry.export import check_export_path, read_exported, write_exported
+from streamtrain.registry.export import check_export_path, write_exported
+from streamtrain.registry.importing import as_model, read_model_file
 from streamtrain.store import paths
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.commits.entries import Fit
@@ -46,6 +49,7 @@ class FitRequest:
     init_model: Path | None = None
     out: Path | None = None
     register: bool = False
+    named: bool = False
 
 
 class FitResult(msgspec.Struct, frozen=True):
@@ -58,16 +62,17 @@ class FitResult(msgspec.Struct, frozen=True):
     quality: Quality
     out: str | None
     version: int | None
+    labels: LabelCounts | None = None
 
 
 def run_fit(request: FitRequest, config: Config) -> FitResult:
     engine = config.training.engine_name
     parameters = batch_parameters(config, request.register)
-    start, known = _parent(request.init_model, config, parameters)
+    given_out = check_store(config, request.records) if request.register else None
+    start, known = _parent(request.init_model, config, parameters, given_out)
     check_fit(engine, parameters, start is not None, "training.engine")
     if request.out:
         check_export_path(request.out)
-    given_out = check_store(config, request.records) if request.register else None
     seconds: dict[str, float] = {}
     with _staging(config, engine) as (store, folder):
         with _timed(seconds, "load"):
@@ -86,7 +91,7 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
         ):
             if engine == "local":
                 train = TrainingRows.of(pa.concat_tables(staged.tables("train")), encoding)
-                booster = opened.fit(FitJob(train, parameters, start))
+                booster = opened.fit(FitJob(train, with_fresh_seed(parameters, start), start))
             else:
                 from streamtrain.batch.spark_fit import fit_on_spark
 
@@ -99,37 +104,40 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
                 reduce(ScoreTotals.__add__, totals, ScoreTotals()), config.monitoring.review_share
             )
         if request.out:
-            write_exported(model, request.out)
+            write_exported(model, request.out, named=request.named)
         version = None
         if request.register:
             trees = model.rounds * parameters.get("num_class", 1)
             rounds = (model.rounds, 0, model.rounds, trees)
             fit = Fit("cold", "registered", engine, *rounds, rows, seconds["train"], parameters)
-            version = register(config, model, fit, staged, request.records.file.path.name)
+            version = register(config, model, fit, staged, request.records.file.name)
     out, rejected = str(request.out) if request.out else None, request.records.rejected
     return FitResult(
-        engine, model.rounds, rows, rejected, seconds, tested_on, quality, out, version
+        engine,
+        model.rounds,
+        rows,
+        rejected,
+        seconds,
+        tested_on,
+        quality,
+        out,
+        version,
+        staged.label_counts,
     )
 
 
 def _parent(
-    path: Path | None, config: Config, parameters: Parameters
+    path: Path | None, config: Config, parameters: Parameters, given_out: GivenOut | None
 ) -> tuple[xgboost.Booster | None, Encoding | None]:
     if path is None:
         return None, None
-    booster, encoding = read_exported(path, "--init-model")
-    schema, booster.feature_names = Schema.of(config), None
-    fits = encoding.schema.has_features_of(schema) if encoding else not schema.categorical
-    if not fits or booster.num_features() != len(schema.features):
+    option = "--init-model"
+    model = as_model(read_model_file(path, option), Schema.of(config), option, given_out)
+    if objective_of(model.booster) != parameters["objective"]:
         raise UsageError(
-            f"--init-model: {path} has other features than the config, "
-            "or lacks the .schema.json beside it that has its category codes"
+            f"{option}: give one with trees and the objective {parameters['objective']}"
         )
-    if objective_of(booster) != parameters["objective"] or not rounds_of(booster):
-        raise UsageError(
-            f"--init-model: give one with trees and the objective {parameters['objective']}"
-        )
-    return booster, encoding
+    return model.booster, model.encoding
 
 
 def _count_classes(staged: StagedRows, config: Config, needs_two: bool) -> int:
@@ -149,7 +157,7 @@ def _test_set(
     request: FitRequest, staged: StagedRows, config: Config, folder: str
 ) -> tuple[str, Iterator[pa.Table]]:
     if given := request.test_records:
-        return given.file.path.name, StagedRows.of(given, config, staged.store, folder, 0).tables()
+        return given.file.name, StagedRows.of(given, config, staged.store, folder, 0).tables()
     if request.test_share:
         return f"the latest {request.test_share:.0%} of the file", staged.tables("test")
     return "the training rows, which flatters it", staged.tables()

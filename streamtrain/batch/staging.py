@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.errors import DataFileError
 from streamtrain.config.settings import Config
+from streamtrain.labels.feed import LabelCounts, LabelFeed, no_labels
 from streamtrain.labels.join import final_labels
 from streamtrain.labels.rules import LabelRules
 from streamtrain.records.files.reader import RecordFile
@@ -29,7 +29,8 @@ class StagedRows:
     test_from: int = 2**62
     """Rows from this time on are held out."""
     copies: pa.Table | None = None
-    """The `offset` and final `label` of each row whose id is in the file more than once."""
+    """The `offset` and final `label` of each row that has a copy, or a label in another file."""
+    label_counts: LabelCounts | None = None
 
     @classmethod
     def of(
@@ -37,18 +38,22 @@ class StagedRows:
     ) -> Self:
         staged, times, keys = cls(store, LabelRules.of(config)), [], []
         size = _PART_VALUES // len(config.schema.features)
-        for part in _joined(_labelled(records, staged.rules), size):
+        feed = LabelFeed(records.labels, config) if records.labels else None
+        for part in _joined(_labelled(records, staged.rules, feed), size):
             staged.parts.append(store.write_table(f"{folder}/{len(staged.parts):06}", part))
             times.append(event_times(part))
             keys.append(id_keys(part) if config.schema.id else np.empty(0, np.uint64))
+        staged.label_counts, reports = (feed.counts(), feed.reports()) if feed else (None, None)
         if not staged.parts:
-            raise DataFileError(f"{records.file.path} has no row with a {config.schema.label}")
+            raise no_labels(records)
         found, counts = np.unique(np.concatenate(keys), return_counts=True)
-        if len(repeated := found[counts > 1]):
+        if len(
+            repeated := np.union1d(found[counts > 1], id_keys(reports) if reports else found[:0])
+        ):
             parts = (store.read_table(part).drop_columns("features") for part in staged.parts)
             rows = pa.concat_tables(p.filter(np.isin(id_keys(p), repeated)) for p in parts)
             staged.copies = pa.table(
-                {"offset": rows["offset"], "label": final_labels(rows, staged.rules)[0]}
+                {"offset": rows["offset"], "label": final_labels(rows, staged.rules, reports)[0]}
             )
         if test_share:
             staged.test_from = int(
@@ -81,10 +86,11 @@ class StagedRows:
         return found
 
 
-def _labelled(records: RecordFile, rules: LabelRules) -> Iterator[pa.Table]:
+def _labelled(records: RecordFile, rules: LabelRules, feed: LabelFeed | None) -> Iterator[pa.Table]:
     for rows in records.tables():
         known = rules.presumed(labels(rows), np.asarray(rows["observed"]))
-        yield with_order(rows, 0, rows["row"]).filter(~np.isnan(known))
+        is_reported = feed.meet(rows) if feed else False
+        yield with_order(rows, 0, rows["row"]).filter(~np.isnan(known) | is_reported)
 
 
 def _joined(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

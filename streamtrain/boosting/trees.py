@@ -24,6 +24,10 @@ def rounds_of(booster: xgboost.Booster | None) -> int:
     return 0 if booster is None else booster.num_boosted_rounds()
 
 
+def count_trees(booster: xgboost.Booster) -> int:
+    return len(Trees.of(booster_bytes(booster)).outputs)
+
+
 def load_booster(raw: bytes) -> xgboost.Booster:
     # Scoring shares its cores with other work, where a second thread costs more than it gives.
     return xgboost.Booster({"nthread": 1}, model_file=bytearray(raw))

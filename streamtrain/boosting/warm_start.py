@@ -16,6 +16,12 @@ def without_names(parent: xgboost.Booster) -> xgboost.Booster:
     return booster
 
 
+def with_fresh_seed(parameters: Parameters, parent: xgboost.Booster | None) -> Parameters:
+    """XGBoost's round counter restarts with each fit, so chained fits would repeat samples."""
+    rounds = trees.rounds_of(parent)
+    return parameters | {"seed": parameters.get("seed", 0) + rounds} if rounds else parameters
+
+
 def inherited(parent: xgboost.Booster | None) -> Parameters:
     """The parameters that a fit takes from its parent unless it is given others."""
     if parent is None:

@@ -9,7 +9,7 @@ import structlog
 import typer
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.cli.commands import files, inspection, operations, recovery, services
+from streamtrain.cli.commands import files, inspection, models, operations, recovery, services
 from streamtrain.cli.output import configure_logs
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.add_typer(services.commands)
 app.add_typer(files.commands)
+app.add_typer(models.commands)
 app.add_typer(inspection.commands)
 app.add_typer(operations.commands)
 app.add_typer(recovery.commands)

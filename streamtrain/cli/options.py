@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamtrain.config.loading import load_config
+from streamtrain.config.types import Envelope
 
 if TYPE_CHECKING:
     from streamtrain.store.backends import Store
@@ -19,6 +20,26 @@ DataPath = Annotated[
 FileEncoding = Annotated[str, typer.Option(help="The encoding of a text file.")]
 DecimalComma = Annotated[
     bool, typer.Option("--decimal-comma", help="Read 1,5 in a CSV or TSV file as 1.5.")
+]
+ThousandsComma = Annotated[
+    bool, typer.Option("--thousands-comma", help="Read 1,500 in a CSV or TSV file as 1500.")
+]
+RecordEnvelope = Annotated[
+    Envelope | None,
+    typer.Option(help="What each record is wrapped in.", show_default="the config's"),
+]
+LabelEnvelope = Annotated[
+    Envelope | None,
+    typer.Option(help="What each label is wrapped in.", show_default="the config's"),
+]
+LabelsPath = Annotated[
+    Path | None, typer.Option(help="A second file with the labels, such as disputes.")
+]
+Named = Annotated[
+    bool, typer.Option("--named", help="Write names, types and categories into the booster.")
+]
+MissingValue = Annotated[
+    float | None, typer.Option(help="The number that the model was trained to take as missing.")
 ]
 MaxRejected = Annotated[
     float, typer.Option(min=0, max=1, help="The share of rejected rows that fails the file.")

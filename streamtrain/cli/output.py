@@ -4,9 +4,13 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 import msgspec
 import structlog
+import typer
+
+from connectors.errors import UsageError
 
 
 def configure_logs() -> None:
@@ -59,3 +63,15 @@ def _cell(value: object) -> str:
             return f"{value:.3f}"
         case _:
             return str(value)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        typer.echo(f"warning: {warning}", err=True)
+
+
+def prepare_output(output: Path, inputs: Iterable[Path | None]) -> None:
+    """Fails now, and not after minutes of work."""
+    if output.is_dir() or output.resolve() in (path.resolve() for path in inputs if path):
+        raise UsageError(f"{output} is a folder or one of the inputs: choose another file to write")
+    output.parent.mkdir(parents=True, exist_ok=True)

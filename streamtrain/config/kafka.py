@@ -1,20 +1,22 @@
 """The config's `kafka` section."""
 
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, PositiveInt
+from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
 from connectors.kafka.access import KafkaAccess, Login, Tls
 from streamtrain.config.secrets import Secret
-from streamtrain.config.types import STRICT, LocalPath, PositiveDuration, Servers, TopicName
-
-
-def _http_url(url: str) -> str:
-    if not url.startswith(("http://", "https://")) or "@" in url:
-        raise ValueError("write https://host:port, and any login under username and password")
-    return url
+from streamtrain.config.types import (
+    STRICT,
+    Envelope,
+    HttpUrl,
+    LocalPath,
+    PositiveDuration,
+    Servers,
+    TopicName,
+)
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -37,7 +39,7 @@ class TlsSettings:
 
 @dataclass(frozen=True, config=STRICT)
 class SchemaRegistrySettings:
-    url: Annotated[str, AfterValidator(_http_url)]
+    url: HttpUrl
     username: str | None = None
     password: Secret | None = None
     ca_file: LocalPath | None = None
@@ -66,7 +68,10 @@ class KafkaSettings:
     tls: TlsSettings | None = None
     """Even an empty section turns TLS on."""
     schema_registry: SchemaRegistrySettings | None = None
-    """With a schema registry, a record may be Avro as well as JSON."""
+    """With a schema registry, a record may be Avro, Protobuf or framed JSON too."""
+    envelope: Envelope = "none"
+    """What each record is wrapped in."""
+    label_envelope: Envelope = "none"
 
     def __post_init__(self) -> None:
         if self.label_topic == self.topic:

@@ -30,7 +30,9 @@ class _TextLoader(yaml.BaseLoader):
         return {key: value for key, value in mapping.items() if value not in _UNSET}
 
 
-def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
+def load_config(path: Path | str, environ: Mapping[str, str] = os.environ) -> Config:
+    """The config in a YAML file, with `environ`'s STREAMTRAIN_ variables laid over it."""
+    path = Path(path)
     try:
         document = _parse(path.read_bytes(), str(path))
     except OSError as error:

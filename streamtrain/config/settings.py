@@ -17,20 +17,24 @@ from streamtrain.config.spark import SparkSettings
 from streamtrain.config.types import (
     STRICT,
     Duration,
+    HttpUrl,
+    Instant,
     LocalPath,
+    NameOrNames,
     Names,
     Port,
     PositiveDuration,
     RowCount,
     Share,
     StorePlace,
+    TimeFormat,
 )
 from streamtrain.errors import ConfigError
 
 PolicyName = Literal["incremental", "frozen", "append", "full", "resample", "sliding"]
 EngineName = Literal["xgboost4j", "local", "pyspark"]
 Task = Literal["binary", "multiclass", "regression"]
-TimeUnit = Literal["s", "ms", "us"]
+TimeUnit = Literal["d", "h", "m", "s", "ms", "us", "ns"]
 MAX_FEATURES, MAX_CLASSES = 10_000, 1000
 LABEL_GRACE = timedelta(days=14)
 """How long past the horizon a label waits for its record, and an id for a label that is late."""
@@ -40,13 +44,14 @@ MAX_REJECTED_SHARE = 0.2
 
 @dataclass(frozen=True, config=STRICT)
 class SchemaSettings:
-    time: str
+    time: NameOrNames
+    """One field, or several whose values are joined by spaces."""
     label: str
     features: Annotated[Names, Field(min_length=1)]
     """The features' fields, in the model's column order."""
     id: str | None = None
     time_unit: TimeUnit | None = None
-    time_format: str | None = None
+    time_format: TimeFormat | None = None
     """A strptime pattern for times like 03/04/2026."""
     classes: Names = ()
     categorical: Names = ()
@@ -58,6 +63,14 @@ class SchemaSettings:
     """The score that the record was really given."""
     amount: str | None = None
     """The money at stake."""
+    required: Names = ()
+    """A record without one of these is rejected."""
+    time_origin: Instant | None = None
+    """What a numeric time counts from, if not 1970."""
+    label_id: str | None = None
+    """In a label record, the field with its record's id, if that is not `id`."""
+    label_default: Annotated[int, Field(ge=0, le=1)] | None = None
+    """The label of a label record that has none, as in a feed of disputes."""
 
     def __post_init__(self) -> None:
         for key in ("label", "label_time", "served_score"):
@@ -68,6 +81,10 @@ class SchemaSettings:
                 raise ValueError(f"there are over {most:,} {key}; list fewer")
         if strays := sorted(set(self.categorical) - set(self.features)):
             raise ValueError(f"{strays[0]} is categorical but no feature; add it to features")
+        if self.time_origin and not self.time_unit:
+            raise ValueError("time_origin is for times that are numbers; set time_unit too")
+        if self.label_id and not self.id:
+            raise ValueError("label_id needs id, the field of a record that it refers to; set that")
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -189,6 +206,14 @@ class MetricsSettings:
 
 
 @dataclass(frozen=True, config=STRICT)
+class MlflowSettings:
+    tracking_uri: HttpUrl
+    experiment: str | None = None
+    """Unset, this and the next are the config's `name`."""
+    registered_model: str | None = None
+
+
+@dataclass(frozen=True, config=STRICT)
 class Config:
     name: str
     store: StorePlace
@@ -205,6 +230,7 @@ class Config:
     decision: DecisionSettings = field(default_factory=DecisionSettings)
     serving: ServingSettings = field(default_factory=ServingSettings)
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
+    mlflow: MlflowSettings | None = None
 
     def __post_init__(self) -> None:
         if self.task == "multiclass" and len(self.schema.classes) < 2:
@@ -217,6 +243,7 @@ class Config:
             "window.unlabelled: negative": self.window.unlabelled == "negative",
             "window.label_horizon": self.window.horizon > self.window.label_delay,
             "schema.amount": self.schema.amount,
+            "schema.label_default": self.schema.label_default is not None,
         }
         for key, is_set in binary_only.items():
             if is_set and self.task != "binary":

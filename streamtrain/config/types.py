@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -90,6 +90,43 @@ def _row_count(value: object) -> object:
     return value
 
 
+def _http_url(url: str) -> str:
+    if not url.startswith(("http://", "https://")) or "@" in url:
+        raise ValueError("write https://host:port with no login in it")
+    return url
+
+
+def _name_or_names(value: object) -> str | tuple[str, ...]:
+    if isinstance(value, str):
+        return value
+    if not (isinstance(value, list | tuple) and value and all(isinstance(n, str) for n in value)):
+        raise ValueError("write a field's name, or a list such as [Date, Time]")
+    return tuple(value) if len(value) > 1 else str(value[0])
+
+
+def check_instant(text: str) -> str:
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f'"{text}" is not a time like 2026-01-01T00:00:00Z') from None
+    return text
+
+
+def check_time_format(pattern: str) -> str:
+    """Without the year, rows of different dates share a window, and a model learns its future."""
+    if not re.search("%[YyGcx]", pattern.replace("%%", "")):
+        raise ValueError(
+            f'"{pattern}" has no date with a year; if that is in other fields, '
+            "list them all as the time, as in [Year, Month, Day, Time]"
+        )
+    return pattern
+
+
+Envelope = Literal["none", "connect", "debezium"]
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+Instant = Annotated[str, AfterValidator(check_instant)]
+TimeFormat = Annotated[str, AfterValidator(check_time_format)]
+NameOrNames = Annotated[str | tuple[str, ...], PlainValidator(_name_or_names)]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
 LocalPath = Annotated[Path, BeforeValidator(_local_path)]

@@ -128,5 +128,5 @@ def _await_commit(
 def _auc(model: Model, payments: list[simulator.Payment]) -> float | None:
     schema = model.encoding.schema
     rows = list(map(RecordParser(schema).features, payments))
-    is_fraud = np.array([payment[schema.label] == 1 for payment in payments])
+    is_fraud = np.array([payment["fraud"] == 1 for payment in payments])
     return ScoreHistogram.of(model.score(model.encoding.encode_values(rows)), is_fraud).auc()

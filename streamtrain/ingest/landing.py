@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from connectors.kafka.access import Tls
-from connectors.kafka.avro import MAGIC, AvroDecoder, NotAvro, SchemaRegistry
+from connectors.kafka.registry import SchemaRegistry
 from streamtrain.config.settings import Config
 from streamtrain.errors import RecordRejected
+from streamtrain.ingest.framing import as_json
 from streamtrain.labels.join import split_labels
 from streamtrain.records import times
 from streamtrain.records.batches import Parsed, parse_labels, parse_records
 from streamtrain.records.clock import RECORDS_CONSULTED
-from streamtrain.records.parser import MAX_RECORD_BYTES, encode_json
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME, event_times, with_order
 from streamtrain.store.backends import Store, open_store
@@ -28,6 +28,8 @@ from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile
 from streamtrain.store.ingest_log import Ingested, TopicRead
 
 KAFKA_COLUMNS = ("topic", "partition", "offset", "timestamp", "value")
+SCHEMA_HEADER = "schema_header"
+"""A further column, if any record names its schema in a header."""
 
 _DEAD_LETTER_TYPES = (pa.string(), pa.int32(), pa.int64(), TIME, pa.large_binary())
 
@@ -92,15 +94,16 @@ class LandingWriter:
         topics = chunk["topic"].unique().to_pylist()
         for topic in topics:
             own = chunk.filter(pc.equal(chunk["topic"], topic)) if len(topics) > 1 else chunk
-            table, rejections = self._parse(own, is_labels := topic == self.label_topic)
+            parsed = self._parse(own, is_labels := topic == self.label_topic)
+            table, rejections, tombstones = parsed
+            found.counts["tombstone"] += len(tombstones)
             found.counts.update(
                 {"label" if is_labels else "landed": len(table), "dead_letter": len(rejections)}
             )
             if rejections:
                 found.dead_letters.append(_dead_letters(own, rejections))
-                own = own.select(KAFKA_COLUMNS[:-1]).take(
-                    np.delete(np.arange(len(own)), [*rejections])
-                )
+            if len(table) < len(own):
+                own = own.select(KAFKA_COLUMNS[:-1]).take(parsed.positions)
             found.tails += _tails(topic, own, event_times(table))
             if not is_labels:
                 rows, table = split_labels(table)
@@ -124,35 +127,24 @@ class LandingWriter:
         )
 
     def _parse(self, chunk: pa.RecordBatch, is_labels: bool) -> Parsed:
-        payloads, undecoded = self._as_json(chunk["value"])
+        payloads, undecoded = as_json(chunk["value"], _headers(chunk), self.registry)
         if is_labels:
             sent_at = np.asarray(chunk["timestamp"].cast(pa.int64())).tolist()
-            parsed = parse_labels(payloads, sent_at, self.schema, times.now())
+            parsed = parse_labels(payloads, sent_at, self.schema.for_labels(), times.now())
         else:
             parsed = parse_records(payloads, self.schema, times.now())
-        return Parsed(parsed.table, parsed.rejections | undecoded)
+        return parsed._replace(rejections=parsed.rejections | undecoded)
 
-    def _as_json(self, payloads: pa.Array) -> tuple[pa.Array, dict[int, RecordRejected]]:
-        """Avro becomes JSON, so that it meets the one parser. No JSON starts as Avro does."""
-        positions = np.flatnonzero(pc.equal(pc.binary_slice(payloads, 0, 1), MAGIC)).tolist()
-        if not positions:
-            return payloads, {}
-        if self.registry is None:
-            reason = "not JSON; if it is Avro, set kafka.schema_registry"
-            return payloads, dict.fromkeys(positions, RecordRejected(reason))
-        decoder, texts, undecoded = AvroDecoder(self.registry), payloads.to_pylist(), {}
-        for position in positions:
-            try:
-                if len(texts[position]) <= MAX_RECORD_BYTES:
-                    texts[position] = encode_json(decoder.decode(texts[position]))
-            except NotAvro as fault:
-                undecoded[position] = RecordRejected(str(fault))
-        return pa.array(texts, pa.large_binary()), undecoded
+
+def _headers(chunk: pa.RecordBatch) -> pa.Array:
+    is_there = SCHEMA_HEADER in chunk.schema.names
+    return (chunk[SCHEMA_HEADER] if is_there else pa.nulls(len(chunk))).cast(pa.binary())
 
 
 def _dead_letters(chunk: pa.RecordBatch, rejections: dict[int, RecordRejected]) -> pa.Table:
     taken, kinds = chunk.take(list(rejections)), zip(KAFKA_COLUMNS, _DEAD_LETTER_TYPES, strict=True)
     columns = {name: taken[name].cast(kind) for name, kind in kinds}
+    columns[SCHEMA_HEADER] = _headers(taken)
     columns["reason"] = [str(rejection) for rejection in rejections.values()]
     columns["rule"] = [rejection.rule for rejection in rejections.values()]
     return pa.table(columns)

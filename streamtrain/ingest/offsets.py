@@ -26,10 +26,6 @@ def lags(read: TopicProgress, topic: Topic) -> Offsets:
     return {at: max(0, topic.end_offsets[at] - n) for at, n in next_offsets(read, topic).items()}
 
 
-def is_same_topic(read: TopicProgress, topic: Topic) -> bool:
-    return read.id in (None, topic.id)
-
-
 def resume_offsets(ingest: IngestState, topics: Topics) -> dict[str, Offsets]:
     """`topics` must have been described after `ingest` was read."""
     if gaps := _gaps(ingest, topics):
@@ -59,7 +55,7 @@ def _gaps(ingest: IngestState, topics: Topics) -> dict[str, OffsetGap]:
 
 def _gap(name: str, read: TopicProgress, topic: Topic) -> OffsetGap | None:
     firsts, ours = topic.first_offsets, next_offsets(read, topic)
-    if not is_same_topic(read, topic):
+    if not read.is_of(topic.id):
         description = (
             f"the topic {name} was created again, or this is another cluster: the old one was read "
             f"through {sum(read.offsets.values()):,} offsets, and any after those are lost "

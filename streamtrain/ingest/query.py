@@ -14,6 +14,7 @@ from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame, SparkSession
 
 from connectors.errors import StreamtrainError
+from connectors.kafka.wire_format import HEADER
 from connectors.spark.consumer_log import quiet_driver
 from connectors.spark.session import root_cause
 from streamtrain.config.kafka import KafkaSettings
@@ -27,6 +28,7 @@ STOP_GRACE_SECONDS = 15
 
 _LOOK_INTERVAL = "50 milliseconds"
 _RECORDS_A_TASK = 10_000
+_SCHEMA_HEADER = f"try_element_at(filter(headers, h -> h.key = '{HEADER}'), -1).value"
 
 log = structlog.get_logger()
 
@@ -101,12 +103,13 @@ class IngestQuery:
             "startingOffsets": json.dumps(self._offsets),
             "maxOffsetsPerTrigger": str(self._kafka.max_batch_records),
             "failOnDataLoss": "true",
+            "includeHeaders": "true",
         } | {f"kafka.{name}": value for name, value in client.items()}
         return (
             spark.readStream.format("kafka")
             .options(**options)
             .load()
-            .select(*landing.KAFKA_COLUMNS)
+            .selectExpr(*landing.KAFKA_COLUMNS, f"{_SCHEMA_HEADER} AS {landing.SCHEMA_HEADER}")
         )
 
     def _on_batch(self, batch: DataFrame, batch_id: int) -> None:

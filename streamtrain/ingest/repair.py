@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from connectors.kafka.consumer import read_range
+from connectors.kafka.wire_format import HEADER
 from streamtrain.config.settings import Config
-from streamtrain.ingest.landing import KAFKA_COLUMNS, LandingWriter, ParsedChunk
+from streamtrain.ingest.landing import KAFKA_COLUMNS, SCHEMA_HEADER, LandingWriter, ParsedChunk
 from streamtrain.ingest.offset_poller import Topics, fetch_topics
-from streamtrain.ingest.offsets import is_same_topic
 from streamtrain.records import times
 from streamtrain.records.keys import mix, row_keys
 from streamtrain.records.schema import Schema
@@ -97,7 +97,7 @@ class _Relanding:
             if (
                 topic
                 and partition in topic.first_offsets
-                and is_same_topic(self._state.progress(name), topic)
+                and self._state.progress(name).is_of(topic.id)
             ):
                 first, end = (
                     max(start, topic.first_offsets[partition]),
@@ -185,4 +185,5 @@ def _as_chunk(records: list[Any]) -> pa.RecordBatch:
         n: pa.array([getattr(r, n) for r in records], k)
         for n, k in zip(KAFKA_COLUMNS, kinds, strict=True)
     }
+    columns[SCHEMA_HEADER] = pa.array([dict(r.headers).get(HEADER) for r in records], pa.binary())
     return pa.record_batch(columns | {"timestamp": columns["timestamp"].cast(TIME)})

@@ -69,17 +69,19 @@ class LabelJoin:
         return with_column(rows, "is_repeat", is_seen)
 
 
-def final_labels(rows: pa.Table, rules: LabelRules) -> tuple[Labels, NDArray[np.float64]]:
+def final_labels(
+    rows: pa.Table, rules: LabelRules, feed: pa.Table | None = None
+) -> tuple[Labels, NDArray[np.float64]]:
     """The labels that a file's rows have in hindsight, and how late each fraud became known.
 
-    Of a record's copies, only the first has either.
+    Of a record's copies, only the first has either. `feed` has labels from another file.
     """
     ends = window_starts(rows, rules.window_size) + rules.window_size
     if rows["id"].null_count:
         found = rules.presumed(labels(rows), np.asarray(rows["observed"]))
         return found, np.where(found == 1, _label_times(rows) - ends, np.nan)
     own, reports = map(events_of, split_labels(rows))
-    events, first = joined([own, reports]), first_copies(own)
+    events, first = joined([own, reports, *map(events_of, filter(None, [feed]))]), first_copies(own)
     found, delays = np.full(len(own), np.nan, np.float32), np.full(len(own), np.nan)
     found[first] = rules.label_at(own[first], events, HINDSIGHT)
     delays[first] = rules.first_fraud_times(own[first], events, HINDSIGHT) - ends[first]

@@ -6,7 +6,7 @@ from typing import Self
 
 from streamtrain.boosting.engines.limits import check_engine, workers_for
 from streamtrain.boosting.model import Model
-from streamtrain.boosting.trees import objective_of
+from streamtrain.boosting.trees import kind_of, objective_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.learning.specs import FitSpec, PolicySpec
@@ -123,6 +123,10 @@ class Policy:
         """The cause and reason of a cold fit, if the parent's trees cannot be built on."""
         if objective_of(parent.booster) != self.spec.cold.parameters["objective"]:
             return "change", "the objective has changed"
+        if version.fit.cause == "imported" and kind_of(
+            parent.booster
+        ) != self.spec.cold.parameters.get("booster", "gbtree"):
+            return "change", "the imported model is another kind of booster"
         if not parent.encoding.schema.has_features_of(Schema.of(self.config)):
             return "change", "the features have changed"
         if version.number <= state.tainted_through:

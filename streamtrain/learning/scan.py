@@ -53,11 +53,15 @@ class LiveModels:
             tuple(cache.model(version) for _, version in live),
         )
 
+    def places(self, rows: pa.Table) -> NDArray[np.intp]:
+        """For each row, the place in `numbers` of the version live at its time, or -1."""
+        return np.asarray(np.searchsorted(self.live_from, event_times(rows), "right") - 1)
+
     def score(self, rows: pa.Table, schema: Schema) -> Scores:
         """Each row's score by the version live at its time, or NaN where there was none."""
         shape = (rows.num_rows, len(schema.classes)) if schema.classes else (rows.num_rows,)
         scores = np.full(shape, np.nan, np.float32)
-        live_at = np.searchsorted(self.live_from, event_times(rows), "right") - 1
+        live_at = self.places(rows)
         for position, model in enumerate(self.models):
             if model and (is_served := live_at == position).any():
                 scores[is_served] = model.score_rows(rows.filter(is_served))

@@ -25,7 +25,7 @@ from streamtrain.boosting.parameters import (
     check_parameters,
 )
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.boosting.warm_start import inherited
+from streamtrain.boosting.warm_start import inherited, with_fresh_seed
 from streamtrain.errors import ConfigError, FitError
 from streamtrain.ml.init_model import InitModel, read_init_model
 from streamtrain.ml.inputs import Inputs
@@ -111,7 +111,8 @@ class _XGBoostEstimator(Estimator[XGBoostModel], XGBoostParams, Saveable):
 
     def _run(self, spark: SparkSession, job: FitJob) -> xgboost.Booster:
         check_job(name := self._value("engine"), job)
-        job = replace(job, checkpoint_path=self._value("checkpoint_path"))
+        parameters = with_fresh_seed(job.parameters, job.start)
+        job = replace(job, parameters=parameters, checkpoint_path=self._value("checkpoint_path"))
         return engine_on(spark, name).fit(job)
 
     def _state(self) -> dict[str, bytes]:

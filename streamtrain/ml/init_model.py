@@ -1,19 +1,20 @@
 """The model that a fit continues, from whatever `init_model` was given as."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import xgboost
 
-from streamtrain.boosting.trees import kind_of
-from streamtrain.boosting.warm_start import without_names
+from streamtrain.boosting.foreign import ForeignBooster
 from streamtrain.errors import ConfigError
 from streamtrain.ml.layout import Layout
 from streamtrain.ml.models import XGBoostModel, XGBoostRegressionModel
 from streamtrain.records.encoding import CategoryCodes
-from streamtrain.registry.export import read_exported
+from streamtrain.registry.export import description_path
+from streamtrain.registry.importing import read_model_file
+
+_OPTION = "init_model"
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,21 @@ class InitModel:
     names: tuple[str, ...] | None = None
     """The names of the booster's features, if it was trained on named columns."""
     categories: dict[str, CategoryCodes] | None = None
+    missing: float | None = None
+    is_foreign: bool = False
+    """Whether its categories are those of a data frame, whose codes no user has seen."""
 
     def laid_over(self, layout: Layout) -> Layout:
         """The layout with the parent's category codes, which are those that its trees know."""
         if self.names and not layout.is_packed and layout.columns != self.names:
             raise ConfigError(f"features_col: give init_model's, in order: {', '.join(self.names)}")
+        if layout.missing is None:
+            layout = msgspec.structs.replace(layout, missing=self.missing)
+        if layout.is_packed and self.categories and self.is_foreign:
+            raise ConfigError(
+                f"init_model has its own codes for {next(iter(self.categories))}, which a vector "
+                f"may not follow: give plain columns in features_col"
+            )
         if layout.is_packed:
             return layout
         if uncoded := sorted(layout.categories.keys() - (self.categories or {}).keys()):
@@ -43,16 +54,20 @@ def read_init_model(given: object) -> InitModel | None:
         given = XGBoostRegressionModel.load(str(given))  # either kind has the same parts
     if isinstance(given, XGBoostModel):
         layout = given.layout
-        return InitModel(
-            given.get_booster(), None if layout.is_packed else layout.names, layout.categories
-        )
-    names: Sequence[str] | None = None
-    categories = None
-    if isinstance(given, str | Path):
-        given, encoding = read_exported(Path(given), "init_model")
-        if encoding:
-            names, categories = encoding.schema.features, encoding.categories
-    if not isinstance(given, xgboost.Booster) or kind_of(given) == "gblinear":
+        names = None if layout.is_packed else layout.names
+        return InitModel(given.get_booster(), names, layout.categories, layout.missing)
+    if isinstance(given, xgboost.Booster):
+        found = ForeignBooster.of(given, _OPTION)
+    elif isinstance(given, str | Path):
+        found = read_model_file(Path(given), _OPTION)
+    else:
         raise ConfigError("init_model: give a fitted tree model, a Booster or the path of either")
-    names = names or given.feature_names
-    return InitModel(without_names(given), tuple(names) if names else None, categories)
+    if not all(found.categories[column] for column in found.garbled):
+        raise ConfigError(
+            "init_model has categories that are not ASCII, which XGBoost has not kept whole: "
+            "save it, and list them in a .schema.json beside it"
+        )
+    # Where the booster kept no categories, the user's numbers are its codes.
+    known = {(found.names or ())[at]: codes for at, codes in found.categories.items() if codes}
+    is_described = isinstance(given, str | Path) and description_path(Path(given)).exists()
+    return InitModel(found.booster, found.names, known, found.missing, not is_described)

@@ -12,14 +12,16 @@ import structlog
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
+from pyspark.sql.types import StringType
 
 from streamtrain.boosting.engines.frames import FrameRows
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.errors import ConfigError
+from streamtrain.errors import ConfigError, FitError
 from streamtrain.ml.init_model import InitModel
 from streamtrain.ml.layout import Layout, quoted
 from streamtrain.ml.params import XGBoostParams
 from streamtrain.ml.statistics import DatasetStats, collect_stats
+from streamtrain.records.json_text import shown
 
 _ROLES = {
     "label_col": "CAST({} AS float) AS label",
@@ -46,6 +48,7 @@ class Inputs:
         layout = parent.laid_over(layout) if parent else layout
         if missing and not params._value("allow_non_zero_for_missing"):
             _refuse_sparse_vectors(data, layout)
+        _refuse_text_labels(data, params._value("label_col"))
         return cls(params, data, layout, _selected(params, layout, data))
 
     def with_stats(
@@ -87,6 +90,17 @@ def _selected(params: XGBoostParams, layout: Layout, data: DataFrame) -> DataFra
     roles = {form: name for role, form in _ROLES.items() if (name := params._value(role))}
     others = (sql.expr(form.format(quoted(data, name))) for form, name in roles.items())
     return data.select(*layout.select(data), *others)
+
+
+def _refuse_text_labels(data: DataFrame, name: str) -> None:
+    column = quoted(data, name)
+    if isinstance(data.schema[name].dataType, StringType):
+        words = data.where(f"isnotnull({column}) AND isnull(try_cast({column} AS float))")
+        if found := words.selectExpr(column).head():
+            raise FitError(
+                f"the label {name} is text, such as {shown(found[0])}: turn it into 0, 1, 2 and so "
+                "on, with a StringIndexer or with when()"
+            )
 
 
 def _refuse_sparse_vectors(data: DataFrame, layout: Layout) -> None:

@@ -10,7 +10,14 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.types import ArrayType, BooleanType, NullType, NumericType, StringType
+from pyspark.sql.types import (
+    ArrayType,
+    BooleanType,
+    FractionalType,
+    NullType,
+    NumericType,
+    StringType,
+)
 
 from streamtrain.errors import ConfigError, FitError, suggestion
 from streamtrain.records.encoding import CategoryCodes, Matrix
@@ -23,6 +30,15 @@ def quoted(data: DataFrame, name: str) -> str:
     if name not in data.columns:
         raise ConfigError(f"the data has no column {name}; {suggestion(name, data.columns)}")
     return "`" + name.replace("`", "``") + "`"
+
+
+def _as_text(data: DataFrame, name: str) -> str:
+    """A whole number is the same category whatever its column's type."""
+    column = quoted(data, name)
+    text = f"CAST({column} AS string)"
+    if not isinstance(data.schema[name].dataType, FractionalType):
+        return text
+    return f"if({column} % 1 = 0, CAST(CAST({column} AS bigint) AS string), {text})"
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -58,7 +74,7 @@ class Layout(msgspec.Struct, frozen=True):
 
     def select(self, data: DataFrame) -> list[Column]:
         texts = [
-            sql.expr(f"CAST({quoted(data, name)} AS string) AS text{position}")
+            sql.expr(f"{_as_text(data, name)} AS text{position}")
             for position, name in enumerate(self.categories)
         ]
         features = self._unpacked(data) if self.is_packed else self._gathered(data)

@@ -1,6 +1,6 @@
 """Parses many payloads into one table, setting the rejected ones aside."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from streamtrain.errors import RecordRejected
 from streamtrain.records.columns import has_a_feature, plain_table
 from streamtrain.records.decoder import decode_columns
+from streamtrain.records.envelopes import Change, unwrap
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import label_table, to_table
+from streamtrain.records.tables import TIME, label_table, to_table, with_column
 
 T = TypeVar("T")
+U = TypeVar("U")
 Positions = NDArray[np.int64]
 
 # Below this many, parsing each row is quicker than looking for the plain ones among them.
@@ -25,9 +27,66 @@ class Parsed(NamedTuple):
     table: pa.Table
     rejections: dict[int, RecordRejected]
     """Why each rejected payload was, by its position."""
+    tombstones: Sequence[int] = ()
+    """The positions of envelopes that hold no record, such as a delete's."""
+
+    @property
+    def positions(self) -> Positions:
+        """Where each of the table's rows was among the payloads."""
+        others = [*self.rejections, *self.tombstones]
+        return np.delete(np.arange(len(self.table) + len(others)), others)
 
 
 def parse_records(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed:
+    if schema.envelope == "none":
+        return _parse_bare(payloads, schema, wall_clock)
+    changes, rejections = _unwrapped(payloads, schema)
+    gone = [at for at, change in changes.items() if change.row is None or change.is_deleted]
+    for at in gone:
+        del changes[at]
+    rows, positions = [change.row for change in changes.values()], list(changes)
+    table, rejected, _ = _parse_bare(pa.array(rows, pa.large_binary()), schema, wall_clock)
+    parsed = Parsed(table, rejections | {positions[at]: r for at, r in rejected.items()}, gone)
+    if table["label_time"].null_count == len(table):
+        return parsed
+    timed, given = RecordParser(schema).timed, table["label_time"].cast(pa.int64()).to_pylist()
+    pairs = zip(parsed.positions.tolist(), given, strict=True)
+    known = [time if time is None else timed(changes[at], time) for at, time in pairs]
+    return parsed._replace(table=with_column(table, "label_time", pa.array(known, TIME)))
+
+
+def parse_labels(
+    payloads: pa.Array, sent_at: Sequence[int], schema: Schema, wall_clock: int
+) -> Parsed:
+    """`schema` is one `for_labels`."""
+    parser, (changes, rejections) = RecordParser(schema), _unwrapped(payloads, schema)
+    # Only a binary label has an opposite for a delete to stand for.
+    gone = {
+        at
+        for at, change in changes.items()
+        if (schema.task != "binary" if change.is_deleted else change.row is None)
+    }
+    found, rejected = _each(
+        ((at, change) for at, change in changes.items() if at not in gone),
+        lambda change, at: parser.label(change, wall_clock, sent_at[at]),
+    )
+    return Parsed(label_table([*found.values()]), rejections | rejected, sorted(gone))
+
+
+def opened(payload: bytes, schema: Schema) -> Change:
+    if schema.envelope == "none":
+        return Change(payload)
+    names = (schema.time, schema.label_time)
+    return unwrap(payload, schema.envelope, tuple(n for n in names if isinstance(n, str)))
+
+
+def _unwrapped(
+    payloads: pa.Array, schema: Schema
+) -> tuple[dict[int, Change], dict[int, RecordRejected]]:
+    return _each(enumerate(payloads.to_pylist()), lambda payload, _: opened(payload, schema))
+
+
+def _parse_bare(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed:
     parts = []
     if len(payloads) >= _FEW_ROWS:
         batch, positions = decode_columns(payloads, schema)
@@ -39,23 +98,13 @@ def parse_records(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed
         is_left[positions] = False
     if len(parts) == 1 and not is_left.any():
         return Parsed(parts[0][0], {})
+
     parser, left = RecordParser(schema), np.flatnonzero(is_left)
-    records, rejections = _each(payloads, left, lambda text, _: parser.record(text, wall_clock))
-    parts.append((to_table(records, schema), left[~np.isin(left, list(rejections))]))
+    texts = zip(left.tolist(), payloads.take(left).to_pylist(), strict=True)
+    records, rejections = _each(texts, lambda text, _: parser.record(text, wall_clock))
+    parts.append((to_table([*records.values()], schema), np.array([*records], np.int64)))
     order = np.argsort(np.concatenate([positions for _, positions in parts]))
     return Parsed(pa.concat_tables(table for table, _ in parts).take(order), rejections)
-
-
-def parse_labels(
-    payloads: pa.Array, sent_at: Sequence[int], schema: Schema, wall_clock: int
-) -> Parsed:
-    parser = RecordParser(schema)
-    found, rejections = _each(
-        payloads,
-        np.arange(len(payloads)),
-        lambda text, at: parser.label(text, wall_clock, sent_at[at]),
-    )
-    return Parsed(label_table(found), rejections)
 
 
 def _plain_parts(
@@ -72,12 +121,12 @@ def _plain_parts(
 
 
 def _each(
-    payloads: pa.Array, positions: Positions, parse: Callable[[bytes, int], T]
-) -> tuple[list[T], dict[int, RecordRejected]]:
-    parsed, rejections = [], {}
-    for at, payload in zip(positions.tolist(), payloads.take(positions).to_pylist(), strict=True):
+    items: Iterable[tuple[int, U]], parse: Callable[[U, int], T]
+) -> tuple[dict[int, T], dict[int, RecordRejected]]:
+    parsed, rejections = {}, {}
+    for at, item in items:
         try:
-            parsed.append(parse(payload, at))
+            parsed[at] = parse(item, at)
         except RecordRejected as rejection:
             rejections[at] = rejection.with_traceback(None)
     return parsed, rejections

@@ -10,9 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.records import times
+from streamtrain.records.parser import label_reader, time_reader
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME, table_schema
-from streamtrain.records.values import FLOAT32_MAX, MAX_TEXT_LENGTH
+from streamtrain.records.values import (
+    FLOAT32_MAX,
+    MAX_TEXT_LENGTH,
+    parse_binary_label,
+    parse_category,
+)
 
 
 class _NotPlain(Exception):
@@ -31,23 +37,39 @@ def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Ta
     def read_times(column: pa.Array) -> pa.Array:
         return _times(column, schema, wall_clock)
 
-    labels = {
-        "binary": _zeros_and_ones,
-        "multiclass": lambda column: _classes(column, schema.classes),
-        "regression": _numbers,
-    }
+    def read_labels(column: pa.Array) -> pa.Array:
+        if schema.task == "regression":
+            return _numbers(column)
+        return _numbers(_by_value(column, label_reader(schema), pa.float64()))
+
     scores = _probabilities if schema.task == "binary" else _numbers
     try:
         features = [
-            read(n, _texts if n in schema.categorical else _numbers) for n in schema.features
+            read(n, _categories if n in schema.categorical else _numbers) for n in schema.features
         ]
+        for name in schema.required:
+            column = read(name, _numbers if name in schema.numeric_fields else _categories)
+            _require(not pc.any(column.is_null(nan_is_null=True)).as_py())
+        if len(names := schema.time_fields) > 1:
+            instants = read_times(
+                pc.binary_join_element_wise(*(read(n, _texts) for n in names), " ")
+            )
+        else:
+            instants = (
+                read(names[0], read_times)
+                if names
+                else pa.array(np.zeros(len(batch), "M8[us]"), TIME)
+            )
+        observed = read(
+            schema.outcome_observed, partial(_by_value, read=parse_binary_label, kind=pa.float64())
+        )
         columns = {
-            "time": read(schema.time, read_times),
+            "time": instants,
             "id": read(schema.id, _texts),
-            "label": read(schema.label, labels[schema.task]),
+            "label": read(schema.label, read_labels),
             "features": pa.StructArray.from_arrays(features, schema.features),
             "label_time": read(schema.label_time, read_times),
-            "observed": pc.not_equal(read(schema.outcome_observed, _zeros_and_ones), 0),
+            "observed": pc.not_equal(observed, 0).fill_null(True),
             "served_score": read(schema.served_score, scores),
             "amount": read(schema.amount, _numbers),
         }
@@ -86,10 +108,20 @@ def _probabilities(column: pa.Array) -> pa.Array:
     return pc.abs(numbers)
 
 
-def _zeros_and_ones(column: pa.Array) -> pa.Array:
-    numbers = _probabilities(column)
-    _require(not (np.asarray(column.cast(pa.float64())) % 1 > 0).any())
-    return numbers
+def _by_value(column: pa.Array, read: Callable[[object], object], kind: pa.DataType) -> pa.Array:
+    """Asks the parser once for each distinct value."""
+    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
+    if pa.types.is_null(column.type) or not any(is_kind(column.type) for is_kind in kinds):
+        column = _texts(column)
+    distinct = column.dictionary_encode()
+    try:
+        return pa.array(map(read, distinct.dictionary.to_pylist()), kind).take(distinct.indices)
+    except ValueError:
+        raise _NotPlain from None
+
+
+def _categories(column: pa.Array) -> pa.Array:
+    return _by_value(_texts(column), parse_category, pa.string())
 
 
 def _texts(column: pa.Array) -> pa.Array:
@@ -101,13 +133,6 @@ def _texts(column: pa.Array) -> pa.Array:
     lengths = pc.utf8_length(texts)
     _require((pc.max(lengths).as_py() or 0) <= MAX_TEXT_LENGTH)
     return pc.if_else(pc.equal(lengths, 0), None, texts)
-
-
-def _classes(column: pa.Array, classes: tuple[str, ...]) -> pa.Array:
-    texts = _texts(column)
-    positions = pc.index_in(texts, pa.array(classes))
-    _require(positions.null_count == texts.null_count)
-    return _numbers(positions)
 
 
 def _times(column: pa.Array, schema: Schema, wall_clock: int) -> pa.Array:
@@ -124,11 +149,11 @@ def _parsed_times(column: pa.Array, schema: Schema, wall_clock: int) -> pa.Array
         for kind in (TIME, pa.timestamp("us")):
             with suppress(pa.ArrowInvalid):
                 return column.cast(kind)
-    _require(pa.types.is_string(column.type) or pa.types.is_integer(column.type))
-    read = partial(
-        times.parse_time, unit=schema.time_unit, pattern=schema.time_format, wall_clock=wall_clock
-    )
-    try:
-        return pa.array([None if cell is None else read(cell) for cell in column.to_pylist()], TIME)
-    except ValueError:
-        raise _NotPlain from None
+    if pa.types.is_integer(column.type) and (unit := schema.time_unit) and not column.null_count:
+        numbers = np.asarray(column)
+        # Checked as floats, which cannot overflow.
+        _require(times.in_micros(float(np.abs(numbers.astype(float)).max(initial=0)), unit) < 2**62)
+        _require(numbers.dtype != np.uint64)
+        micros = times.in_micros(numbers.astype(np.int64), unit)  # type: ignore[arg-type]
+        return pa.array(micros + times.origin_of(schema.time_origin), TIME)
+    return _by_value(column, time_reader(schema, wall_clock), TIME)

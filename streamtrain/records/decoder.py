@@ -1,33 +1,38 @@
 """Decodes plain JSON records straight into columns. It leaves any other to the parser."""
 
-import math
 import struct
-from functools import cache
-from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamtrain.records.parser import MAX_RECORD_BYTES
+from streamtrain.errors import RecordRejected
+from streamtrain.records.fields import as_object
+from streamtrain.records.json_text import MAX_RECORD_BYTES, decode_json
 from streamtrain.records.schema import Schema
+from streamtrain.records.shapes import Row, Shape, row_decoder, split_fields
+from streamtrain.records.values import parse_number
 
 _SHALLOW_BRACKETS = 100
+# For each batch. It bounds the work on records whose keys are data, and never repeat.
+_SHAPE_CHANGES = 64
 
 
 def decode_columns(payloads: pa.Array, schema: Schema) -> tuple[pa.RecordBatch, NDArray[np.int64]]:
     """The schema's fields, and the positions of the payloads that they came from."""
-    decode, as_tuple = _decoder(schema).decode, msgspec.structs.astuple
-    numeric, others = _split_fields(schema)
-    width, is_taken = len(numeric), _is_safe(payloads)
+    decoder, (numeric, others) = _Decoder(schema), split_fields(schema)
+    width, end, is_taken = len(numeric), len(numeric) + len(others), _is_safe(payloads)
     pack, packed, other_rows = struct.Struct(f"{width}d").pack, bytearray(), []
     for position, payload in zip(
         np.flatnonzero(is_taken).tolist(), payloads.filter(is_taken).to_pylist(), strict=True
     ):
         try:
-            row = as_tuple(decode(payload))
-        except (msgspec.DecodeError, UnicodeError):
+            try:
+                row = decoder.decode(payload)
+            except msgspec.ValidationError as error:
+                row = decoder.retry(payload, error)
+        except (ValueError, RecordRejected):
             is_taken[position] = False
             continue
         # Row by row, so that each number is copied out while it is still in the CPU's cache.
@@ -35,35 +40,30 @@ def decode_columns(payloads: pa.Array, schema: Schema) -> tuple[pa.RecordBatch, 
             packed += pack(*row[:width])
         except struct.error:
             packed += np.array(row[:width], float).tobytes()  # which turns a null into NaN
-        other_rows.append(row[width:])
+        other_rows.append(row[width:end])
     numbers = np.frombuffer(packed).reshape(len(other_rows), width).T.copy()
     cells = zip(*other_rows, strict=True) if other_rows else [()] * len(others)
     columns = [*(pa.array(n, mask=np.isnan(n)) for n in numbers), *map(_texts_or_numbers, cells)]
     return pa.record_batch(columns, [*numeric, *others]), np.flatnonzero(is_taken)
 
 
-def _split_fields(schema: Schema) -> tuple[list[str], list[str]]:
-    """The fields that hold only numbers, and the other fields."""
-    as_text = {*schema.categorical, schema.id, schema.time, schema.label_time}
-    numeric = {*schema.numeric_fields, schema.outcome_observed} - as_text
-    return [n for n in schema.fields if n in numeric], [
-        n for n in schema.fields if n not in numeric
-    ]
+class _Decoder:
+    """Learns the records' shape from those that have a key which it has not seen."""
 
+    def __init__(self, schema: Schema) -> None:
+        self._changes_left, self._width = _SHAPE_CHANGES, len(split_fields(schema)[0])
+        self._use(Shape.flat(schema))
 
-@cache
-def _decoder(schema: Schema) -> msgspec.json.Decoder[Any]:
-    numeric, others = _split_fields(schema)
-    names = {f"field{at}": name for at, name in enumerate([*numeric, *others])}
-    fields: list[Any] = [
-        (key, float | bool | None, math.nan) if at < len(numeric) else (key, str | int | None, None)
-        for at, key in enumerate(names)
-    ]
-    try:
-        return msgspec.json.Decoder(msgspec.defstruct("Row", fields, rename=names, gc=False))
-    except ValueError:
-        # A name with a quote or a backslash. This type fits no record, so the parser gets them all.
-        return msgspec.json.Decoder(msgspec.defstruct("Nothing", [("_", tuple[()])], tag=True))
+    def retry(self, payload: bytes, error: msgspec.ValidationError) -> Row:
+        if self._changes_left and "unknown field" in str(error):
+            self._changes_left -= 1
+            self._use(self._shape.also_of(as_object(decode_json(payload)) or {}))
+        row, width = self._keeping_text(payload), self._width
+        return (*[parse_number(v) if type(v) is str else v for v in row[:width]], *row[width:])
+
+    def _use(self, shape: Shape) -> None:
+        self._shape, self.decode = shape, row_decoder(shape, keeps_text=False)
+        self._keeping_text = row_decoder(shape, keeps_text=True)
 
 
 def _texts_or_numbers(values: tuple[object, ...]) -> pa.Array:

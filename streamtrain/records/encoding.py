@@ -14,6 +14,7 @@ from streamtrain.errors import FitError
 from streamtrain.records.parser import FeatureValues
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import feature_columns, features_as
+from streamtrain.records.values import tidied
 
 Matrix = NDArray[np.float32]
 
@@ -61,11 +62,14 @@ class CategoryCodes(msgspec.Struct, frozen=True):
 class Encoding(msgspec.Struct, frozen=True):
     schema: Schema
     categories: dict[str, CategoryCodes]
+    missing: float | None = None
+    """A number that stands for a missing value, as it did when an imported model was trained."""
 
     @classmethod
     def following(cls, parent: "Encoding | None", schema: Schema) -> Self:
         known = parent.categories if parent else {}
-        return cls(schema, {name: known.get(name, CategoryCodes()) for name in schema.categorical})
+        codes = {name: known.get(name, CategoryCodes()) for name in schema.categorical}
+        return cls(schema, codes, parent.missing if parent else None)
 
     @property
     def feature_types(self) -> tuple[str, ...]:
@@ -89,24 +93,43 @@ class Encoding(msgspec.Struct, frozen=True):
         for name, codes in self.categories.items():
             codes = given_out.reserved(name, codes, found[name]) if given_out else codes
             learned[name] = codes.learning(name, found[name], cold)
-        return Encoding(self.schema, learned)
+        return Encoding(self.schema, learned, self.missing)
 
     def encode_table(self, rows: pa.Table) -> Matrix:
         matrix = np.empty((rows.num_rows, len(self.schema.features)), np.float32)
         for position, column in enumerate(features_as(rows, self.schema)):
             field = self.categories.get(self.schema.features[position])
             matrix[:, position] = field.encode_column(column) if field else column
-        return matrix
+        return self.without_missing(matrix)
 
     def encode_values(self, rows: Sequence[FeatureValues]) -> Matrix:
         """As `encode_table`, without the cost of building a table for a few rows."""
         if not self.categories:
-            return np.array(rows, np.float32).reshape(len(rows), len(self.schema.features))
+            return self.without_missing(
+                np.array(rows, np.float32).reshape(len(rows), len(self.schema.features))
+            )
         cells = np.array(rows, object).reshape(len(rows), len(self.schema.features))
         for name, field in self.categories.items():
             position = self.schema.features.index(name)
             cells[:, position] = field.encode(cells[:, position].tolist())
-        return cells.astype(np.float32)
+        return self.without_missing(cells.astype(np.float32))
+
+    def without_missing(self, matrix: Matrix) -> Matrix:
+        """Puts NaN for `missing`, in place."""
+        if self.missing is not None:
+            is_number = [name not in self.categories for name in self.schema.features]
+            matrix[(matrix == np.float32(self.missing)) & is_number] = np.nan
+        return matrix
+
+    def with_tidied_categories(self) -> "Encoding":
+        """Format 1 gave codes to padded categories, which the parser now tidies."""
+        categories = {
+            name: msgspec.structs.replace(
+                f, codes={tidied(c): n for c, n in f.codes.items()} | f.codes
+            )
+            for name, f in self.categories.items()
+        }
+        return Encoding(self.schema, categories, self.missing)
 
 
 @dataclass(frozen=True)
@@ -115,6 +138,12 @@ class GivenOut:
 
     newest: Encoding | None
     next_codes: Mapping[str, int]
+
+    def instead_of(self, name: str, foreign: CategoryCodes) -> CategoryCodes:
+        """Codes for another model's categories. Its own stay if the field has had none."""
+        ours = self.reserved(name, CategoryCodes(), set(foreign.codes))
+        is_same = ours.codes == foreign.codes and ours.next_code == foreign.next_code
+        return foreign if is_same or not ours.next_code else ours.extended(set(foreign.codes))
 
     def reserved(self, name: str, parent: CategoryCodes, present: set[str]) -> CategoryCodes:
         """The parent's codes, and those that have been given since to categories now `present`."""

@@ -1,22 +1,17 @@
 """The one parser of records, for the stream, files and requests alike."""
 
-import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from typing import NamedTuple, TypeVar
 
-import pydantic_core
-
-from streamtrain.errors import RecordRejected, nearest
+from streamtrain.errors import RecordRejected
 from streamtrain.records import times, values
+from streamtrain.records.envelopes import Change
+from streamtrain.records.fields import FieldFinder, Fields, as_object
+from streamtrain.records.json_text import check_size, decode_json, shown
+from streamtrain.records.reasons import missing_required, no_features, no_label_id_reason
 from streamtrain.records.schema import Schema
-
-# Just under the 1 MiB that a Kafka broker accepts by default.
-MAX_RECORD_BYTES = 1_000_000
-_SHOWN_CHARACTERS = 40
-_KEYS_COMPARED = 20
 
 FeatureValues = list[float | str | None]
 """In the schema's order: a float (NaN if missing), or for a category its text (None if missing)."""
@@ -43,50 +38,30 @@ class Label(NamedTuple):
     label: float
 
 
-def decode_json(payload: bytes) -> object:
-    try:
-        return pydantic_core.from_json(payload, allow_inf_nan=True, cache_strings="keys")
-    except ValueError as error:
-        raise RecordRejected(f"not valid JSON: {error}", "not valid JSON") from None
-
-
-def encode_json(document: object) -> bytes:
-    # Infinity stays as it is, to be rejected: null would pass as a missing value.
-    return pydantic_core.to_json(
-        document, inf_nan_mode="constants", bytes_mode="hex", serialize_unknown=True
-    )
-
-
 class RecordParser:
-    """Every method raises RecordRejected with a reason that names the field."""
+    """Takes records that are out of their envelopes.
+
+    Every method raises RecordRejected with a reason that names the field.
+    """
 
     def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+        self._schema, self._finder = schema, FieldFinder(schema)
         self._feature_names = frozenset(schema.features) - set(schema.retired)
-        categorical = set(schema.categorical)
+        categorical, numeric = set(schema.categorical), set(schema.numeric_fields)
         self._feature_kinds = [(name, name not in categorical) for name in schema.features]
-        positions = {name: position for position, name in enumerate(schema.classes)}
-        label_readers: dict[str, Callable[[object], float]] = {
-            "binary": values.parse_binary_label,
-            "multiclass": partial(values.parse_class, positions=positions),
-            "regression": values.parse_number,
-        }
-        self._read_label = label_readers[schema.task]
+        self._required = [(name, name in numeric) for name in schema.required]
+        self._read_label = label_reader(schema)
         is_binary = schema.task == "binary"
         self._read_score = values.parse_probability if is_binary else values.parse_number
 
     def record(self, payload: bytes, wall_clock: int) -> Record:
-        """A record as it is on the topic."""
-        return self.record_of(_fields_of(payload), wall_clock)
-
-    def record_of(self, fields: Mapping[str, object], wall_clock: int) -> Record:
-        schema, features = self._schema, self.features(fields)
-        read_time = self._time_reader(wall_clock)
+        schema, read_time = self._schema, time_reader(self._schema, wall_clock)
+        fields, features = self._fields_and_features(_decoded(payload))
         observed = _read_optional(fields, schema.outcome_observed, values.parse_flag, None)
         return Record(
-            time=_read_required(fields, schema.time, read_time),
+            time=self._time(fields, read_time),
             id=_read_required(fields, schema.id, values.parse_text) if schema.id else None,
-            label=_read(fields, schema.label, self._read_label),
+            label=_read(fields, schema.label, self._read_label) if schema.label else math.nan,
             features=features,
             label_time=_read_optional(fields, schema.label_time, read_time, None),
             observed=observed is not False,
@@ -94,102 +69,122 @@ class RecordParser:
             amount=_read_optional(fields, schema.amount, values.parse_number, math.nan),
         )
 
-    def label(self, payload: bytes, wall_clock: int, sent_at: int) -> Label:
-        """A record of the label topic. One without a time takes `sent_at`."""
-        schema, fields = self._schema, _fields_of(payload)
+    def label(self, change: Change, wall_clock: int, sent_at: int) -> Label:
+        """A label record, by a schema `for_labels`. One without a time takes `sent_at`."""
+        schema, record = self._schema, _as_object(_decoded(change.row or b"{}"))
         assert schema.id is not None
-        label = _read(fields, schema.label, self._read_label)
-        if math.isnan(label):
-            raise RecordRejected(f"{schema.label}: missing, and every label record needs it")
+        assert schema.label is not None
+        fields = self._finder.flat(record)
+        if fields.get(schema.id) in (None, ""):
+            raise RecordRejected(no_label_id_reason(record, schema.id, change.is_deleted))
+        label = 0 if change.is_deleted else _read(fields, schema.label, self._read_label)
+        if math.isnan(label) and schema.label_default is None:
+            raise RecordRejected(
+                f"{schema.label}: missing, and every label record needs it; "
+                "if each one reports a fraud, set schema.label_default to 1"
+            )
+        given = _read_optional(fields, schema.label_time, time_reader(schema, wall_clock), None)
         return Label(
-            time=_read_optional(fields, schema.label_time, self._time_reader(wall_clock), sent_at),
+            time=(change.time or sent_at) if given is None else self.timed(change, given),
             id=_read_required(fields, schema.id, values.parse_text),
-            label=label,
+            label=float(schema.label_default or 0) if math.isnan(label) else label,
         )
 
-    def _time_reader(self, wall_clock: int) -> Callable[[object], int]:
-        unit, pattern = self._schema.time_unit, self._schema.time_format
-        return partial(times.parse_time, unit=unit, pattern=pattern, wall_clock=wall_clock)
+    def timed(self, change: Change, label_time: int) -> int:
+        """When a changed row's label became known. An edit may have left its `label_time` alone."""
+        if change.is_update and (before := as_object(decode_json(change.before))):
+            name, after = self._schema.label_time or "", _as_object(_decoded(change.row or b"{}"))
+            old, new = (self._finder.flat(row).get(name) for row in (before, after))
+            if old is not None and old != new:
+                return label_time
+        is_edit = change.is_update or change.is_deleted
+        return max(label_time + 1, change.time or times.EARLIEST) if is_edit else label_time
 
     def features(self, decoded: object) -> FeatureValues:
         """The features alone, which is all that a request needs."""
-        fields = _as_object(decoded)
+        return self._fields_and_features(decoded)[1]
+
+    def _fields_and_features(self, decoded: object) -> tuple[Fields, FeatureValues]:
+        fields = self._finder.flat(record := _as_object(decoded))
         if self._feature_names.isdisjoint(fields):
-            raise RecordRejected(
-                self._no_features_reason(fields), "none of the features is present"
-            )
-        if self._schema.retired:
-            fields = self._without_bad_retired(fields)
+            raise no_features(record, self._schema)
+        for name, is_number in self._required:
+            value = fields.get(name)
+            is_text = isinstance(value, str) and not is_number
+            if not str(value).strip() if is_text else values.is_blank(value):
+                raise missing_required(name)
+        usable = self._without_bad_retired(fields) if self._schema.retired else fields
         most = values.FLOAT32_MAX
-        return [
+        return fields, [
             # Most values are plain floats, which are not worth a call each.
             value
-            if is_number and type(value := fields.get(name)) is float and -most <= value <= most
-            else _read(fields, name, values.parse_number if is_number else values.parse_text)
+            if is_number and type(value := usable.get(name)) is float and -most <= value <= most
+            else _read(usable, name, values.parse_number if is_number else values.parse_category)
             for name, is_number in self._feature_kinds
         ]
 
-    def _without_bad_retired(self, fields: Mapping[str, object]) -> Mapping[str, object]:
+    def _time(self, fields: Fields, read_time: Callable[[object], int]) -> int:
+        if len(names := self._schema.time_fields) <= 1:
+            return _read_required(fields, names[0], read_time) if names else 0
+        parts, name = (_read_required(fields, n, values.parse_text) for n in names), " ".join(names)
+        return _read({name: " ".join(parts)}, name, read_time)
+
+    def _without_bad_retired(self, fields: Fields) -> Fields:
         """Blanks the bad values of removed features, which often is why they were removed."""
         schema = self._schema
         usable = {n: values.as_kind(fields.get(n), n in schema.categorical) for n in schema.retired}
         return {**fields, **usable}
 
-    def _no_features_reason(self, fields: Mapping[str, object]) -> str:
-        hints = (
-            f"{_shown(key)} for {meant}"
-            for key in islice(fields, _KEYS_COMPARED)
-            if (meant := nearest(key[: values.MAX_TEXT_LENGTH], self._schema.features))
-        )
-        if found := ", ".join(islice(hints, 3)):
-            return f"none of the features is present; the nearest keys are {found}"
-        return f"none of the features is present, such as {', '.join(self._schema.features[:3])}"
+
+def label_reader(schema: Schema) -> Callable[[object], float]:
+    if schema.task == "multiclass":
+        positions = {name: position for position, name in enumerate(schema.classes)}
+        return partial(values.parse_class, positions=positions)
+    return values.parse_binary_label if schema.task == "binary" else values.parse_number
 
 
-def check_size(payload: bytes) -> None:
-    if len(payload) > MAX_RECORD_BYTES:
-        raise RecordRejected(f"the record is over the limit of {MAX_RECORD_BYTES} bytes")
+def time_reader(schema: Schema, wall_clock: int) -> Callable[[object], int]:
+    return partial(
+        times.parse_time,
+        unit=schema.time_unit,
+        pattern=schema.time_format,
+        wall_clock=wall_clock,
+        origin=schema.time_origin,
+    )
 
 
-def _fields_of(payload: bytes) -> Mapping[str, object]:
+def _decoded(payload: bytes) -> object:
     check_size(payload)
-    return _as_object(decode_json(payload))
+    return decode_json(payload)
 
 
-def _as_object(decoded: object) -> Mapping[str, object]:
+def _as_object(decoded: object) -> Fields:
     if not isinstance(decoded, dict):
         raise RecordRejected(
-            f"a record is a JSON object, not {_shown(decoded)}", "not a JSON object"
+            f"a record is a JSON object, not {shown(decoded)}", "not a JSON object"
         )
     return decoded
 
 
-def _read(fields: Mapping[str, object], name: str, read: Callable[[object], T]) -> T:
+def _read(fields: Fields, name: str, read: Callable[[object], T]) -> T:
     try:
         return read(fields.get(name))
     except ValueError as error:
         raise RecordRejected(
-            f"{name}: {_shown(fields.get(name))} {error}", f"{name} {error}"
+            f"{name}: {shown(fields.get(name))} {error}", f"{name} {error}"
         ) from None
 
 
 def _read_optional(
-    fields: Mapping[str, object], name: str | None, read: Callable[[object], T], default: D
+    fields: Fields, name: str | None, read: Callable[[object], T], default: D
 ) -> T | D:
     if name is None or values.is_blank(fields.get(name)):
         return default
     return _read(fields, name, read)
 
 
-def _read_required(
-    fields: Mapping[str, object], name: str, read: Callable[[object], T | None]
-) -> T:
+def _read_required(fields: Fields, name: str, read: Callable[[object], T | None]) -> T:
     parsed = None if fields.get(name) in (None, "") else _read(fields, name, read)
     if parsed is None:
         raise RecordRejected(f"{name}: missing, and every record needs it")
     return parsed
-
-
-def _shown(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."

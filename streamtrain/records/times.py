@@ -4,26 +4,38 @@ import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import get_args
 
 from streamtrain.config.settings import TimeUnit
 from streamtrain.records.values import NUMBER
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_MICROS_PER_UNIT = {"s": 1_000_000, "ms": 1_000, "us": 1}
+_SECOND = 1_000_000
+_MICROS_PER_UNIT = {
+    "d": 86_400 * _SECOND,
+    "h": 3600 * _SECOND,
+    "m": 60 * _SECOND,
+    "s": _SECOND,
+    "ms": 1000,
+    "us": 1,
+}
+_UNITS = ", ".join(get_args(TimeUnit))
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR, _DAY, _NAME = r"(?P<year>\d{4})", r"(?P<day>\d\d?)", f"(?P<month>{'|'.join(_MONTHS)})[a-z]*"
 _UNAMBIGUOUS = [
     re.compile(
-        date + r"(?:[ T,]+(?P<hour>\d\d?)(?P<rest>:.*?))? *(?:UTC)?", re.IGNORECASE | re.ASCII
+        date + r"(?:[ T,]+(?P<hour>\d\d?)(?P<rest>:.*?|(?: \d\d?){,2}))? *(?:UTC)?",
+        re.IGNORECASE | re.ASCII,
     )
     for date in (
-        rf"{_YEAR}[-/.](?P<month>\d\d?)[-/.]{_DAY}",
+        rf"{_YEAR}[-/. ](?P<month>\d\d?)[-/. ]{_DAY}",
         f"{_DAY}[- ]{_NAME}[-, ]+{_YEAR}",
         f"{_NAME} {_DAY},? {_YEAR}",
     )
 ]
-_SPREADSHEET_DAYS = (20_000, 80_000)
+SPREADSHEET_DAYS, SPREADSHEET_ORIGIN = (20_000, 80_000), "1899-12-30"
 
 
 def micros(duration: timedelta) -> int:
@@ -43,41 +55,63 @@ EARLIEST = micros(datetime(1900, 1, 1, tzinfo=UTC) - _EPOCH)
 CLOCK_SKEW = micros(timedelta(days=1))
 
 
-def parse_time(value: object, unit: TimeUnit | None, pattern: str | None, wall_clock: int) -> int:
+def parse_time(
+    value: object,
+    unit: TimeUnit | None,
+    pattern: str | None,
+    wall_clock: int,
+    origin: str | None = None,
+) -> int:
     """Raises ValueError with the end of a sentence that starts with the value."""
     instant: float
-    if isinstance(value, str):
-        instant = _from_text(value.strip(), unit, pattern)
+    if isinstance(value, str) or (pattern and not unit and type(value) is int):
+        instant = _from_text(str(value).strip(), unit, pattern, origin)
     elif isinstance(value, int | float) and not isinstance(value, bool):
-        instant = _from_number(value, unit)
+        instant = _from_number(value, unit, origin)
     else:
         raise ValueError("is not a time")
     if not EARLIEST <= instant <= wall_clock + CLOCK_SKEW:
-        advice = "; check schema.time_unit" if unit else ""
+        advice = f"; check schema.time_unit, which is one of {_UNITS}" if unit else ""
         raise ValueError(f"is not a time between 1900 and a day from now{advice}")
     return round(instant)
 
 
-def _from_number(number: float, unit: TimeUnit | None) -> float:
+def in_micros(number: float, unit: TimeUnit) -> float:
+    return number // 1000 if unit == "ns" else number * _MICROS_PER_UNIT[unit]
+
+
+@cache
+def origin_of(text: str | None) -> int:
+    return _instant(datetime.fromisoformat(text)) if text else 0
+
+
+def _from_number(number: float, unit: TimeUnit | None, origin: str | None) -> float:
     if unit is None:
-        advice = "set schema.time_unit to s, ms or us"
-        if _SPREADSHEET_DAYS[0] < number < _SPREADSHEET_DAYS[1]:
-            advice += ", or if it is a spreadsheet's count of days, save the column as dates"
+        advice = f"set schema.time_unit to one of {_UNITS}"
+        if SPREADSHEET_DAYS[0] < number < SPREADSHEET_DAYS[1]:
+            advice += (
+                "; for a spreadsheet's count of days that is d, "
+                f"with schema.time_origin {SPREADSHEET_ORIGIN}"
+            )
         raise ValueError(f"is a number; {advice}")
-    return number * _MICROS_PER_UNIT[unit]
+    return origin_of(origin) + in_micros(number, unit)
 
 
-def _from_text(text: str, unit: TimeUnit | None, pattern: str | None) -> float:
+def _from_text(text: str, unit: TimeUnit | None, pattern: str | None, origin: str | None) -> float:
     if pattern:
         with suppress(ValueError, re.error):
             return _instant(datetime.strptime(text, pattern))  # noqa: DTZ007
     if NUMBER.fullmatch(text):
-        return _from_number(float(text), unit)
+        # A float would round away the last digits of a time in nanoseconds.
+        is_whole = text.isdecimal() and len(text) < 30
+        return _from_number(int(text) if is_whole else float(text), unit, origin)
     with suppress(ValueError):
         return _instant(datetime.fromisoformat(text))
     for parts in filter(None, (spelling.fullmatch(text) for spelling in _UNAMBIGUOUS)):
         year, month, day, hour, rest = parts.group("year", "month", "day", "hour", "rest")
         month = month if month.isdecimal() else _MONTHS.index(month.lower()) + 1
+        # A clock's parts may have come from fields of their own.
+        rest = rest if not rest or rest[0] == ":" else "".join(f":{n:0>2}" for n in rest.split())
         clock = f"{hour:0>2}{rest.upper()}" if hour else "00:00"
         with suppress(ValueError):
             return _instant(datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{clock}"))

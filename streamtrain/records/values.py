@@ -1,8 +1,13 @@
 """Reads single JSON values. Each ValueError ends a sentence that starts with the value."""
 
+import base64
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
 
 NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 FLOAT32_MAX = 3.4028234663852886e38
@@ -11,7 +16,18 @@ MAX_TEXT_LENGTH = 1024
 _MISSING_NUMBERS = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 # For labels and flags only: as a feature, "N" may as well be north.
-_ANSWERS = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
+_ANSWERS = {
+    **dict.fromkeys(("yes", "y", "t", "fraud", "fraudulent"), 1.0),
+    **dict.fromkeys(("no", "n", "f", "legit", "legitimate", "genuine"), 0.0),
+}
+_CURRENCY = r"[$\xa2-\xa5\u0e3f\u20a0-\u20bf]"
+_MONEY = re.compile(rf"([+-]?)(?:{_CURRENCY}\s?(.+)|(.+?)\s?{_CURRENCY})")
+# One comma alone may be a decimal mark, so it is not read.
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?:(?:,\d{3})+\.\d*|(?:,\d{3}){2,}|(?:[ '\xa0\u202f]\d{3})+(?:\.\d*)?)",
+    re.ASCII,
+)
+_BASE64 = re.compile(r"(?:[\w+/]{4})*[\w+/]{2}[\w+/=]=", re.ASCII)
 
 
 def is_blank(value: object) -> bool:
@@ -25,6 +41,8 @@ def parse_number(value: object) -> float:
     """The number, or NaN where the value is missing."""
     if isinstance(value, str):
         value = _number_from_text(value.strip().lower())
+    elif isinstance(value, dict):
+        value = _number_from_object(value)
     if value is None:
         return math.nan
     if not isinstance(value, int | float):
@@ -41,7 +59,48 @@ def _number_from_text(text: str) -> float | None:
         return None
     if text in _BOOLEANS:
         return _BOOLEANS[text]
+    if NUMBER.fullmatch(bare := without_currency(text)):
+        return float(bare)
+    if _GROUPED.fullmatch(bare):
+        return float(re.sub(r"[^\d.+-]", "", bare))
+    if NUMBER.fullmatch(bare.replace(",", "", 1)):
+        raise ValueError("has a comma that may be a decimal mark or group thousands; write 1234.5")
+    if _BASE64.fullmatch(text):
+        raise ValueError(
+            "is not a number; if it is Connect's decimal, send the schema that has its scale and "
+            "set kafka.envelope, or set the connector's decimal.handling.mode to string"
+        )
     raise ValueError("is not a number")
+
+
+def without_currency(text: str) -> str:
+    """`-$5`, `$-5` and an accountant's `($5)` are all -5."""
+    if len(text) > MAX_TEXT_LENGTH:
+        return text
+    text = text.replace("\u2212", "-")
+    text = f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text
+    money = _MONEY.fullmatch(text)
+    return money[1] + (money[2] or money[3]) if money else text
+
+
+def is_decimal(value: Mapping[str, object]) -> bool:
+    """Whether an object is Debezium's decimal with a scale of its own."""
+    return value.keys() == {"scale", "value"} and isinstance(value["value"], str)
+
+
+def _number_from_object(value: dict[str, Any]) -> float:
+    with suppress(ArithmeticError, TypeError, ValueError):
+        if is_decimal(value):
+            return float(unscaled(value["value"], value["scale"]))
+    raise ValueError("is not a number; name a field inside it with a dotted path")
+
+
+def unscaled(digits: str, scale: int) -> Decimal:
+    """Connect's decimal: base64 of a two's-complement integer, which counts units of the scale."""
+    if not 0 < len(digits) <= MAX_TEXT_LENGTH:
+        raise ValueError
+    whole = int.from_bytes(base64.b64decode(digits, validate=True), signed=True)
+    return Decimal(f"{whole}E{-scale}")
 
 
 def parse_text(value: object) -> str | None:
@@ -58,10 +117,23 @@ def parse_text(value: object) -> str | None:
     return text
 
 
+def parse_category(value: object) -> str | None:
+    text = parse_text(value)
+    return text and (tidied(text) or None)
+
+
+def tidied(text: str) -> str:
+    """Without padding, no-break spaces, decomposed accents or a whole number's `.0`."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", re.sub(r"[\xa0\u2007\u202f]", " ", text))
+    text = text.strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
+
+
 def as_kind(value: object, is_category: bool) -> float | str | None:
     """The value as a category or a number, or None where it is not of that kind."""
     try:
-        return parse_text(value) if is_category else parse_number(value)
+        return parse_category(value) if is_category else parse_number(value)
     except ValueError:
         return None
 
@@ -95,6 +167,7 @@ def parse_probability(value: object) -> float:
 def parse_class(value: object, positions: Mapping[str, int]) -> float:
     """The class's position in `schema.classes`, or NaN where the label is missing."""
     text = parse_text(value)
+    text = text if text in positions else parse_category(text)
     if text is None:
         return math.nan
     if text not in positions and NUMBER.fullmatch(text):

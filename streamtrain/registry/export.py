@@ -1,5 +1,6 @@
 """A model as two files, for use without streamtrain: a booster, and its schema beside it."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -7,23 +8,43 @@ import xgboost
 
 from connectors.errors import UsageError
 from streamtrain.boosting.model import Model
-from streamtrain.boosting.trees import load_booster
+from streamtrain.boosting.naming import with_names
 from streamtrain.errors import ConfigError
-from streamtrain.records.encoding import CategoryCodes, Encoding
-from streamtrain.records.schema import Schema
-from streamtrain.registry.models import read_model
+from streamtrain.records.encoding import CategoryCodes
+from streamtrain.registry.models import read_version
 from streamtrain.store.backends import Store
-from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.formats import check_format
 
 _FORMAT = 1
 
 
-def export_version(store: Store, number: int | None, out: Path) -> tuple[int, Path]:
+class Description(msgspec.Struct, frozen=True):
+    """What is read back from a .schema.json. A user may write one with the categories alone."""
+
+    format: int = _FORMAT
+    features: tuple[str, ...] | None = None
+    feature_types: tuple[str, ...] = ()
+    categories: dict[str, dict[str, int] | list[str | int]] = {}
+    next_codes: dict[str, int] = {}
+    missing: float | None = None
+
+    def codes(self, name: str) -> CategoryCodes | None:
+        given, kinds = (
+            self.categories[name],
+            dict(zip(self.features or (), self.feature_types, strict=False)),
+        )
+        codes = given if isinstance(given, dict) else {str(c): n for n, c in enumerate(given)}
+        next_code = self.next_codes.get(name, max(codes.values(), default=-1) + 1)
+        return CategoryCodes(codes, next_code, kinds.get(name, "c") == "c")
+
+
+def export_version(
+    store: Store, number: int | None, out: Path, named: bool = False
+) -> tuple[int, Path]:
     """Exports a version, by default the live one. Gives its number and its schema's path."""
     check_export_path(out)
-    version = CommitLog(store).refresh().versions.find(number)
-    return version.number, write_exported(read_model(store, version), out, version.number)
+    number, model = read_version(store, number)
+    return number, write_exported(model, out, number, named)
 
 
 def check_export_path(out: Path) -> None:
@@ -32,8 +53,11 @@ def check_export_path(out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
 
 
-def write_exported(model: Model, out: Path, version: int | None = None) -> Path:
+def write_exported(
+    model: Model, out: Path, version: int | None = None, named: bool = False
+) -> Path:
     """Writes the booster, and its schema beside it. Gives the schema's path."""
+    model = with_names(model) if named else model
     categories = model.encoding.categories
     description = {
         "format": _FORMAT,
@@ -42,30 +66,43 @@ def write_exported(model: Model, out: Path, version: int | None = None) -> Path:
         "feature_types": model.encoding.feature_types,
         "categories": {name: field.codes for name, field in categories.items()},
         "next_codes": {name: field.next_code for name, field in categories.items()},
+        "missing": model.encoding.missing,
     }
-    schema_path = out.with_suffix(".schema.json")
+    schema_path = description_path(out)
     out.write_bytes(model.booster.save_raw(out.suffix.removeprefix(".")))
     schema_path.write_bytes(msgspec.json.format(msgspec.json.encode(description)) + b"\n")
     return schema_path
 
 
-def read_exported(path: Path, option: str) -> tuple[xgboost.Booster, Encoding | None]:
-    """Any booster's file, with the encoding beside it if there is one."""
-    schema_path = path.with_suffix(".schema.json")
+def description_path(booster_path: Path) -> Path:
+    return booster_path.with_suffix(".schema.json")
+
+
+def read_description(booster_path: Path, option: str) -> Description | None:
+    if not (path := description_path(booster_path)).exists():
+        return None
     try:
-        booster = load_booster(path.read_bytes() or b"empty")
-        if not schema_path.exists():
-            return booster, None
-        found = msgspec.json.decode(schema_path.read_bytes())
-        check_format(found["format"], str(schema_path), _FORMAT)
-        schema = msgspec.convert(found, Schema)
-        types = dict(zip(schema.features, found["feature_types"], strict=True))
-        categories = {
-            name: CategoryCodes(codes, found["next_codes"][name], types[name] == "c")
-            for name, codes in found["categories"].items()
-        }
-    except (OSError, LookupError, TypeError, ValueError) as error:
-        raise ConfigError(
-            f"{option}: cannot load {path}; give a booster's file, as `export` and `fit` write it"
-        ) from error
-    return booster, Encoding(schema, categories)
+        described = msgspec.json.decode(path.read_bytes(), type=Description)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{option}: cannot load {path}: {error}") from error
+    check_format(described.format, str(path), _FORMAT)
+    return described
+
+
+def export_warnings(out: Path, named: bool) -> Iterator[str]:
+    """How stock XGBoost could score a file that has been written otherwise than we do."""
+    described = read_description(out, "--out") or Description()
+    if not named:
+        yield (
+            f"{out} has no feature names, so XGBoost takes columns in any order without a word: "
+            f"follow {description_path(out)}, or pass --named"
+        )
+    if described.missing is not None:
+        yield f"tell XGBoost missing={described.missing:g}, which no booster's file carries"
+    for name, codes in described.categories.items() if named else ():
+        if not all(str(category).isascii() for category in codes):
+            yield (
+                f"{name} has categories that are not ASCII, which XGBoost "
+                f"{xgboost.__version__} misreads from a pandas frame: "
+                "score with streamtrain.load_model"
+            )

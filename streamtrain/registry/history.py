@@ -6,7 +6,13 @@ from msgspec.structs import replace
 from streamtrain.records.times import iso
 from streamtrain.store.backends import Store
 from streamtrain.store.commits import actions
-from streamtrain.store.commits.entries import Mode, Registered, Version, Window, WindowCommitted
+from streamtrain.store.commits.entries import (
+    Imported,
+    Mode,
+    Registered,
+    Version,
+    WindowCommitted,
+)
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.commits.measurements import Comparison, LabelCheck, Quality
 from streamtrain.store.log import Restated
@@ -16,6 +22,7 @@ class VersionSummary(msgspec.Struct, frozen=True, tag_field="event", tag="versio
     version: int
     parent: int | None
     window_start: str
+    """For an imported version, which has no window, the time of the import."""
     mode: Mode
     engine: str
     rounds: int
@@ -42,15 +49,15 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True):
     action: actions.AnyAction | None = None
 
 
-def read_history(store: Store) -> list[VersionSummary]:
-    return [event for event in read_events(store) if isinstance(event, VersionSummary)]
+def read_history(store: Store, after: int = 0) -> list[VersionSummary]:
+    return [event for event in read_events(store, after) if isinstance(event, VersionSummary)]
 
 
-def read_events(store: Store) -> list[VersionSummary | Event]:
+def read_events(store: Store, after: int = 0) -> list[VersionSummary | Event]:
     """Oldest first: versions, held and released windows, and operators' actions."""
     events: list[VersionSummary | Event] = []
     places: dict[int, int] = {}
-    for logged in CommitLog(store).read():
+    for logged in CommitLog(store).read(after):
         entry, time = logged.entry, iso(logged.wall_time)
         if isinstance(entry, WindowCommitted):
             for start in entry.newly_held:
@@ -61,11 +68,14 @@ def read_events(store: Store) -> list[VersionSummary | Event]:
             if entry.version:
                 places[entry.version.number] = len(events)
                 events.append(
-                    _summary(entry.version, entry.plan.window, entry.reason, entry.quality, time)
+                    _summary(
+                        entry.version, entry.plan.window.start, entry.reason, entry.quality, time
+                    )
                 )
-        elif isinstance(entry, Registered):
+        elif isinstance(entry, Registered | Imported):
             places[entry.version.number] = len(events)
-            events.append(_summary(entry.version, entry.window, entry.reason, Quality(), time))
+            last = entry.window.start if isinstance(entry, Registered) else None
+            events.append(_summary(entry.version, last, entry.reason, Quality(), time))
         elif isinstance(entry, Restated):
             events.append(Event("repair", time, entry.reason))
         elif isinstance(entry, actions.AnyAction):
@@ -99,12 +109,12 @@ def describe_action(action: actions.AnyAction) -> str:
 
 
 def _summary(
-    version: Version, window: Window, reason: str, quality: Quality, time: str
+    version: Version, start: int | None, reason: str, quality: Quality, time: str
 ) -> VersionSummary:
     return VersionSummary(
         version=version.number,
         parent=version.parent,
-        window_start=iso(window.start),
+        window_start=time if start is None else iso(start),
         mode=version.fit.mode,
         engine=version.fit.engine,
         rounds=version.fit.rounds,

@@ -20,7 +20,7 @@ from streamtrain.records.keys import hash_text
 from streamtrain.records.schema import Schema
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import ModelFiles, Version
-from streamtrain.store.commits.log import CommitState
+from streamtrain.store.commits.log import CommitLog, CommitState
 from streamtrain.store.formats import StoredFile, from_json, to_json
 from streamtrain.store.models import Manifest, read_manifest, write_model_files
 from streamtrain.store.samples import SampleState
@@ -42,7 +42,9 @@ def read_model(store: Store, version: Version) -> Model:
     """The model, verified against its checksums and its reference scores."""
     manifest, booster = read_manifest(store, version.model), store.read_file(version.model.booster)
     try:
-        model = Model(load_booster(booster), manifest.encoding, manifest.profile)
+        model = Model(
+            load_booster(booster), manifest.encoding.with_tidied_categories(), manifest.profile
+        )
         scores = model.score(np.array(manifest.reference_rows, np.float32)).ravel()
         expected = np.array(manifest.reference_scores, np.float32)
         if np.allclose(scores, expected, _REFERENCE_TOLERANCE, atol=1e-7):
@@ -54,6 +56,12 @@ def read_model(store: Store, version: Version) -> Model:
         f"version {version.number} {fault} in XGBoost {xgboost.__version__}: "
         f"install XGBoost {manifest.xgboost_version}, which trained it"
     )
+
+
+def read_version(store: Store, number: int | None) -> tuple[int, Model]:
+    """The version that a user named, or else the live one, with its number."""
+    version = CommitLog(store).refresh().versions.find(number)
+    return version.number, read_model(store, version)
 
 
 @dataclass

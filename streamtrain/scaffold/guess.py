@@ -1,39 +1,46 @@
 """Guesses the part that each column plays, and a window size."""
 
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic.alias_generators import to_snake
 
 from connectors.errors import UsageError
-from streamtrain.config.settings import Task, TimeUnit
+from streamtrain.config.settings import Task
 from streamtrain.config.types import parse_duration
-from streamtrain.errors import suggestion
 from streamtrain.labels.advice import count_delays, propose
 from streamtrain.records import times
-from streamtrain.records.files.headers import folded
+from streamtrain.scaffold.event_time import (
+    REPORT_WORDS,
+    EventTime,
+    Instants,
+    Spelling,
+    find_event_time,
+    spellings,
+)
+from streamtrain.scaffold.hints import Hints
+from streamtrain.scaffold.ids import find_id, find_join, has_id_name, is_unique, names_an_entity
+from streamtrain.scaffold.label import find_label, join_labels, label_merit, report_times
 from streamtrain.scaffold.leaks import as_numbers, leak_evidence
 from streamtrain.scaffold.sample import Column, Sample
 
-_LABEL_WORDS = {"fraud", "isfraud", "fraudulent", "label", "class", "target", "chargeback", "y"}
-_TIME_WORDS = {"time", "timestamp", "datetime", "date", "ts", "at", "created", "event"}
-_LABEL_TIME_WORDS = {"reported", "report", "disputed", "labelled", "labeled"} | _LABEL_WORDS
-_ID_WORDS = {"id", "uuid", "guid", "key"}
-_EPOCH_UNITS: dict[TimeUnit, int] = {"s": 10**6, "ms": 10**3, "us": 1}
-_YEAR_1995 = 788_918_400 * 10**6
+_CODE_WORDS = {
+    *("mcc", "code", "zip", "zipcode", "postal", "postcode", "bin", "type", "category", "name"),
+    *("country", "currency", "state", "region", "channel", "mode", "method", "status"),
+}
+# The surer first.
+_AMOUNT_WORDS = ({"amount", "amt"}, {"price", "value", "total"})
 _MOST_CLASSES = 100
-_SIZES = ("1m", "10m", "1h", "6h", "1d", "7d")
+_DAY = 86_400 * 10**6
+_SIZES = ("1m", "10m", "1h", "6h", "1d", "7d", "30d")
 _WANTED_ROWS, _WANTED_POSITIVES, _WANTED_WINDOWS = 2000, 10, 20
 
 
 @dataclass
 class Guess:
     sample: Sample
-    time: str
-    time_unit: TimeUnit | None
+    time: tuple[str, ...]
+    spelling: Spelling
     label: str
     task: Task = "binary"
     classes: list[str] = field(default_factory=list)
@@ -48,94 +55,102 @@ class Guess:
     label_delay: str | None = None
     """With `label_horizon`, None unless the file says when its labels became known."""
     label_horizon: str | None = None
-    has_only_frauds: bool = False
+    unlabelled: str | None = None
+    amount: str | None = None
+    reports: Sample | None = None
+    """The file of labels, if they come apart."""
+    label_id: str | None = None
+    label_default: int | None = None
     warnings: list[str] = field(default_factory=list)
 
 
-def guess_config(sample: Sample, label_name: str | None, time_name: str | None) -> Guess:
-    time = _named(sample, time_name, "--time") if time_name else _find_time(sample)
-    instants, unit = _instants(time)
-    if np.isnan(instants).any():  # such as a row of totals or of units, which is no record
-        return guess_config(sample.keeping(~np.isnan(instants)), label_name, time.name)
-    others = [column for column in sample.columns if column is not time]
-    label = _named(sample, label_name, "--label") if label_name else _find_label(others)
-    guess = Guess(sample, time.name, unit, label.name)
-    if not label_name and not _words(label) & _LABEL_WORDS:
-        guess.warnings.append(f"{label.name} is only a guess at the label: pass --label if not")
+def guess_config(sample: Sample, hints: Hints, reports: Sample | None = None) -> Guess:
+    event = find_event_time(sample, hints)
+    if np.isnan(event.instants).any():  # such as a row of totals or of units, which is no record
+        kept, spelling = sample.keeping(~np.isnan(event.instants)), event.spelling
+        hints = replace(hints, time=",".join(event.names), time_format=spelling.pattern)
+        return guess_config(kept, hints, reports)
+    if not np.ptp(event.instants):
+        raise UsageError(
+            f"every row has the same {event.names[0]}: give a file that spans more time"
+        )
+    others = [column for column in sample.columns if column.name not in event.names]
+    guess = Guess(
+        sample, event.names, event.spelling, "", warnings=list(filter(None, [event.warning]))
+    )
+    ids = sample.named(hints.id, "--id") if hints.id else find_id(others, event.instants)
+    guess.id = ids.name if ids else None
+    if reports:
+        label, label_times = _labels_apart(guess, others, event, hints, reports)
+    else:
+        label, label_times = _labels_in_place(guess, others, event, hints)
     labels = _read_labels(label, guess)
-    others = [column for column in others if column is not label]
-    ids = sorted(filter(_is_row_id, others), key=lambda column: not _has_id_name(column))
-    guess.id = ids[0].name if ids else None
-    label_times = None
     for column in others:
         if column.name == guess.id:
             guess.warnings.append(f"{column.name} looks like an id: it is schema.id, not a feature")
-        elif column.times is not None and _words(column) & _LABEL_TIME_WORDS and guess.id:
-            guess.label_time, label_times = column.name, column.times
-        else:
+        elif column.name not in (guess.label, guess.label_time):
             _place(column, labels, guess)
     if not guess.features:
         reasons = "".join(f"\n  {warning}" for warning in guess.warnings)
-        raise UsageError(f"{sample.file.path} has no column that can be a feature{reasons}")
-    _choose_window(instants, labels, guess)
-    if label_times is not None:
-        _choose_delays(instants, label_times, labels, guess)
+        raise UsageError(f"{sample.file} has no column that can be a feature{reasons}")
+    _choose_amount(others, guess)
+    _choose_window(event.instants, labels, guess)
+    if label_times is None:
+        guess.warnings.append(
+            "nothing says when labels became known, so window.label_delay is 0s: "
+            "set it to how long yours take, or a backtest will learn from them too soon"
+        )
+    else:
+        _choose_delays(event.instants, label_times, labels, guess)
     return guess
 
 
-def _words(column: Column) -> set[str]:
-    return set(re.split(r"[\W_]+", to_snake(column.name))) | {column.name.casefold()}
-
-
-def _named(sample: Sample, name: str, option: str) -> Column:
-    by_name = {folded(column.name): column for column in sample.columns}
-    if folded(name) not in by_name:
-        known = (column.name for column in sample.columns)
-        raise UsageError(f"{option}: there is no column {name}; {suggestion(name, known)}")
-    return by_name[folded(name)]
-
-
-def _epoch_unit(column: Column) -> TimeUnit | None:
-    if column.numbers is None:
-        return None
-    middle = np.nanmedian(column.numbers)
-    fitting = (u for u, scale in _EPOCH_UNITS.items() if _YEAR_1995 < middle * scale < times.now())
-    return next(fitting, None)
-
-
-def _find_time(sample: Sample) -> Column:
-    def merit(column: Column) -> tuple[bool, bool, bool]:
-        is_time = column.times is not None and column.numbers is None
-        is_named = bool(_words(column) & _TIME_WORDS)
-        is_usable = is_time or (is_named and _epoch_unit(column) is not None)
-        return is_usable, not _words(column) & _LABEL_TIME_WORDS, is_named
-
-    best = max(sample.columns, key=merit)
-    if not merit(best)[0] and not merit(best)[2]:
+def _labels_in_place(
+    guess: Guess, others: list[Column], event: EventTime, hints: Hints
+) -> tuple[Column, Instants | None]:
+    label = guess.sample.named(hints.label, "--label") if hints.label else find_label(others)
+    if label is None:
         raise UsageError(
-            f"{sample.file.path} has no column of times like 2026-03-01T10:00:00Z: "
-            "name it with --time, and another spelling with --time-format"
+            f"nothing marks a column of {guess.sample.file} as the label: name it with --label, "
+            "or if the labels are in another file, pass that with --labels"
         )
-    return best
+    guess.label = label.name
+    if label.binary_labels is not None and not (label.binary_labels == 0).any():
+        guess.unlabelled = "negative"
+    for column in others:
+        is_named = column is not label and REPORT_WORDS & {*column.words} and spellings(column)
+        if not (is_named and (read := report_times(column, event.spelling))):
+            continue
+        known = read[0][~np.isnan(read[0])]
+        # One time for all is that of an export, and times that go before are of something else.
+        if np.nanmedian(read[0] - event.instants) >= -_DAY and (
+            np.ptp(known) > _DAY / 24 or len(known) < 10
+        ):
+            guess.label_time, guess.spelling = column.name, read[1]
+            return label, read[0]
+    return label, None
 
 
-def _instants(column: Column) -> tuple[NDArray[np.float64], TimeUnit | None]:
-    if column.times is not None:
-        return column.times, None
-    if column.numbers is not None and (unit := _epoch_unit(column)):
-        return column.numbers * _EPOCH_UNITS[unit], unit
-    raise UsageError(
-        f'{column.name} is not a time like 2026-03-01T10:00:00Z (it starts "{column.cells[0]}"): '
-        'give its spelling, as in --time-format "%d/%m/%Y %H:%M", or another column with --time'
-    )
-
-
-def _find_label(columns: Iterable[Column]) -> Column:
-    usable = [column for column in columns if column.texts is not None and column.times is None]
-    if not usable:
-        raise UsageError("no column can be the label: check the file's header and separator")
-    named = [column for column in usable if _words(column) & _LABEL_WORDS]
-    return max(named, key=lambda c: (c.binary_labels is not None, -len(c.name)), default=usable[-1])
+def _labels_apart(
+    guess: Guess, others: list[Column], event: EventTime, hints: Hints, reports: Sample
+) -> tuple[Column, Instants | None]:
+    given = [column for column in others if hints.id and column.name == guess.id]
+    unique = given or [column for column in others if is_unique(column, event.instants)]
+    ids, refers = find_join(unique, reports, hints.label_id)
+    joined = join_labels(ids, refers, reports, event, hints.label)
+    guess.reports, guess.id, guess.spelling = reports, ids.name, joined.spelling
+    guess.label_id = None if refers.name == ids.name else refers.name
+    own = None if hints.label or joined.name else find_label(others)
+    guess.label = joined.name or hints.label or (own.name if own else "fraud")
+    guess.label_time = joined.time_name or "reported_at"
+    guess.unlabelled = "negative" if joined.are_exceptions else "drop"
+    if joined.name is None:
+        guess.label_default = 1
+        guess.warnings.append(
+            f"every row of {reports.file.name} is taken to report a fraud: "
+            "if one of its columns says which do, name that with --label"
+        )
+    return joined.column, joined.times
 
 
 def _read_labels(label: Column, guess: Guess) -> NDArray[np.float64]:
@@ -157,38 +172,39 @@ def _read_labels(label: Column, guess: Guess) -> NDArray[np.float64]:
     return labels
 
 
-def _has_id_name(column: Column) -> bool:
-    return re.split(r"[\W_]+", to_snake(column.name))[-1] in _ID_WORDS
-
-
-def _is_row_id(column: Column) -> bool:
-    """An entity's id repeats, and so would make most records look like duplicates."""
-    texts, numbers = column.texts, column.numbers
-    if texts is None or None in texts or column.times is not None:
-        return False
-    is_counter = numbers is not None and bool((np.diff(np.sort(numbers)) == 1).all())
-    is_unique = column.distinct >= 0.99 * len(texts)
-    return is_unique and (numbers is None or is_counter or _has_id_name(column))
-
-
 def _place(column: Column, labels: NDArray[np.float64], guess: Guess) -> None:
-    is_text = column.numbers is None
-    if column.is_empty or column.texts is None:
+    numbers, rows = column.numbers, len(column.cells)
+    is_whole = numbers is not None and not (numbers % 1 > 0).any() and column.binary_labels is None
+    is_category = numbers is None or (is_whole and column.words[-1] in _CODE_WORDS)
+    is_counter = numbers is not None and bool((np.diff(np.sort(numbers)) == 1).all())
+    is_entity = is_whole and len(column.words) == 1 and names_an_entity(column)
+    if column.is_empty or (column.texts is None and numbers is None):
         reason = "is empty" if column.is_empty else "holds neither numbers nor text"
-    elif column.times is not None:
+    elif spellings(column):
         reason = "holds times, which a model cannot carry into the future"
     elif leak := leak_evidence(column, labels, guess.task):
         reason = f"may leak the label: it {leak}"
-    elif _is_row_id(column) or (is_text and column.distinct > max(20, len(column.cells) / 2)):
+    elif guess.task == "binary" and column.binary_labels is not None and label_merit(column):
+        reason = "may leak the label: it is named like one"
+    elif is_counter or (is_category and column.distinct > max(20, rows / 2)):
         reason = "looks like an id: few of its values repeat"
-    elif _has_id_name(column):
+    elif (has_id_name(column) and (is_whole or is_category)) or is_entity:
         reason = "looks like an id; if it helps a backtest, list it under categorical too"
     else:
         guess.features.append(column.name)
-        guess.categorical += [column.name] * is_text
+        guess.categorical += [column.name] * is_category
         return
     guess.left_out[column.name] = reason
     guess.warnings.append(f"{column.name} is left out, as it {reason}")
+
+
+def _choose_amount(columns: list[Column], guess: Guess) -> None:
+    taken = {*guess.categorical, guess.id, guess.label, guess.label_time}
+    numeric = [c for c in columns if c.numbers is not None and c.name not in taken]
+    for words in _AMOUNT_WORDS if guess.task == "binary" else ():
+        if named := [column for column in numeric if words & {*column.words}]:
+            guess.amount = min(named, key=lambda column: len(column.words)).name
+            return
 
 
 def _choose_window(
@@ -197,9 +213,12 @@ def _choose_window(
     """The shortest with enough rows and frauds to measure, if the file has enough of those."""
     span = float(np.subtract(*np.nanquantile(instants, [0.99, 0.01]))) or 1
     positive_rate = np.nanmean(labels) if guess.task == "binary" else 1
-    for size in _SIZES:
+    # A window shorter than the times' own steps would hold the same rows.
+    step = np.diff(np.unique(instants)).min()
+    sizes = [size for size in _SIZES[:-1] if times.micros(parse_duration(size)) >= step]
+    for size in (sizes := [*sizes, _SIZES[-1]]):
         windows = span / times.micros(parse_duration(size))
-        if windows < _WANTED_WINDOWS and size != _SIZES[0]:
+        if windows < _WANTED_WINDOWS and size != sizes[0]:
             break
         guess.size, guess.warmup = size, min(14, max(1, int(windows / 10)))
         rows = guess.sample.rows / windows
@@ -220,7 +239,6 @@ def _choose_delays(
     delay, horizon = propose(
         count_delays(delays[labels == 1 if is_binary else ~np.isnan(labels)]), longest
     )
-    # Only a binary task learns late labels, so any other must wait for them all.
-    guess.label_delay = delay if is_binary else horizon
-    guess.label_horizon = horizon if is_binary and horizon != delay else None
-    guess.has_only_frauds = is_binary and not (labels == 0).any()
+    # Only a binary task with ids learns late labels, so any other must wait for them all.
+    guess.label_delay = delay if is_binary and guess.id else horizon
+    guess.label_horizon = horizon if horizon != guess.label_delay else None

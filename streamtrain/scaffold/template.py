@@ -10,7 +10,7 @@ from streamtrain.scaffold.guess import Guess
 
 def render_config(guess: Guess) -> str:
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", guess.sample.file.path.name.split(".")[0]).strip("-")
-    name = _text(name or "model")
+    name = name or "model"
     sections = [
         [
             "# Inferred from a sample. Check the label and the window, and then run `backtest`.",
@@ -22,13 +22,15 @@ def render_config(guess: Guess) -> str:
             "kafka:",
             "  bootstrap_servers: 127.0.0.1:9092",
             f"  topic: {name}",
-            "  # label_topic: chargebacks # if labels come apart; then set window.unlabelled too",
+            *_topics(guess, name),
         ],
         ["schema:", *(f"  {line}" for line in _schema(guess))],
         [
             "window:",
             f"  size: {guess.size} # a version is trained for each window",
             *_delays(guess),
+            *[f"  unlabelled: {guess.unlabelled} # what a record with no label is taken for"]
+            * bool(guess.unlabelled),
             f"  warmup: {guess.warmup} # matured windows before the first fit",
         ],
     ]
@@ -39,6 +41,20 @@ def render_config(guess: Guess) -> str:
     return "\n\n".join("\n".join(section) for section in sections) + "\n"
 
 
+def _topics(guess: Guess, name: str) -> list[str]:
+    envelopes = {"envelope": guess.sample, "label_envelope": guess.reports}
+    return [
+        f"  label_topic: {name}-labels"
+        if guess.reports
+        else "  # label_topic: chargebacks # if labels come apart; then set window.unlabelled too",
+        *(
+            f"  {key}: {of.envelope}"
+            for key, of in envelopes.items()
+            if of and of.envelope != "none"
+        ),
+    ]
+
+
 def _delays(guess: Guess) -> list[str]:
     if guess.label_delay is None:
         return ["  label_delay: 0s # set this to how long labels take, or a backtest will flatter"]
@@ -47,22 +63,25 @@ def _delays(guess: Guess) -> list[str]:
         lines.append(
             f"  label_horizon: {guess.label_horizon} # later frauds are learned until then"
         )
-    if guess.has_only_frauds:
-        lines.append("  unlabelled: negative # only frauds have a label")
     return lines
 
 
 def _schema(guess: Guess) -> list[str]:
     fields = {
         "id": guess.id,
-        "time": guess.time,
-        "time_unit": guess.time_unit,
-        "time_format": guess.sample.time_format,
+        "time_unit": guess.spelling.unit,
+        "time_origin": guess.spelling.origin,
+        "time_format": guess.spelling.pattern,
         "label": guess.label,
         "label_time": guess.label_time,
+        "label_id": guess.label_id,
+        "label_default": guess.label_default and str(guess.label_default),
+        "amount": guess.amount,
     }
     lists = {"classes": guess.classes, "categorical": guess.categorical}
+    time = ", ".join(map(_text, guess.time))
     return [
+        f"time: [{time}]" if len(guess.time) > 1 else f"time: {time}",
         *(f"{key}: {_text(name)}" for key, name in fields.items() if name),
         "features: # in the model's column order",
         *(f"  - {_text(name)}" for name in guess.features),
@@ -73,6 +92,6 @@ def _schema(guess: Guess) -> list[str]:
 
 def _text(name: str) -> str:
     """A name as YAML on one line, quoted unless it is a plain word."""
-    if re.fullmatch(r"\w[\w-]*", name):
+    if re.fullmatch(r"\w[\w.-]*", name):
         return name
     return yaml.safe_dump(name, default_style='"', allow_unicode=True, width=sys.maxsize).strip()

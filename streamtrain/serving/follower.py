@@ -7,8 +7,9 @@ from contextlib import suppress
 import structlog
 
 from connectors.errors import StoreError
-from streamtrain.config.settings import DecisionSettings
+from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError
+from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.scoring.scorer import Scorer
@@ -26,11 +27,11 @@ log = structlog.get_logger()
 
 
 class Follower:
-    def __init__(self, store: Store, decision: DecisionSettings, metrics: ServerMetrics) -> None:
+    def __init__(self, store: Store, config: Config, metrics: ServerMetrics) -> None:
         self.scorer: Scorer | None = None
         """Replaced whole, so a request that has read it finishes on one version."""
         self._store, self._commits, self._metrics = store, CommitLog(store), metrics
-        self._decision = decision
+        self._decision, self._reader = config.decision, Schema.of(config)
         # Kept until the next poll, so that it is freed on this thread and not by a request.
         # Otherwise XGBoost would leak the buffers that it holds for this thread.
         self._retired: Scorer | None = None
@@ -80,7 +81,8 @@ class Follower:
         if live is None or (self.scorer and self.scorer.version.model == live.model):
             return
         # Checking the reference scores also warms the booster.
-        loaded = Scorer(live, read_model(self._store, live), self._decision)
+        loaded = Scorer(live, read_model(self._store, live), self._decision, self._reader)
+        self._metrics.expect_features(loaded.encoding.schema.features)
         self._retired, self.scorer = self.scorer, loaded
         self._metrics.observe_swap(self.scorer)
         log.info("serving", version=live.number, rounds=live.fit.rounds)

@@ -1,5 +1,7 @@
 """The server's Prometheus metrics."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -25,6 +27,12 @@ class ServerMetrics:
         self._requests = {status: requests.labels(model, status) for status in _STATUSES}
         self._scored = self._counter("scored_rows", "Rows scored").labels(model)
         self._flagged = self._counter("flagged_rows", "Rows flagged").labels(model)
+        self._missing = self._counter(
+            "missing_values",
+            "Scored rows that lacked a feature, or had a category that the version does not know",
+            "feature",
+        )
+        self._missing_by_name: dict[str, Counter] = {}
         self._load_failures = self._counter(
             "model_load_failures", "Failed attempts to read the registry or load a version"
         ).labels(model)
@@ -40,6 +48,9 @@ class ServerMetrics:
         self._load_failures.inc(failed)
         self._stale.labels(self._model).set(failed)
 
+    def expect_features(self, names: Iterable[str]) -> None:
+        self._missing_by_name |= {name: self._missing.labels(self._model, name) for name in names}
+
     def observe_swap(self, scorer: Scorer) -> None:
         self._version.labels(self._model).set(scorer.version.number)
         self._trees.labels(self._model).set(scorer.version.fit.trees)
@@ -53,6 +64,8 @@ class ServerMetrics:
 
     def observe_result(self, result: Result) -> None:
         self._scored.inc(len(result.scores))
+        for name, rows in result.missing.items() if result.missing else ():
+            self._missing_by_name[name].inc(rows)
         if result.flagged is not None:
             self._flagged.inc(int(np.count_nonzero(result.flagged)))
 

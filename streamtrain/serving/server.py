@@ -24,7 +24,7 @@ log = structlog.get_logger()
 class ModelServer:
     def __init__(self, config: Config) -> None:
         metrics = ServerMetrics(config.name)
-        self.follower = Follower(open_store(config.store), config.decision, metrics)
+        self.follower = Follower(open_store(config.store), config, metrics)
         self._routes, self._settings = Routes(config, self.follower, metrics), config.serving
 
     def listening(self) -> AbstractContextManager[str]:

@@ -118,7 +118,9 @@ class Compactor:
 
     def _merge_dead_letters(self, files: list[DeadLetterFile]) -> list[DeadLetterFile]:
         store = self._logs.store
-        letters = pa.concat_tables(store.read_table(listed.file) for listed in files)
+        letters = pa.concat_tables(
+            [store.read_table(f.file) for f in files], promote_options="default"
+        )
         return [DeadLetterFile.write(store, letters, max(listed.latest for listed in files))]
 
 

@@ -58,6 +58,10 @@ class TopicProgress(msgspec.Struct, frozen=True):
     """For each partition, the next offset to read."""
     clocks: dict[int, PartitionClock] = {}
 
+    def is_of(self, topic_id: str | None) -> bool:
+        """Only two ids tell topics apart. Format 1 has the text None for a broker without them."""
+        return self.id == topic_id or not {self.id, topic_id}.isdisjoint((None, "None"))
+
     def after(self, read: TopicRead, wall_time: int) -> "TopicProgress":
         clocks = {
             partition: self.clocks.get(partition, PartitionClock()).after(times, wall_time)
@@ -68,8 +72,8 @@ class TopicProgress(msgspec.Struct, frozen=True):
             pair = (self.clocks[partition], clocks[partition])
             clocks[partition] = max(pair, key=lambda clock: clock.time or EARLIEST)
         ends = {partition: end for partition, (_, end) in read.ranges.items()}
-        earlier = self.offsets if read.id == self.id else {}
-        return TopicProgress(read.id, earlier | ends, self.clocks | clocks)
+        earlier = self.offsets if self.is_of(read.id) else {}
+        return TopicProgress(read.id or self.id, earlier | ends, self.clocks | clocks)
 
 
 class IngestState(LogState, frozen=True):
@@ -102,7 +106,7 @@ class IngestState(LogState, frozen=True):
     def follows_on(self, entry: Ingested) -> bool:
         """False if another writer has taken its offsets or removed its files meanwhile."""
         for name, read in entry.reads.items():
-            taken = self.progress(name).offsets if self.progress(name).id == read.id else {}
+            taken = self.progress(name).offsets if self.progress(name).is_of(read.id) else {}
             if any(taken.get(at, start) != start for at, (start, _) in read.ranges.items()):
                 return False
         if entry.indexed and entry.indexed[0] != self.catalog.indexed_through:

@@ -110,7 +110,7 @@ def _kafka(config: Config) -> str:
     resume_offsets(ingest, topics)
     kafka.access().java_options()
     if registry := LandingWriter.of(config, Schema.of(config)).registry:
-        registry.ask("schemas/ids/0")
+        registry.check_access()
     return ", ".join(f"{name} has {len(t.end_offsets)} partitions" for name, t in topics.items())
 
 

@@ -18,13 +18,14 @@ from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError, Fenced, NewerFormat, RecordsLost
 from streamtrain.ingest.landing import LandingWriter
 from streamtrain.ingest.offset_poller import OffsetPoller, Topics, fetch_topics
-from streamtrain.ingest.offsets import is_same_topic, resume_offsets
+from streamtrain.ingest.offsets import resume_offsets
 from streamtrain.ingest.query import IngestQuery
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.schedule import Schedule
 from streamtrain.records.keys import hash_text
 from streamtrain.records.schema import Schema
+from streamtrain.registry.mlflow_mirror import check_installed, mirroring
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.logs import StoreLogs
@@ -53,6 +54,7 @@ class Trainer:
         self._engine_name = config.training.engine_name
         self._policy.check_engine(self._engine_name)
         check_allocation(config.spark.settings())
+        check_installed(config)
         self.workers = self._policy.workers
         self._started = TrainerStarted.of(config)
         logs.check_settings(self._started, self._kafka.topic)
@@ -71,7 +73,11 @@ class Trainer:
         logs.store.check_writable()
         resume_offsets(logs.ingest.state, fetch_topics(self._kafka))
         self._number = logs.announce(self._started, self._kafka.topic)
-        recovery = Recovery(self._config, logs, stop, self.heartbeat.beat, waits=not once)
+        with mirroring(self._config, once):
+            self._run_until_done(spark, stop, once)
+
+    def _run_until_done(self, spark: SparkSession, stop: threading.Event, once: bool) -> None:
+        recovery = Recovery(self._config, self._logs, stop, self.heartbeat.beat, waits=not once)
         while not stop.is_set():
             try:
                 with suppress(Stopping):
@@ -122,7 +128,7 @@ class Trainer:
         self._logs.refresh()
         self._logs.check_owner(self._number)
         ingest = self._logs.ingest.state
-        if seen and not all(is_same_topic(ingest.progress(n), t) for n, t in seen.items()):
+        if seen and not all(ingest.progress(n).is_of(t.id) for n, t in seen.items()):
             resume_offsets(ingest, fetch_topics(self._kafka))
 
     def _learner(

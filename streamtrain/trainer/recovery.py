@@ -63,7 +63,7 @@ class Recovery:
             if gone := set(kafka.topics) - fetch_topics(kafka, _BROKER_TIMEOUT_SECONDS).keys():
                 raise BrokerError(f"the topic {gone.pop()} has been deleted")
             if registry := LandingWriter.of(self.config, Schema.of(self.config)).registry:
-                registry.ask("schemas/ids/0")
+                registry.check_up()
         except DamageError:
             raise
         except (StreamtrainError, OSError) as error:

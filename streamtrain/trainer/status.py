@@ -7,7 +7,7 @@ import msgspec
 from connectors.errors import BrokerError
 from streamtrain.config.settings import Config
 from streamtrain.ingest.offset_poller import fetch_topics
-from streamtrain.ingest.offsets import is_same_topic, lags
+from streamtrain.ingest.offsets import lags
 from streamtrain.labels.advice import FraudReports, fraud_reports
 from streamtrain.records.times import iso
 from streamtrain.store.backends import open_store
@@ -60,6 +60,6 @@ def _lag(config: Config, logs: StoreLogs) -> int | None:
     with suppress(BrokerError):
         topics = fetch_topics(config.kafka, _BROKER_TIMEOUT_SECONDS)
         pairs = [(logs.ingest.state.progress(name), topic) for name, topic in topics.items()]
-        if pairs and all(is_same_topic(*pair) for pair in pairs):
+        if pairs and all(read.is_of(topic.id) for read, topic in pairs):
             return sum(sum(lags(*pair).values()) for pair in pairs)
     return None

@@ -2,14 +2,13 @@
 
 import io
 import json
-import threading
 from contextlib import closing
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fastavro
 import pytest
 import trustme
+from confluent_kafka.schema_registry import Schema as Registered
 from cryptography.hazmat.primitives import serialization
 from kafka import KafkaAdminClient
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
@@ -25,6 +24,7 @@ from streamtrain.trainer import recovery
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain
 from tests.payments import PER_HOUR, make_config, payments, write_config
+from tests.schema_registry import schema_registry
 from tests.servers import serving
 from tests.services import minio, s3_environment
 from tests.streaming import booster_checksums, commits, send, train
@@ -139,24 +139,12 @@ WRITERS = {
 }
 
 
-class RegistryApi(BaseHTTPRequestHandler):
-    """The one route of Confluent's REST API that a reader uses."""
-
-    def do_GET(self):
-        schema = WRITERS.get(int(self.path.removeprefix("/schemas/ids/")))
-        is_known = self.headers["Authorization"] == "Basic bWU6cHc="
-        self.send_response(401 if not is_known else 200 if schema else 404)
-        self.end_headers()
-        answer = {"schema": json.dumps(schema)} if schema else {"error_code": 40403}
-        self.wfile.write(json.dumps(answer).encode())
-
-
 @pytest.fixture
 def registry():
-    with ThreadingHTTPServer(("127.0.0.1", 0), RegistryApi) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield {"url": f"http://127.0.0.1:{server.server_port}", "username": "me", "password": "pw"}
-        server.shutdown()
+    with schema_registry() as server:
+        for writer in WRITERS.values():
+            server.client.register_schema("payments", Registered(json.dumps(writer), "AVRO"))
+        yield server.settings
 
 
 def as_avro(record, writer):

@@ -15,9 +15,11 @@ from streamtrain.config.loading import load_config
 from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.late import CHANGE
 from streamtrain.records.files.formats import DataFile
+from streamtrain.records.files.options import FileOptions
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.scaffold.guess import guess_config
+from streamtrain.scaffold.hints import Hints
 from streamtrain.scaffold.sample import read_sample
 from streamtrain.scaffold.template import render_config
 from streamtrain.store.samples import DelayCounts
@@ -102,7 +104,7 @@ def test_init_proposes_the_delays_and_a_backtest_names_the_cause_without_them(tm
         pa.Table.from_pylist(week_late(range(0, 24 * 60, 24))), path := tmp_path / "f.parquet"
     )
     (tmp_path / "c.yaml").write_text(
-        render_config(guess_config(read_sample(DataFile(path), False, None), None, None))
+        render_config(guess_config(read_sample(path, FileOptions()), Hints()))
     )
     window = load_config(tmp_path / "c.yaml", {}).window
     assert timedelta(days=6) <= window.label_delay <= window.horizon <= timedelta(days=8)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from streamtrain.records.parser import MAX_RECORD_BYTES
+from streamtrain.records.json_text import MAX_RECORD_BYTES
 
 SCHEMA = {
     "id": "id",
@@ -42,18 +42,20 @@ def rejects(field, texts, reason):
 
 
 CASES = [
-    *gives("amount", ["1.5", '"1.5"', "1.5e0"], 1.5),
+    *gives("amount", ["1.5", '"1.5"', "1.5e0", '"$1.50"', '"1.5 €"'], 1.5),
     *gives("amount", ["true"], 1.0),
     *gives("amount", ["false"], 0.0),
     *gives("amount", [None, "null", '""', "NaN"], math.nan),
     *rejects("amount", ['"abc"', '"yes"', "{}", "Infinity", "1e39"], "amount: "),
+    *rejects("amount", ['"1,500"'], "amount: .* decimal mark"),
+    *rejects("amount", ['"BNI="'], "amount: .* decimal.handling.mode"),
     *gives("extra", ['{"nested": [1]}', "7"], None),
     *gives("fraud", ["1", "1.0", '"1"', "true", '"TRUE"', '"Yes"', '"y"'], 1.0),
     *gives("fraud", ["0", '"No"', '" N "'], 0.0),
     *gives("fraud", [None, "null"], math.nan),
     *rejects("fraud", ["2", "-1", '"maybe"'], "fraud: .* write 0 or 1"),
-    *gives("shop", ["7", '"7"', "7.0"], "7"),
-    *gives("shop", ['"café 🛒"'], "café 🛒"),
+    *gives("shop", ["7", '"7"', "7.0", '"7.0"', '" 7"'], "7"),
+    *gives("shop", ['"café 🛒"', '"cafe\\u0301\\u00a0🛒 "'], "café 🛒"),
     *gives("shop", [None, "null", '""', "NaN"], None),
     *rejects("shop", ["[]", f'"{"x" * 1025}"'], "shop: "),
     *gives("id", ["9007199254740993"], "9007199254740993"),
@@ -72,7 +74,16 @@ CASES = [
     ),
     Case(payload(amount="null", shop="null"), (TEN_O_CLOCK, "a", 0.0, math.nan, None)),
     Case(b"{}", "none of the features", True),
-    Case(payload(amount=None, shop=None, AMOUNT="1"), '"AMOUNT" for amount', True),
+    Case(payload(amount=None, shop=None, amuont="1"), '"amuont" for amount', True),
+    Case(payload(amount=None, AMOUNT="1.5"), (TEN_O_CLOCK, "a", 0.0, 1.5, "x")),
+    Case(payload(shop=None, **{"S-h op_": '"7"'}), (TEN_O_CLOCK, "a", 0.0, 1.0, "7")),
+    Case(payload(AMOUNT="1.5"), (TEN_O_CLOCK, "a", 0.0, 1.0, "x")),
+    Case(payload(amount="null", AMOUNT="1.5"), (TEN_O_CLOCK, "a", 0.0, math.nan, "x")),
+    Case(payload(fraud=None, FRAUD="1"), (TEN_O_CLOCK, "a", math.nan, 1.0, "x")),
+    Case(payload(amount=None, AMOUNT="1", Amount="2"), "amount: two keys spell it", True),
+    Case(b'{"schema":null,"payload":%b}' % payload(), "set kafka.envelope to connect", True),
+    Case(b'{"op":"c","after":%b}' % payload(), "set kafka.envelope to debezium", True),
+    Case(b'{"data":%b}' % payload(), 'paths in schema.features, such as "data.amount"', True),
     Case(b'{"amount": 1', "not valid JSON", True),
     Case(payload() + b" junk", "not valid JSON", True),
     Case(b"plain text", "not valid JSON", True),

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from streamtrain.records import times
 from streamtrain.records.batches import parse_records
 from streamtrain.records.columns import plain_table
-from streamtrain.records.parser import encode_json
+from streamtrain.records.json_text import encode_json
 from streamtrain.records.schema import Schema
 
 SCHEMA = Schema(

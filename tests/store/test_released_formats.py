@@ -8,7 +8,8 @@ import pytest
 
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.ml.models import XGBoostClassificationModel
-from streamtrain.registry.export import read_exported
+from streamtrain.records.schema import Schema
+from streamtrain.registry.importing import as_model, read_model_file
 from streamtrain.store.formats import FORMAT
 from tests.payments import as_table, payments
 from tests.rig import Rig
@@ -55,9 +56,9 @@ def test_store_opens_whole_and_training_goes_on(tmp_path, known, with_snapshots)
 
 
 def test_exported_and_saved_models_load(tmp_path, known, spark):
-    booster, encoding = read_exported(tmp_path / "exported.ubj", "init_model")
-    rig = Rig(tmp_path)
-    scores = booster.inplace_predict(encoding.encode_table(as_table(known["probes"], rig.config)))
+    rig, found = Rig(tmp_path), read_model_file(tmp_path / "exported.ubj", "import")
+    exported = as_model(found, Schema.of(rig.config), "import")
+    scores = exported.score_rows(as_table(known["probes"], rig.config))
     assert has_all_of(scores, known["scores"][str(rig.logs.commits.state.live.number)])
 
     model = XGBoostClassificationModel.load(str(tmp_path / "saved"))

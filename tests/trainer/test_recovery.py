@@ -10,7 +10,7 @@ from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from connectors.errors import StreamtrainError
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.errors import FitError, RecordsLost
-from streamtrain.records.parser import encode_json
+from streamtrain.records.json_text import encode_json
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.trainer import deadline, recovery

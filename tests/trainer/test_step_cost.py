@@ -12,7 +12,7 @@ from kafka import KafkaProducer
 from connectors.errors import UsageError
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import DamageError
-from streamtrain.records.parser import encode_json
+from streamtrain.records.json_text import encode_json
 from streamtrain.records.tables import event_times
 from streamtrain.registry import operations
 from streamtrain.store.backends import FolderStore, MemoryStore, open_store

@@ -12,6 +12,11 @@ _FIGURES = {
     "review_recall": "recall at {budget}",
 }
 
+_ONLY_FRAUDS = (
+    "The labelled rows are all frauds, so nothing can be ranked: if a record with no label is a "
+    "good one, set window.unlabelled to negative."
+)
+
 
 def figure_names(result: BacktestResult) -> dict[str, str]:
     """The figures that this task has, the headline one first."""
@@ -48,11 +53,25 @@ def notes(result: BacktestResult) -> list[str]:
         f"{first.quality.rows:,} of {result.rows:,} rows were scored against their label, "
         f"in {len(first.windows):,} windows, on the {result.engine} engine."
     ]
-    if not first.quality.rows:
+    if not first.quality.rows and result.has_only_frauds:
+        found.append(_ONLY_FRAUDS)
+    elif not first.quality.rows:
         found.append(
             "No version went live in time: give a longer file with both classes, "
             "or lower window.size, window.warmup or window.label_delay."
         )
+    elif result.task == "binary" and first.quality.positives in (0, first.quality.rows):
+        found.append(
+            "No scored row is a fraud, so nothing can be ranked: give a file with more of them."
+            if not first.quality.positives
+            else _ONLY_FRAUDS
+        )
+    if result.models:
+        found.append(
+            f"{', '.join(result.models)}: measured on the same rows, and never updated. "
+            "Rows that a model was trained on flatter it."
+        )
+    found += result.labels.lines() if result.labels else ()
     if first.late_labels or first.expired_labels:
         found.append(
             f"{first.late_labels:,} late labels were learned, "

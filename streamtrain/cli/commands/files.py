@@ -1,5 +1,6 @@
 """The commands that work on a file, with no broker."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -12,12 +13,17 @@ from streamtrain.cli.options import (
     DataPath,
     DecimalComma,
     FileEncoding,
+    LabelEnvelope,
+    LabelsPath,
     MaxRejected,
+    MissingValue,
+    Named,
+    RecordEnvelope,
+    ThousandsComma,
 )
-from streamtrain.cli.output import print_json, print_table
+from streamtrain.cli.output import prepare_output, print_json, print_table, warn
 from streamtrain.config.loading import load_config
-from streamtrain.config.settings import MAX_REJECTED_SHARE, EngineName, PolicyName
-from streamtrain.errors import suggestion
+from streamtrain.config.settings import MAX_REJECTED_SHARE, EngineName, PolicyName, TimeUnit
 
 _POLICIES = get_args(PolicyName)
 _TEST_SHARE = 0.2
@@ -29,24 +35,40 @@ commands = typer.Typer()
 def init(
     path: DataPath,
     label: Annotated[str | None, typer.Option(help="The label's column.")] = None,
-    time: Annotated[str | None, typer.Option(help="The event time's column.")] = None,
+    time: Annotated[
+        str | None, typer.Option(help="The event time's column, or several: Date,Time.")
+    ] = None,
     time_format: Annotated[
         str | None, typer.Option(help='For times like 03/04/2026: "%d/%m/%Y".')
     ] = None,
+    time_unit: Annotated[TimeUnit | None, typer.Option(help="For times that are numbers.")] = None,
+    time_origin: Annotated[str | None, typer.Option(help="What those numbers count from.")] = None,
+    id_name: Annotated[
+        str | None, typer.Option("--id", help="The column with each record's id.")
+    ] = None,
+    labels: LabelsPath = None,
+    label_id: Annotated[
+        str | None, typer.Option(help="The column of --labels with its record's id.")
+    ] = None,
+    envelope: RecordEnvelope = None,
+    label_envelope: LabelEnvelope = None,
     encoding: FileEncoding = "utf-8",
     decimal_comma: DecimalComma = False,
+    thousands_comma: ThousandsComma = False,
 ) -> None:
     """Print a config inferred from a sample file."""
-    from streamtrain.records.files.formats import DataFile
+    from streamtrain.records.files.options import FileOptions
     from streamtrain.scaffold.guess import guess_config
+    from streamtrain.scaffold.hints import Hints
     from streamtrain.scaffold.sample import read_sample
     from streamtrain.scaffold.template import render_config
 
-    sample = read_sample(DataFile(path, encoding), decimal_comma, time_format)
-    guess = guess_config(sample, label, time)
+    options = FileOptions(encoding, decimal_comma, thousands_comma)
+    hints = Hints(label, time, time_format, time_unit, time_origin, id_name, label_id)
+    reports = read_sample(labels, options, label_envelope) if labels else None
+    guess = guess_config(read_sample(path, options, envelope), hints, reports)
     print(render_config(guess), end="")
-    for warning in guess.warnings:
-        typer.echo(f"warning: {warning}", err=True)
+    warn(guess.warnings)
 
 
 @commands.command()
@@ -60,29 +82,39 @@ def backtest(
     engine: Annotated[
         EngineName | None, typer.Option(show_default="the config's, or local")
     ] = None,
+    model: Annotated[
+        list[Path] | None, typer.Option(help="An XGBoost model to compare with. May be repeated.")
+    ] = None,
+    missing: MissingValue = None,
     scores: Annotated[Path | None, typer.Option(help="Write each row's score, as Parquet.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write an HTML report.")] = None,
     as_json: AsJson = False,
     encoding: FileEncoding = "utf-8",
     decimal_comma: DecimalComma = False,
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
+    labels: LabelsPath = None,
+    envelope: RecordEnvelope = None,
+    label_envelope: LabelEnvelope = None,
+    thousands_comma: ThousandsComma = False,
 ) -> None:
     """Replay a file as the stream would have lived it, and compare policies."""
     import pyarrow.parquet as pq
 
     from streamtrain.backtest.report.overview import notes, overview
     from streamtrain.backtest.run import run_backtest
-    from streamtrain.records.files.formats import DataFile
-    from streamtrain.records.files.reader import RecordFile
+    from streamtrain.records.files.options import FileOptions
     from streamtrain.records.schema import Schema
 
     config = load_config(config_path)
-    if unknown := [name for name in policy or () if name not in _POLICIES]:
-        raise UsageError(f"--policy: no such policy; {suggestion(unknown[0], _POLICIES)}")
     for output in filter(None, (scores, report)):
-        _prepare_output(output, inputs=(path, config_path))
-    records = RecordFile(DataFile(path, encoding), Schema.of(config), decimal_comma, max_rejected)
-    done = run_backtest(records, config, cast(list[PolicyName], policy or []), engine)
+        prepare_output(output, inputs=(path, config_path, labels, *(model or ())))
+    options = FileOptions(
+        encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope
+    )
+    records, names = options.records(path, Schema.of(config), labels), policy or []
+    done = run_backtest(
+        records, config, cast(list[PolicyName], names), engine, model or (), missing
+    )
     if scores:
         pq.write_table(done.scores, scores)
     if report:
@@ -102,6 +134,7 @@ def fit(
     config_path: ConfigPath,
     init_model: Annotated[Path | None, typer.Option(help="A booster to continue.")] = None,
     out: Annotated[Path | None, typer.Option(help="Write the booster, and its schema.")] = None,
+    named: Named = False,
     register: Annotated[
         bool, typer.Option("--register", help="Make it live, and have the stream continue it.")
     ] = False,
@@ -119,28 +152,35 @@ def fit(
     encoding: FileEncoding = "utf-8",
     decimal_comma: DecimalComma = False,
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
+    labels: LabelsPath = None,
+    envelope: RecordEnvelope = None,
+    label_envelope: LabelEnvelope = None,
+    thousands_comma: ThousandsComma = False,
 ) -> None:
     """Fit one model on a whole file."""
     from streamtrain.batch.fit import FitRequest, run_fit
-    from streamtrain.records.files.formats import DataFile
-    from streamtrain.records.files.reader import RecordFile
+    from streamtrain.records.files.options import FileOptions
     from streamtrain.records.schema import Schema
+    from streamtrain.registry.export import export_warnings
 
     config = load_config(config_path)
     if test and test_share:
         raise UsageError("give --test or --test-share, not both")
     if out:
-        _prepare_output(out, inputs=(path, config_path))
+        prepare_output(out, inputs=(path, config_path, labels))
+    elif named:
+        raise UsageError("--named says how --out is written: give that too")
 
-    def records(of: Path) -> RecordFile:
-        file = DataFile(of, encoding)
-        return RecordFile(file, Schema.of(config), decimal_comma, max_rejected, needs_times=False)
-
+    options = FileOptions(
+        encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope
+    )
+    records = partial(options.records, schema=Schema.of(config), labels=labels, needs_times=False)
     share = test_share if test_share is not None else 0 if test or register else _TEST_SHARE
     request = FitRequest(
-        records(path), records(test) if test else None, share, init_model, out, register
+        records(path), records(test) if test else None, share, init_model, out, register, named
     )
     done = run_fit(request, config)
+    warn(export_warnings(out, named) if out else ())
     if as_json:
         print_json(done)
         return
@@ -152,13 +192,7 @@ def fit(
         *((title, getattr(done.quality, name)) for title, name in figures.items()),
         ("written to", done.out),
         ("live version", done.version),
+        *(("labels", line) for line in (done.labels.lines() if done.labels else ())),
         *(("rejected", rejection) for rejection in request.records.first_rejections),
     ]
     print_table(row for row in rows if row[1] is not None)
-
-
-def _prepare_output(output: Path, inputs: tuple[Path, ...]) -> None:
-    """Fails now, and not after minutes of work."""
-    if output.is_dir() or output.resolve() in (path.resolve() for path in inputs):
-        raise UsageError(f"{output} is a folder or one of the inputs: choose another file to write")
-    output.parent.mkdir(parents=True, exist_ok=True)

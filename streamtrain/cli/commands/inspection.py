@@ -1,6 +1,5 @@
 """The commands that only look."""
 
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -87,16 +86,3 @@ def history(
         columns = ["version", "parent", "window_start", "mode", "rounds", "train_seconds"]
         columns += [*measures, "promoted", "reason"]
         print_table([columns, *([getattr(row, name) for name in columns] for row in versions)])
-
-
-@commands.command()
-def export(
-    config_path: ConfigPath,
-    out: Annotated[Path, typer.Option(help="The booster's file, ending in .ubj or .json.")],
-    version: Annotated[int | None, typer.Option(show_default="the live one")] = None,
-) -> None:
-    """Write a booster that stock XGBoost loads, with its schema beside it."""
-    from streamtrain.registry.export import export_version
-
-    number, schema_path = export_version(store_of(config_path), version, out)
-    print(f"Wrote version {number} to {out}, and its schema and category codes to {schema_path}")

@@ -9,7 +9,17 @@ from typing import Annotated
 import structlog
 import typer
 
-from streamtrain.cli.options import ConfigPath, DataPath, DecimalComma, FileEncoding, MaxRejected
+from streamtrain.cli.options import (
+    ConfigPath,
+    DataPath,
+    DecimalComma,
+    FileEncoding,
+    LabelEnvelope,
+    LabelsPath,
+    MaxRejected,
+    RecordEnvelope,
+    ThousandsComma,
+)
 from streamtrain.cli.signals import interrupt_once, stop_event
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import MAX_REJECTED_SHARE
@@ -84,16 +94,22 @@ def produce(
     encoding: FileEncoding = "utf-8",
     decimal_comma: DecimalComma = False,
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
+    labels: LabelsPath = None,
+    envelope: RecordEnvelope = None,
+    label_envelope: LabelEnvelope = None,
+    thousands_comma: ThousandsComma = False,
 ) -> None:
     """Replay a file into the topics, in time order."""
     from streamtrain.ingest.produce import produce_file
-    from streamtrain.records.files.formats import DataFile
-    from streamtrain.records.files.reader import RecordFile
+    from streamtrain.records.files.options import FileOptions
     from streamtrain.records.schema import Schema
 
     config = load_config(config_path)
     kafka = config.require_kafka()
-    records = RecordFile(DataFile(path, encoding), Schema.of(config), decimal_comma, max_rejected)
+    options = FileOptions(
+        encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope
+    )
+    records = options.records(path, Schema.of(config), labels)
     produced = produce_file(records, config, rate, partitions)
     print(
         f"Sent {produced.sent:,} records to {kafka.topic}: "
@@ -103,6 +119,8 @@ def produce(
         print(f"Sent {produced.labels:,} labels to {kafka.label_topic}")
     for rejection in records.first_rejections:
         print(f"  {rejection}")
+    if produced.label_file:
+        print(*produced.label_file.lines(), sep="\n")
 
 
 @commands.command()

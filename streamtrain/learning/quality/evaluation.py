@@ -88,13 +88,16 @@ def measure(totals: ScoreTotals, review_share: float, recent_aucs: Sequence[floa
     [histogram] = totals.histograms
     reviewed, caught, amount_caught = histogram.reviewed(review_share)
     amount = float(histogram.amounts.sum())
+    # Among frauds alone any ranking is perfect.
+    has_negatives = totals.actual < totals.rows
     return replace(
         quality,
         positives=round(totals.actual),
         auc_low=intervals[0][0] if intervals else None,
         auc_high=intervals[0][1] if intervals else None,
         calibration=calibration,
-        review_precision=caught / reviewed,
+        average_precision=quality.average_precision if has_negatives else None,
+        review_precision=caught / reviewed if has_negatives else None,
         review_recall=caught / totals.actual if totals.actual else None,
         fraud_amount=amount or None,
         fraud_amount_caught=amount_caught if amount else None,

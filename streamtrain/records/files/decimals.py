@@ -3,19 +3,27 @@
 import re
 
 from connectors.errors import DataFileError
+from streamtrain.records.values import as_kind, without_currency
 
 _NUMBER_WITH_COMMA = re.compile(r"[+-]?[\d.]*,[\d.,]*\d(?:[eE][+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d+)?(?:[eE][+-]?\d+)?")
+_THOUSANDS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?")
 
 
-def with_decimal_point(cell: str, decimal_comma: bool, place: str) -> str:
-    """A number's text with a decimal point. `place` names the file, line and column."""
-    if decimal_comma and _DECIMAL_COMMA.fullmatch(cell):
-        return cell.replace(".", "").replace(",", ".")
+def with_decimal_point(cell: str, decimal_comma: bool | None, place: str) -> str:
+    """A number's text with a decimal point. `place` names the file, line and column.
+
+    `decimal_comma` is False if commas group thousands, and None if the user has not said.
+    """
+    bare = without_currency(cell)
+    if decimal_comma and _DECIMAL_COMMA.fullmatch(spaceless := re.sub(r"\s", "", bare)):
+        return spaceless.replace(".", "").replace(",", ".")
+    if decimal_comma is False and _THOUSANDS_COMMA.fullmatch(bare):
+        return bare.replace(",", "")
     # Rejecting just these rows would drop, say, every payment over 1,000.
-    if _NUMBER_WITH_COMMA.fullmatch(cell):
+    if _NUMBER_WITH_COMMA.fullmatch(bare) and (decimal_comma or as_kind(bare, False) is None):
         raise DataFileError(
             f'{place} is "{cell}"; pass --decimal-comma if that comma is a decimal mark, '
-            "or save the file without thousands separators"
+            "or --thousands-comma if it groups thousands"
         )
     return cell

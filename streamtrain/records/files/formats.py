@@ -7,11 +7,11 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Literal, TextIO
 
@@ -32,7 +32,9 @@ _FORMATS: dict[str, Format] = {
 }
 _LIBSVM_LINE = re.compile(r"[-+.\w]+(\s+\d+:\S+)+")
 _SNIFFED_LINES = 200
+_PEEKED_CHARACTERS = 65_536
 _BATCH_ROWS = 8192
+MAX_LINE_CHARACTERS = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,45 @@ class DataFile:
             return "libsvm"
         return _FORMATS[suffix]
 
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
     def lines(self) -> Iterator[tuple[int, str]]:
         with self._text() as text:
-            for number, line in enumerate(text, 1):
+            for number, line in enumerate(self._bounded(text), 1):
                 if stripped := line.strip().removeprefix("\ufeff"):
                     yield number, stripped
+
+    def objects(self) -> Iterator[tuple[int, str]]:
+        """The records of JSON Lines, of one array or of indented objects, each with its number."""
+        with self._text() as text:
+            start = text.read(_PEEKED_CHARACTERS).lstrip()
+        if not re.match(r"\[\s*[{\]]|\{[ \t]*\r?\n", start):
+            yield from self.lines()
+            return
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="") as plain:
+            with self._text() as text:
+                shutil.copyfileobj(text, plain)
+            plain.flush()
+            layout = "array" if start.startswith("[") else "unstructured"
+            with self._explained(), duckdb.connect(config={"threads": 1}) as database:
+                query = "SELECT json FROM read_json_objects(?, format = ?)"
+                found = database.execute(query, [plain.name, layout])
+                rows = chain.from_iterable(iter(partial(found.fetchmany, _BATCH_ROWS), []))
+                yield from enumerate((record for (record,) in rows), 1)
 
     def cells(self) -> Iterator[tuple[int, list[str]]]:
         """The rows of delimited text that are not blank, with the lines that they end on."""
         delimiter = self._sniff_delimiter()
         with self._text() as text:
             # Not DuckDB's reader: it either stops at a ragged row or cuts it without a word.
-            rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+            csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+            lines = self._bounded(text)
+            rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
             try:
                 for row in rows:
                     if any(stripped := [cell.strip() for cell in row]):
@@ -75,7 +104,7 @@ class DataFile:
                     "look for an unmatched quote on this line or above it"
                 ) from error
 
-    def batches(self, columns: Collection[str] | None = None) -> Iterator[pa.RecordBatch]:
+    def batches(self) -> Iterator[pa.RecordBatch]:
         """The rows of Parquet, with null for NaN. There is at least one batch."""
         with self._explained(), ExitStack() as stack:
             source: IO[bytes] = stack.enter_context(self.path.open("rb"))
@@ -83,21 +112,32 @@ class DataFile:
                 # Parquet is read from its end, and gzip cannot seek.
                 packed, source = source, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(gzip.GzipFile(fileobj=packed), source)
-            parquet = pq.ParquetFile(source)
+            parquet = pq.ParquetFile(source, pre_buffer=False)
             if not parquet.metadata.num_rows:
                 yield pa.RecordBatch.from_pylist([], parquet.schema_arrow)
-            for batch in parquet.iter_batches(_BATCH_ROWS, columns=columns):
-                yield pa.record_batch([_plain(column) for column in batch], batch.schema.names)
+            yield from map(plain_batch, parquet.iter_batches(_BATCH_ROWS))
 
     @property
     def _is_gzipped(self) -> bool:
         return self.path.suffix.lower() == ".gz"
 
+    def _bounded(self, text: TextIO) -> Iterator[str]:
+        for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise DataFileError(
+                    f"{self.path}, line {number}: it is over the limit of {MAX_LINE_CHARACTERS:,} "
+                    "characters; check that the file is whole, with one record on each line"
+                )
+            yield line
+
     def _sniff_delimiter(self) -> str:
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="") as sample:
             with self._text() as text:
                 # A line with an unmatched quote would mislead the sniffer.
-                whole = (line for line in text if line.strip() and line.count('"') % 2 == 0)
+                short = (
+                    line for line in self._bounded(text) if len(line) < _PEEKED_CHARACTERS * 10
+                )
+                whole = (line for line in short if line.strip() and line.count('"') % 2 == 0)
                 lines = (line.rstrip("\r\n") + "\n" for line in whole)
                 sample.writelines(islice(lines, _SNIFFED_LINES))
             sample.flush()
@@ -138,6 +178,26 @@ class DataFile:
                 f"cannot read {self.path} ({cause}): "
                 "check that it is whole, and of the format that its name says"
             ) from error
+
+
+@dataclass(frozen=True)
+class DataTable:
+    """Rows that the caller already holds, read as a Parquet file's would be."""
+
+    table: pa.Table
+    name: str
+    format: Literal["parquet"] = "parquet"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        empty = pa.RecordBatch.from_pylist([], self.table.schema)
+        return map(plain_batch, self.table.to_batches(_BATCH_ROWS) or [empty])
+
+
+def plain_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return pa.record_batch([_plain(column) for column in batch], batch.schema.names)
 
 
 def _plain(column: pa.Array) -> pa.Array:

@@ -1,36 +1,54 @@
 """Matches a file's column names to a schema's fields, whatever their case and spacing."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
+
+import pyarrow as pa
 
 from streamtrain.errors import ConfigError, nearest
+from streamtrain.records.fields import folded, parents_of
 from streamtrain.records.schema import Schema
 
 _NAMES_SHOWN = 5
 
 
-def folded(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
-
-
-def field_names(header: Sequence[str], schema: Schema, path: Path) -> list[str]:
+def field_names(
+    header: Sequence[str], schema: Schema, place: object, may_lack_label: bool = False
+) -> list[str]:
     """The header, with the schema's spelling for each of its fields."""
-    wanted = schema.fields
-    spellings = {folded(name): name for name in wanted if name not in header}
+    wanted = set(schema.fields)
+    spellings = {folded(name): name for name in schema.fields if name not in header}
     names = [name if name in wanted else spellings.get(folded(name), name) for name in header]
-    found = Counter(names)
-    for name in wanted:
+    found, needed = Counter(names), set(schema.columns)
+    for name in schema.fields:
         if found[name] > 1:
-            raise ConfigError(f"{path} has {found[name]} columns called {name}: keep one")
-        meant = None if found[name] else nearest(name, set(names) - set(wanted))
+            raise ConfigError(f"{place} has {found[name]} columns called {name}: keep one")
+        if found[name] or any(found[parent] for parent in parents_of(name)):
+            continue
+        meant = nearest(name, set(names) - wanted)
         # A file may be unlabelled, but a label's near miss is more likely a slip.
-        is_needed = name in schema.required_fields or (meant and name == schema.label)
-        if is_needed and not found[name]:
+        if name in needed or (meant and name == schema.label and not may_lack_label):
             advice = f"did you mean {meant}?" if meant else f"it has {_listed(header)}"
-            raise ConfigError(f"schema: {path} has no column {name}; {advice}")
+            if name == schema.id and not schema.features:
+                advice += " (schema.label_id names the column with each record's id)"
+            if {"after", "op"} <= set(header) or "payload" in header:
+                advice += " (--envelope and --label-envelope take records out of envelopes)"
+            raise ConfigError(f"schema: {place} has no column {name}; {advice}")
     return names
+
+
+def unnested(batch: pa.RecordBatch, wanted: Collection[str] | None = None) -> pa.RecordBatch:
+    """Structs' fields as columns with dotted names. With `wanted`, only on the way to those."""
+    parents = wanted and {folded(parent) for name in wanted for parent in parents_of(name)}
+    columns, flat_names = list(zip(batch.schema.names, batch, strict=True)), set(batch.schema.names)
+    found = []
+    for name, column in columns:
+        if pa.types.is_struct(column.type) and (parents is None or folded(name) in parents):
+            inner = zip((f"{name}.{f.name}" for f in column.type), column.flatten(), strict=True)
+            columns += (pair for pair in inner if pair[0] not in flat_names)
+        else:
+            found.append((name, column))
+    return pa.record_batch([column for _, column in found], [name for name, _ in found])
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -32,5 +32,9 @@ def _fields(number: int, words: list[str], first: int, schema: Schema) -> dict[s
             return f"index {index} is past the {len(schema.features)} of schema.features"
         fields[schema.features[int(index) - first]] = value
     is_negative = schema.task == "binary" and label in ("-1", "-1.0")
-    fields |= {schema.time: iso(number), schema.label: 0 if is_negative else label}
-    return fields | ({schema.id: number} if schema.id else {})
+    others = {
+        schema.time: iso(number),
+        schema.label: 0 if is_negative else label,
+        schema.id: number,
+    }
+    return fields | {name: value for name, value in others.items() if isinstance(name, str)}

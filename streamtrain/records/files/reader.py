@@ -1,35 +1,42 @@
 """A data file's rows as records: each becomes the JSON of a topic, and meets the one parser."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
+from operator import attrgetter
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from connectors.errors import DataFileError, UsageError
 from streamtrain.config.settings import MAX_REJECTED_SHARE
-from streamtrain.errors import RecordRejected
 from streamtrain.records import times
+from streamtrain.records.batches import Positions, parse_labels, parse_records
 from streamtrain.records.columns import plain_table
+from streamtrain.records.fields import folded, parents_of
 from streamtrain.records.files.decimals import with_decimal_point
-from streamtrain.records.files.formats import DataFile
-from streamtrain.records.files.headers import field_names, folded
+from streamtrain.records.files.formats import DataFile, DataTable, plain_batch
+from streamtrain.records.files.headers import field_names, unnested
 from streamtrain.records.files.libsvm import libsvm_records
-from streamtrain.records.parser import Record, RecordParser, encode_json
+from streamtrain.records.json_text import MAX_RECORD_BYTES, encode_json
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import to_table
 
 TITLE_ROWS = 30
-_TABLE_ROWS = 8192
+UNTIMED = times.EARLIEST - 10**9
+"""The time of a label in a file that does not say when it became known."""
+_CHUNK_ROWS, _CHUNK_BYTES = 8192, 32_000_000
 _REJECTIONS_SHOWN = 10
 
 
-class FileRow(NamedTuple):
-    payload: bytes
-    record: Record | None
-    """None if the row is rejected."""
+class FileChunk(NamedTuple):
+    table: pa.Table
+    """The valid records, with each one's position among the file's rows in a `row` column."""
+    rows: range
+    payloads: Callable[[], list[bytes]]
+    """Each of the rows as JSON, valid or not."""
 
 
 class _Payload(NamedTuple):
@@ -40,60 +47,51 @@ class _Payload(NamedTuple):
 
 @dataclass
 class RecordFile:
-    """Iterate once. The counts are complete when the rows run out."""
+    """Iterate once. The counts are complete when the rows run out.
 
-    file: DataFile
+    With a schema `for_labels`, the rows are label records.
+    """
+
+    file: DataFile | DataTable
     schema: Schema
-    decimal_comma: bool = False
+    decimal_comma: bool | None = None
     max_rejected_share: float = MAX_REJECTED_SHARE
     needs_times: bool = True
+    labels: "RecordFile | None" = None
+    """The file that has these records' labels, if they come apart."""
     rows: int = field(default=0, init=False)
     rejected: int = field(default=0, init=False)
     first_rejections: list[str] = field(default_factory=list, init=False)
 
-    def __iter__(self) -> Iterator[FileRow]:
-        readers = {
-            "parquet": self._parquet,
-            "json": self._json,
-            "delimited": self._delimited,
-            "libsvm": self._libsvm,
-        }
-        yield from self._parsed(readers[self.file.format]())
-        self._check_counts()
-
     def tables(self) -> Iterator[pa.Table]:
-        """The valid records, with each one's position among the file's rows in a `row` column."""
-        if self.file.format != "parquet":
-            rows = iter(self)
-            while chunk := list(islice(rows, _TABLE_ROWS)):
-                yield self._table(chunk)
-            return
-        for batch in self._batches():
-            table = plain_table(batch, self.schema, times.now())
-            if table is None:
-                yield self._table(list(self._parsed(self._payloads(batch))))
-            else:
-                self.rows += len(batch)
-                yield table.append_column("row", [np.arange(self.rows - len(batch), self.rows)])
+        return (chunk.table for chunk in self.chunks())
+
+    def chunks(self) -> Iterator[FileChunk]:
+        file = self.file
+        if isinstance(file, DataTable) or file.format == "parquet":
+            yield from filter(attrgetter("rows"), map(self._from_batch, file.batches()))
+        else:
+            readers = {"json": self._json, "delimited": self._delimited, "libsvm": self._libsvm}
+            yield from map(self._parsed, _chunked(readers[file.format](file)))
         self._check_counts()
 
-    def _table(self, latest: list[FileRow]) -> pa.Table:
-        numbered = enumerate(latest, self.rows - len(latest))
-        valid = {position: row.record for position, row in numbered if row.record}
-        table = to_table(list(valid.values()), self.schema)
-        return table.append_column("row", pa.array(list(valid), pa.int64()))
+    def _parsed(self, payloads: list[_Payload]) -> FileChunk:
+        contents, now = [payload.content for payload in payloads], times.now()
+        usable = pa.array([b"" if p.fault else p.content for p in payloads], pa.large_binary())
+        if self.schema.features:
+            parsed = parse_records(usable, self.schema, now)
+        else:
+            parsed = parse_labels(usable, [UNTIMED] * len(usable), self.schema, now)
+        for at, rejection in sorted(parsed.rejections.items()):
+            self._reject(payloads[at].number, payloads[at].fault or str(rejection))
+        return self._chunk(parsed.table, parsed.positions, len(payloads), lambda: contents)
 
-    def _parsed(self, payloads: Iterable[_Payload]) -> Iterator[FileRow]:
-        parser, wall_clock = RecordParser(self.schema), times.now()
-        for number, content, fault in payloads:
-            self.rows += 1
-            try:
-                if fault:
-                    raise RecordRejected(fault)
-                yield FileRow(content, parser.record(content, wall_clock))
-            except RecordRejected as rejection:
-                self._reject(number, str(rejection))
-                yield FileRow(content, None)
+    def _chunk(
+        self, table: pa.Table, positions: Positions, count: int, payloads: Callable[[], list[bytes]]
+    ) -> FileChunk:
+        rows = range(self.rows, self.rows + count)
+        self.rows = rows.stop
+        return FileChunk(table.append_column("row", [positions + rows.start]), rows, payloads)
 
     def _reject(self, number: int, reason: str) -> None:
         self.rejected += 1
@@ -102,53 +100,63 @@ class RecordFile:
             self.first_rejections.append(f"{unit} {number}: {reason}")
 
     def _check_counts(self) -> None:
-        if not self.rows:
-            raise DataFileError(f"{self.file.path} has no rows")
+        if not self.rows and self.schema.features:
+            raise DataFileError(f"{self.file} has no rows")
         if self.rejected > self.max_rejected_share * self.rows:
             heading = (
-                f"{self.rejected:,} of the {self.rows:,} rows in {self.file.path} are rejected: "
+                f"{self.rejected:,} of the {self.rows:,} rows in {self.file} are rejected: "
                 "mend them or the config, or raise --max-rejected"
             )
             raise DataFileError("\n  ".join([heading, *self.first_rejections]))
 
-    def _json(self) -> Iterator[_Payload]:
-        for number, line in self.file.lines():
-            if line.startswith("[") and not self.rows and self.file.path.suffix == ".json":
-                raise DataFileError(
-                    f"{self.file.path} is a JSON array: save it as JSON Lines, one object a line"
-                )
-            yield _Payload(number, line.encode())
+    def _names(self, header: Sequence[str]) -> list[str]:
+        may_lack_label = self.labels is not None or self.schema.label_default is not None
+        return field_names(header, self.schema, self.file, may_lack_label)
 
-    def _libsvm(self) -> Iterator[_Payload]:
-        if self.needs_times:
-            raise UsageError(f"{self.file.path} is LIBSVM, which has no times: only `fit` reads it")
-        for number, found in libsvm_records(self.file, self.schema):
+    def _json(self, file: DataFile) -> Iterator[_Payload]:
+        return (_Payload(number, text.encode()) for number, text in file.objects())
+
+    def _libsvm(self, file: DataFile) -> Iterator[_Payload]:
+        if self.needs_times or not self.schema.features:
+            raise UsageError(
+                f"{file} is LIBSVM, which has no times: only `fit` and `score` read it"
+            )
+        if len(self.schema.time_fields) > 1:
+            self.schema = msgspec.structs.replace(self.schema, time=self.schema.time_fields[0])
+        for number, found in libsvm_records(file, self.schema):
             yield _Payload(number, encode_json(found), found if isinstance(found, str) else None)
 
-    def _parquet(self) -> Iterator[_Payload]:
-        return chain.from_iterable(map(self._payloads, self._batches()))
+    def _from_batch(self, batch: pa.RecordBatch) -> FileChunk:
+        schema, header = self.schema, batch.schema.names
+        if schema.envelope == "none" or not {"payload", "after"} & set(header):
+            flat = plain_batch(unnested(batch, schema.fields))
+            spelled = dict(zip(flat.schema.names, self._names(flat.schema.names), strict=True))
+            batch = batch.rename_columns([spelled.get(name, name) for name in header])
+            flat, parents = (
+                flat.rename_columns([*spelled.values()]),
+                {*chain(*map(parents_of, schema.fields))},
+            )
+            is_flat = schema.features and parents.isdisjoint(spelled)
+            if is_flat and (table := plain_table(flat, schema, times.now())) is not None:
+                return self._chunk(
+                    table, np.arange(len(batch)), len(batch), partial(_as_json, batch)
+                )
+        return self._parsed([_Payload(*p) for p in enumerate(_as_json(batch), self.rows + 1)])
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
-        names = None
-        for batch in self.file.batches():
-            names = names or field_names(batch.schema.names, self.schema, self.file.path)
-            yield batch.rename_columns(names)
-
-    def _payloads(self, batch: pa.RecordBatch) -> Iterator[_Payload]:
-        for number, fields in enumerate(batch.to_pylist(), self.rows + 1):
-            yield _Payload(number, encode_json(fields))
-
-    def _delimited(self) -> Iterator[_Payload]:
-        rows = self.file.cells()
+    def _delimited(self, file: DataFile) -> Iterator[_Payload]:
+        rows, schema = file.cells(), self.schema
         head = list(islice(rows, TITLE_ROWS))
         if not head:
             return
-        known = {folded(name) for name in self.schema.required_fields}
+        known = {folded(name) for name in schema.columns}
         matches = [(len(known & set(map(folded, cells))), len(cells)) for _, cells in head]
         header_at = matches.index(max(matches))
-        header = head[header_at][1]
-        names = field_names(header, self.schema, self.file.path)
-        numeric = [name for name in self.schema.numeric_fields if name in names]
+        names = self._names(header := head[header_at][1])
+        numeric = [name for name in schema.numeric_fields if name in names]
+        numeric += [n for n in (schema.time, schema.label_time) if schema.time_unit and n in names]
+        # A row to score may have every feature missing, as a request's may.
+        always = dict.fromkeys(() if schema.label else schema.features[:1])
+        used = {*schema.fields, *chain(*map(parents_of, schema.fields))}
         for number, cells in chain(head[header_at + 1 :], rows):
             if cells == header:  # files joined end to end
                 continue
@@ -161,6 +169,26 @@ class RecordFile:
             fields = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
             for name in numeric:
                 if name in fields and (self.decimal_comma or "," in fields[name]):
-                    place = f"{self.file.path}, line {number}: {name}"
+                    place = f"{file}, line {number}: {name}"
                     fields[name] = with_decimal_point(fields[name], self.decimal_comma, place)
-            yield _Payload(number, encode_json(fields))
+            if (
+                len(content := encode_json(always | fields if always else fields))
+                > MAX_RECORD_BYTES
+            ):
+                content = encode_json({name: cell for name, cell in fields.items() if name in used})
+            yield _Payload(number, content)
+
+
+def _as_json(batch: pa.RecordBatch) -> list[bytes]:
+    return [encode_json(fields) for fields in batch.to_pylist(maps_as_pydicts="lossy")]
+
+
+def _chunked(payloads: Iterable[_Payload]) -> Iterator[list[_Payload]]:
+    chunk, size = [], 0
+    for payload in payloads:
+        chunk.append(payload)
+        if (size := size + len(payload.content)) >= _CHUNK_BYTES or len(chunk) == _CHUNK_ROWS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

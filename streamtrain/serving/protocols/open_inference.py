@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamtrain.errors import RecordRejected, suggestion
 from streamtrain.records.encoding import Matrix
-from streamtrain.records.parser import decode_json
+from streamtrain.records.json_text import decode_json
 from streamtrain.serving.http.messages import Reply
 from streamtrain.serving.protocols.tensors import Tensor, TensorOptions, as_numbers
 from streamtrain.serving.scoring.scorer import Query, Result, Scorer, check_rows
@@ -122,7 +122,7 @@ def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> Matrix:
             f"send numbers shaped [rows, {len(columns)}], or an input for each feature"
         )
     features = as_numbers(values[first.name], columns)
-    scorer.forget_unknown_codes(features)
+    scorer.check_matrix(features)
     return features
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 from urllib.parse import parse_qs
 
-from streamtrain.records.parser import check_size, decode_json
+from streamtrain.records.json_text import check_size, decode_json
 from streamtrain.serving.http.messages import HttpError, Reply
 from streamtrain.serving.scoring.scorer import Query, Result, Scorer, check_rows
 

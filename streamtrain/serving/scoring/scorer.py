@@ -1,6 +1,6 @@
 """One loaded version: its parser, its scores, its decision and its reasons."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +11,14 @@ from numpy.typing import NDArray
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import DecisionSettings
 from streamtrain.errors import RecordRejected
+from streamtrain.records.batches import opened
 from streamtrain.records.encoding import Matrix
-from streamtrain.records.parser import RecordParser
+from streamtrain.records.envelopes import envelope_of
+from streamtrain.records.fields import as_object
+from streamtrain.records.json_text import decode_json, encode_json
+from streamtrain.records.parser import FeatureValues, RecordParser
+from streamtrain.records.reasons import missing_required
+from streamtrain.records.schema import Schema
 from streamtrain.serving.http.messages import HttpError, Reply
 from streamtrain.serving.scoring.forest import CompileError
 from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
@@ -43,6 +49,8 @@ class Result:
     flagged: NDArray[np.bool_] | None
     contributions: Scores | None
     """To the margin, by row and feature (and class), with the bias as a last feature."""
+    missing: Mapping[str, int] | None = None
+    """How many of the rows lack each feature, if any does."""
 
     def part(self, start: int, end: int) -> "Result":
         flagged = None if self.flagged is None else self.flagged[start:end]
@@ -59,14 +67,18 @@ class Query:
 
 
 class Scorer:
-    """Reads records by the version's own schema, never by the server's config."""
+    """Reads the version's own features, from records that are as the config's `reader` says."""
 
-    def __init__(self, version: Version, model: Model, decision: DecisionSettings) -> None:
+    def __init__(
+        self, version: Version, model: Model, decision: DecisionSettings, reader: Schema
+    ) -> None:
         self.version, self.encoding, self._model = version, model.encoding, model
         self.threshold = decision.threshold
         if decision.flag_share and model.profile:
             self.threshold = model.profile.threshold_for(decision.flag_share)
-        self._parser = RecordParser(model.encoding.schema)
+        self._schema = schema = model.encoding.schema.for_scoring(reader)
+        self._parser = RecordParser(schema)
+        self._required = [at for at, name in enumerate(schema.features) if name in schema.required]
         self._codes = {
             self.encoding.schema.features.index(name): np.array([*sorted(field.codes.values()), -1])
             for name, field in self.encoding.categories.items()
@@ -83,19 +95,28 @@ class Scorer:
         return self._fast is not None
 
     def encode_one(self, record: object) -> Matrix:
-        return self.encoding.encode_values([self._parser.features(record)])
+        return self.encoding.encode_values([self._features(record)])
 
     def encode(self, records: Iterable[object]) -> Matrix:
         rows = []
         for position, record in enumerate(records):
             try:
-                rows.append(self._parser.features(record))
+                rows.append(self._features(record))
             except RecordRejected as rejection:
                 raise RecordRejected(f"record {position}: {rejection}") from None
         return self.encoding.encode_values(rows)
 
-    def forget_unknown_codes(self, features: Matrix) -> None:
+    def _features(self, record: object) -> FeatureValues:
+        if self._schema.envelope != "none" and envelope_of(as_object(record) or {}) != "none":
+            record = decode_json(opened(encode_json(record), self._schema).row or b"null")
+        return self._parser.features(record)
+
+    def check_matrix(self, features: Matrix) -> None:
         """A code that this version has not given out is missing to it, as a new category is."""
+        for column in self._required:
+            if np.isnan(features[:, column]).any():
+                raise missing_required(self._schema.features[column])
+        self.encoding.without_missing(features)
         for column, known in self._codes.items():
             codes = features[:, column]
             nearest = known[np.searchsorted(known[:-1], codes)]
@@ -107,12 +128,15 @@ class Scorer:
         return self._model.score(features)
 
     def result(self, features: Matrix, explain: bool) -> Result:
-        rows = len(features)
+        rows, is_missing, missing = len(features), np.isnan(features), None
+        if is_missing.any():
+            counts = is_missing.sum(axis=0)
+            missing = {self._schema.features[at]: int(counts[at]) for at in counts.nonzero()[0]}
         # XGBoost loses the shape of its output when it is given no row.
         features = features if rows else np.zeros((1, features.shape[1]), np.float32)
         scores = self.score(features)[:rows]
         flagged = None if self.threshold is None else scores >= self.threshold
-        return Result(scores, flagged, self._explain(features)[:rows] if explain else None)
+        return Result(scores, flagged, self._explain(features)[:rows] if explain else None, missing)
 
     def _explain(self, features: Matrix) -> Scores:
         booster = self._model.booster

@@ -14,7 +14,15 @@ from streamtrain.store.formats import StoredFile
 
 Mode = Literal["warm", "cold"]
 Cause = Literal[
-    "first", "routine", "change", "exclusion", "rejections", "auc_fall", "registered", "damage"
+    "first",
+    "routine",
+    "change",
+    "exclusion",
+    "rejections",
+    "auc_fall",
+    "registered",
+    "damage",
+    "imported",
 ]
 RejectionReason = Literal["loss", "not_finite", "flag_rate"]
 
@@ -170,4 +178,22 @@ class Registered(msgspec.Struct, frozen=True, tag="register"):
     """The start of the file's first window. Format 1 does not say."""
 
 
-Entry = TrainerStarted | StepPlanned | WindowClosed | WindowCommitted | Registered | AnyAction
+class Imported(msgspec.Struct, frozen=True, tag="import"):
+    """A model that was trained elsewhere. It brings no rows, and the stream skips none for it."""
+
+    version: Version
+    settings: TrainerStarted
+    at: int
+    """The stream time from which the version is live, if it is promoted."""
+    reason: str
+
+
+Entry = (
+    TrainerStarted
+    | StepPlanned
+    | WindowClosed
+    | WindowCommitted
+    | Registered
+    | Imported
+    | AnyAction
+)

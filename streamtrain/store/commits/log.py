@@ -13,6 +13,7 @@ from streamtrain.store.commits import actions
 from streamtrain.store.commits.entries import (
     Entry,
     HeldWindow,
+    Imported,
     Registered,
     Samples,
     StepPlanned,
@@ -122,6 +123,8 @@ class CommitState(LogState, frozen=True):
                 return self._after_commit(entry, logged.wall_time)
             case Registered():
                 return self._after_registration(entry, logged.wall_time)
+            case Imported():
+                return self._after_import(entry, logged.wall_time)
             case _:
                 return self._after_action(entry)
 
@@ -146,6 +149,16 @@ class CommitState(LogState, frozen=True):
             samples=entry.version.samples,
             tainted_through=entry.version.number if has_excluded else self.tainted_through,
         )
+
+    def _after_import(self, entry: Imported, wall_time: int) -> "CommitState":
+        state = self._with_version(entry.version, entry.at, wall_time)
+        if entry.version.promoted:
+            state = replace(state, trend=self.trend.with_version(entry.version))
+        else:
+            # Until someone promotes it, training goes on from our own.
+            parent = self.versions.parent_number
+            state = replace(state, versions=replace(state.versions, parent_number=parent))
+        return replace(state, started=self.started or entry.settings)
 
     def _after_commit(self, commit: WindowCommitted, wall_time: int) -> "CommitState":
         window, state, last = commit.plan.window, self, self.last_plan

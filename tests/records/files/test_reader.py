@@ -1,4 +1,6 @@
 import gzip
+import json
+import tracemalloc
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -9,6 +11,7 @@ from connectors.errors import DataFileError, StreamtrainError
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
+from streamtrain.records.tables import event_times
 
 SCHEMA = Schema("binary", "paid_at", "fraud", ("amount", "shop"), categorical=("shop",), id="id")
 CLEAN = "id,paid_at,amount,shop,fraud\n007,2026-03-01 10:00,1.5,café,0\n8,2026-03-01 11:00,,NA,1\n"
@@ -18,9 +21,10 @@ def read(path, content=None, encoding="utf-8", **options):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     # As text, since NaN equals nothing.
+    rows = pa.concat_tables(RecordFile(DataFile(path, encoding), SCHEMA, **options).tables())
     return [
-        repr(row.record and row.record[:4])
-        for row in RecordFile(DataFile(path, encoding), SCHEMA, **options)
+        repr((time, row["id"], row["label"], [*row["features"].values()]))
+        for time, row in zip(event_times(rows).tolist(), rows.to_pylist(), strict=True)
     ]
 
 
@@ -50,6 +54,13 @@ SAVED_OTHERWISE = {
         '{"id":"007","paid_at":"2026-03-01T10:00Z","amount":1.5,"shop":"café","fraud":0}\n\n'
         '{"id":8,"paid_at":"2026-03-01T11:00Z","shop":"NA","fraud":true}'
     ),
+}
+_OBJECTS = [json.loads(line) for line in SAVED_OTHERWISE["lines.jsonl"].split("\n\n")]
+SAVED_OTHERWISE |= {
+    "array.json": "\ufeff" + json.dumps(_OBJECTS, indent=2),
+    "indented.json": "\n".join(json.dumps(record, indent=1) for record in _OBJECTS),
+    "dollars.csv": CLEAN.replace("1.5", "$1.50"),
+    "note.csv": CLEAN.replace("fraud", "fraud,note").replace(",0", ",0," + "n" * 1_400_000),
 }
 
 
@@ -94,10 +105,33 @@ def test_ambiguous_file_names_the_option_that_settles_it(tmp_path, clean, conten
         ("a.csv", "", "has no rows"),
         ("a.parquet", CLEAN, "of the format that its name says"),
         ("a.xlsx", CLEAN, "end the name in"),
-        ("a.json", "[{}]", "save it as JSON Lines"),
+        ("a.json", "[{}", "check that it is whole"),
         ("absent.csv", None, "No such file"),
     ],
 )
 def test_bad_file_says_what_to_change(tmp_path, name, content, message):
     with pytest.raises(StreamtrainError, match=message):
         read(tmp_path / name, content)
+
+
+def test_thousands_commas_are_read_once_they_cannot_be_decimal_marks(tmp_path):
+    def amount(cell, **options):
+        return read(tmp_path / "a.csv", CLEAN.replace("1.5", f'"{cell}"'), **options)[0]
+
+    with pytest.raises(DataFileError, match="--thousands-comma"):
+        amount("$1,500")
+    assert amount("$1,500", decimal_comma=False) == amount("1,500.00") == amount("1500")
+    assert amount("1.500,00 €", decimal_comma=True) == amount("1 500") == amount("1500")
+    assert amount("($1,500.00)") == amount("$-1500") == amount("-1500")
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.gz"])
+def test_endless_line_is_refused_in_bounded_memory(tmp_path, name):
+    (tmp_path / name).write_bytes(gzip.compress(bytes(1_000_000)) * 200)
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataFileError, match="line 1: it is over the limit"):
+            read(tmp_path / name)
+        assert tracemalloc.get_traced_memory()[1] < 60_000_000
+    finally:
+        tracemalloc.stop()

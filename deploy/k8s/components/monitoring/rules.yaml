@@ -112,6 +112,21 @@ spec:
           annotations:
             summary: "{{ $labels.feature }} is missing far more or less often than usual for {{ $labels.model }}."
             runbook: docs/runbook.md#streamtrainmissingratedrift
+        - alert: StreamtrainRequestsLackFeature
+          # Against the last day, and against the topic, which shows a client that never sent it.
+          expr: |
+            sum by (model, feature) (rate(streamtrain_missing_values_total[10m]))
+              / on (model) group_left sum by (model) (rate(streamtrain_scored_rows_total[10m]))
+            - min by (model, feature) (
+              sum by (model, feature) (rate(streamtrain_missing_values_total[1d]))
+                / on (model) group_left sum by (model) (rate(streamtrain_scored_rows_total[1d]))
+              or streamtrain_missing_rate + (streamtrain_unseen_category_rate or 0 * streamtrain_missing_rate)
+            ) > 0.2
+          for: 5m
+          labels: { severity: critical }
+          annotations:
+            summary: "Requests to {{ $labels.model }} lack {{ $labels.feature }} far more often than usual."
+            runbook: docs/runbook.md#streamtrainrequestslackfeature
         - alert: StreamtrainFlagRateDrift
           expr: |
             abs(log2(

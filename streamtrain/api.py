@@ -1,0 +1,106 @@
+"""What Python users call. `streamtrain` exports all of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from connectors.errors import UsageError
+from streamtrain.backtest import run
+from streamtrain.backtest.run import Backtest
+from streamtrain.batch.score import scores_by_part
+from streamtrain.boosting.model import Model
+from streamtrain.config.settings import Config, PolicyName
+from streamtrain.errors import RecordRejected
+from streamtrain.records.batches import parse_records
+from streamtrain.records.files.formats import DataTable
+from streamtrain.records.files.options import FileOptions
+from streamtrain.records.json_text import encode_json
+from streamtrain.records.schema import Schema
+from streamtrain.records.times import now
+from streamtrain.registry import history
+from streamtrain.registry.models import read_version
+from streamtrain.store.backends import open_store
+
+
+class Frame(Protocol):
+    """A pandas frame, an Arrow table, or any other that speaks Arrow's stream protocol."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+Data = str | PathLike[str] | Frame
+_DEFAULTS = FileOptions()
+
+
+class LoadedModel:
+    """One version from a store. It is safe to share between threads."""
+
+    def __init__(self, version: int, model: Model, config: Config) -> None:
+        self.version, self.features = version, model.encoding.schema.features
+        self._model, self._schema = model, model.encoding.schema.for_scoring(Schema.of(config))
+
+    def score(
+        self, payments: Data | Sequence[Mapping[str, object]], options: FileOptions = _DEFAULTS
+    ) -> NDArray[np.float32]:
+        """A score for each payment, as /predict would answer. For multiclass, a row of them.
+
+        A payment that /predict would refuse raises a StreamtrainError that names the field.
+        """
+        empty = np.empty((0, len(self._schema.classes)) if self._schema.classes else 0, np.float32)
+        if isinstance(payments, Sequence) and not isinstance(payments, str):
+            texts = pa.array(map(encode_json, payments), pa.large_binary())
+            parsed = parse_records(texts, self._schema, now())
+            for at in sorted([*parsed.rejections, *parsed.tombstones]):
+                raise RecordRejected(f"record {at}: {parsed.rejections.get(at, 'it is deleted')}")
+            return self._model.score_rows(parsed.table) if payments else empty
+        if isinstance(source := _source(payments, "payments"), DataTable) and not source.table:
+            return empty
+        records = replace(options, max_rejected=1).records(source, self._schema, needs_times=False)
+        scores = np.concatenate([*scores_by_part(records, self._model)])
+        if records.rejected:
+            raise RecordRejected(f"{source}, {records.first_rejections[0]}")
+        return scores
+
+
+def load_model(config: Config, version: int | None = None) -> LoadedModel:
+    """That version, or the live one. It needs only the store."""
+    return LoadedModel(*read_version(open_store(config.store), version), config)
+
+
+def read_history(config: Config) -> list[dict[str, Any]]:
+    """Every version, oldest first, as `history --json` prints them."""
+    versions = msgspec.json.encode(history.read_history(open_store(config.store)))
+    return msgspec.json.decode(versions, type=list[dict[str, Any]])
+
+
+def run_backtest(
+    payments: Data,
+    config: Config,
+    labels: Data | None = None,
+    *,
+    policies: Sequence[PolicyName] = (),
+    models: Sequence[str | PathLike[str]] = (),
+    options: FileOptions = _DEFAULTS,
+) -> Backtest:
+    """Replays payments as the stream would have lived them, as `backtest` does."""
+    reports = None if labels is None else _source(labels, "labels")
+    records = options.records(_source(payments, "payments"), Schema.of(config), reports)
+    return run.run_backtest(records, config, policies, models=list(map(Path, models)))
+
+
+def _source(data: Data, name: str) -> Path | DataTable:
+    if isinstance(data, str | PathLike):
+        return Path(data)
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise UsageError(f"{name}: give a path, a pandas frame or an Arrow table")
+    try:
+        return DataTable(pa.table(data), name)
+    except (pa.ArrowException, ValueError) as error:
+        raise UsageError(f"{name}: give each column one type ({error})") from error

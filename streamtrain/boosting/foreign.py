@@ -1,0 +1,143 @@
+"""A booster that was trained elsewhere, with all that decides its scores."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import xgboost
+
+from streamtrain.boosting.booster_json import BoosterJson
+from streamtrain.boosting.trees import (
+    booster_bytes,
+    forget_best_iteration,
+    kind_of,
+    load_booster,
+    rounds_of,
+)
+from streamtrain.boosting.warm_start import without_names
+from streamtrain.errors import ConfigError
+from streamtrain.records.encoding import CategoryCodes
+from streamtrain.records.fields import folded
+
+_PICKLE = "is a pickle, which is never loaded, since loading one runs its code"
+_SAVE = "call save_model('model.json') on the model, in the environment that made it"
+_NOT_BOOSTERS = {
+    rb"\x80[\x02-\x05]|c[a-z_.]+\n": f"{_PICKLE}; {_SAVE}",
+    # As joblib packs a pickle: with gzip, zlib, bzip2, xz or lz4.
+    rb"\x1f\x8b|\x78[\x01\x5e\x9c\xda]|BZh|\xfd7zXZ|\x04\x22\x4d\x18|PK": (
+        f"is compressed, and should be unpacked unless it {_PICKLE}; then {_SAVE}"
+    ),
+    rb"\s*\[|booster\[": f"is a dump of trees, which lacks the rest of the model; {_SAVE}",
+    rb"(?s).{0,200}(?:binary|reg|multi|count|rank):": (
+        "is in the binary format of XGBoost before 2.1, which later ones cannot read; load it "
+        "in the XGBoost that wrote it, and call save_model('model.json')"
+    ),
+}
+_UBJ_VERSION = re.compile(rb"version\[#L\x00{7}\x03i(.)i(.)i.\}$", re.DOTALL)
+_JSON_VERSION = re.compile(rb'"version":\s*\[\s*(\d+),\s*(\d+)')
+
+
+def read_booster(path: Path, option: str) -> xgboost.Booster:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        advice = "; of a model that Spark saved, give data/model" if path.is_dir() else ""
+        raise ConfigError(f"{option}: cannot load {path}: {error.strerror}{advice}") from error
+    fault = f"is not a booster in JSON or UBJ; {_SAVE}"
+    if not re.match(rb'\{[\s"L]', raw):
+        fault = next((why for start, why in _NOT_BOOSTERS.items() if re.match(start, raw)), fault)
+    elif (written := _version(raw)) > tuple(map(int, xgboost.__version__.split(".")[:2])):
+        fault = (
+            f"was saved by XGBoost {written[0]}.{written[1]}, which {xgboost.__version__} "
+            f"may misread; train or save it with {xgboost.__version__} or earlier"
+        )
+    else:
+        with suppress(xgboost.core.XGBoostError, UnicodeError):
+            return load_booster(re.sub(rb"^\{\s+", b"{", raw))
+    raise ConfigError(f"{option}: cannot load {path}: it {fault}")
+
+
+def _version(raw: bytes) -> tuple[int, ...]:
+    if found := _UBJ_VERSION.search(raw[-100:]):
+        return tuple(map(ord, found.groups()))
+    return tuple(map(int, found.groups())) if (found := _JSON_VERSION.search(raw)) else ()
+
+
+@dataclass(frozen=True)
+class ForeignBooster:
+    booster: xgboost.Booster
+    """It ends at its best iteration, and takes a bare matrix with categories as their codes."""
+    names: tuple[str, ...] | None
+    categories: dict[int, CategoryCodes | None]
+    """For each categorical column. None where the booster does not say what its codes stand for."""
+    missing: float | None = None
+    dropped_rounds: int = 0
+    garbled: frozenset[int] = frozenset()
+    """The columns whose categories XGBoost has kept, but not whole."""
+
+    @classmethod
+    def of(cls, given: xgboost.Booster, option: str) -> Self:
+        if kind_of(given) == "gblinear":
+            raise ConfigError(f"{option}: it is a linear model; give one with trees")
+        booster, kept, rounds = without_names(given), {}, rounds_of(given)
+        if "c" in (kinds := booster.feature_types or ()):
+            kept = (document := BoosterJson(booster)).categories()
+            document.set_categories({}, 0)
+            booster = document.booster()
+        # Early stopping leaves the surplus trees in, and scikit-learn's classes pass over them.
+        if 0 < (best := int(given.attr("best_iteration") or rounds) + 1) < rounds:
+            booster = load_booster(booster_bytes(booster[:best]))
+        categories = {at: _codes(kept.get(at)) for at, kind in enumerate(kinds) if kind == "c"}
+        # Only scikit-learn's classes of XGBoost 1 saved it.
+        missing = json.loads(given.attr("scikit_learn") or "{}").get("missing")
+        booster.set_attr(scikit_learn=None, missing=None)
+        missing = float(given.attr("missing") or (math.nan if missing is None else missing))
+        return cls(
+            forget_best_iteration(booster),
+            tuple(given.feature_names) if given.feature_names else None,
+            categories,
+            None if math.isnan(missing) else missing,
+            rounds - rounds_of(booster),
+            frozenset(at for at, names in kept.items() if names is None),
+        )
+
+    def has_names(self, features: Sequence[str] = ()) -> bool:
+        """f0, f1 and so on stand for none, unless they are among `features`."""
+        names = self.names or ()
+        is_numbered = all(name == f"f{at}" for at, name in enumerate(names))
+        return bool(names) and (not is_numbered or set(names) <= set(features))
+
+    def places_in(self, features: Sequence[str], option: str) -> list[int]:
+        """Where each of its columns is among `features`: by name, or else in order."""
+        names, width = self.names or (), self.booster.num_features()
+        if not self.has_names(features):
+            if width != len(features):
+                raise ConfigError(
+                    f"{option}: it has other features than the config: {width} with no names, "
+                    f"against {len(features)}; list its own in schema.features, in its order"
+                )
+            return list(range(width))
+        exact = {name: at for at, name in enumerate(features)}
+        spelled = {folded(name): at for name, at in exact.items() if name not in names}
+        places = [exact.get(name, spelled.get(folded(name), -1)) for name in names]
+        if lacking := [
+            n for n, at in zip(names, places, strict=True) if at < 0 or places.count(at) > 1
+        ]:
+            raise ConfigError(
+                f"{option}: it has other features than the config: "
+                f"add {', '.join(lacking[:10])} to schema.features"
+            )
+        return places
+
+
+def _codes(names: Sequence[str] | None) -> CategoryCodes | None:
+    return None if names is None else codes_in_order(names)
+
+
+def codes_in_order(names: Sequence[str]) -> CategoryCodes:
+    return CategoryCodes({name: code for code, name in enumerate(names)}, len(names))

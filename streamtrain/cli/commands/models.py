@@ -1,0 +1,94 @@
+"""The commands that take a model in, give one out, or score with one."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamtrain.cli.options import (
+    AsJson,
+    ConfigPath,
+    DataPath,
+    DecimalComma,
+    FileEncoding,
+    MaxRejected,
+    MissingValue,
+    Named,
+    RecordEnvelope,
+    ThousandsComma,
+    store_of,
+)
+from streamtrain.cli.output import prepare_output, print_json, warn
+from streamtrain.config.loading import load_config
+from streamtrain.config.settings import MAX_REJECTED_SHARE
+
+commands = typer.Typer()
+
+ChosenVersion = Annotated[int | None, typer.Option(show_default="the live one")]
+
+
+@commands.command("import")
+def import_(
+    path: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An XGBoost model, as JSON or UBJ.")
+    ],
+    config_path: ConfigPath,
+    promote: Annotated[bool, typer.Option(help="Make it live.")] = True,
+    missing: MissingValue = None,
+    as_json: AsJson = False,
+) -> None:
+    """Register an XGBoost model unchanged, as the next version."""
+    from streamtrain.batch.importing import import_model
+
+    done = import_model(path, load_config(config_path), promote, missing)
+    if as_json:
+        print_json(done)
+        return
+    fate = "is live" if promote else f"waits for `streamtrain promote {done.version}`"
+    print(f"Version {done.version}, with {done.rounds:,} rounds, {fate}")
+    for note in done.notes:
+        print(f"  {note}")
+
+
+@commands.command()
+def export(
+    config_path: ConfigPath,
+    out: Annotated[Path, typer.Option(help="The booster's file, ending in .ubj or .json.")],
+    version: ChosenVersion = None,
+    named: Named = False,
+) -> None:
+    """Write a booster that stock XGBoost loads, with its schema beside it."""
+    from streamtrain.registry.export import export_version, export_warnings
+
+    number, schema_path = export_version(store_of(config_path), version, out, named)
+    print(f"Wrote version {number} to {out}, and its schema and category codes to {schema_path}")
+    warn(export_warnings(out, named))
+
+
+@commands.command()
+def score(
+    path: DataPath,
+    config_path: ConfigPath,
+    out: Annotated[Path, typer.Option(help="Write each row's score and version, as Parquet.")],
+    version: ChosenVersion = None,
+    envelope: RecordEnvelope = None,
+    encoding: FileEncoding = "utf-8",
+    decimal_comma: DecimalComma = False,
+    thousands_comma: ThousandsComma = False,
+    max_rejected: MaxRejected = MAX_REJECTED_SHARE,
+) -> None:
+    """Score every row of a file, which needs no time, id or label."""
+    from streamtrain.batch.score import write_scores
+    from streamtrain.records.files.options import FileOptions
+    from streamtrain.records.schema import Schema
+    from streamtrain.registry.models import read_version
+
+    config = load_config(config_path)
+    prepare_output(out, inputs=(path, config_path))
+    number, model = read_version(store_of(config_path), version)
+    options = FileOptions(encoding, decimal_comma, thousands_comma, max_rejected, envelope)
+    schema = model.encoding.schema.for_scoring(Schema.of(config))
+    write_scores(records := options.records(path, schema, needs_times=False), model, number, out)
+    print(f"Scored {records.rows:,} rows with version {number}: {records.rejected:,} rejected")
+    for rejection in records.first_rejections:
+        print(f"  {rejection}")

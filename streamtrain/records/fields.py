@@ -1,0 +1,82 @@
+"""Finds a schema's fields in a record: by a flat key, by a dotted path, or spelled another way."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+
+from streamtrain.errors import RecordRejected
+from streamtrain.records.json_text import decode_json
+from streamtrain.records.schema import Schema
+from streamtrain.records.values import MAX_TEXT_LENGTH
+
+KeyPath = tuple[str, ...]
+"""The keys that lead from a record down to one of its values."""
+Fields = Mapping[str, object]
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only in case, spaces, `_` and `-`."""
+    return _folded(name) if len(name) <= MAX_TEXT_LENGTH else name
+
+
+@lru_cache(maxsize=16_384)
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name.casefold())
+
+
+def parents_of(name: str) -> list[str]:
+    return [name[:at] for at, character in enumerate(name) if character == "."]
+
+
+def as_object(value: object) -> Fields | None:
+    """The value as an object, if it is one or holds one as text, as a JSON column does."""
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(RecordRejected):
+            value = decode_json(value.encode())
+    return value if isinstance(value, dict) else None
+
+
+class FieldFinder:
+    def __init__(self, schema: Schema) -> None:
+        self._names, self._features = frozenset(schema.fields), frozenset(schema.features)
+        spellings = Counter(map(folded, self._names))
+        self._aliases = {folded(n): n for n in schema.features if spellings[folded(n)] == 1}
+        self._parents = {folded(parent) for name in self._names for parent in parents_of(name)}
+
+    def field_at(self, keys: KeyPath) -> str | None:
+        path = ".".join(keys)
+        return path if path in self._names else self._aliases.get(folded(path))
+
+    def has_fields_under(self, keys: KeyPath) -> bool:
+        return folded(".".join(keys)) in self._parents
+
+    def walk(self, record: Fields, above: KeyPath = ()) -> Iterator[tuple[KeyPath, object]]:
+        """Every key of the record, and of the objects in it that could hold a field."""
+        for key, value in record.items():
+            yield (keys := (*above, key)), value
+            if self._parents and self.has_fields_under(keys) and (inner := as_object(value)):
+                yield from self.walk(inner, keys)
+
+    def flat(self, record: Fields) -> Fields:
+        """Each field under its own name. That very spelling wins, and then the flatter key."""
+        if not self._parents and (
+            record.keys() >= self._features or self._names.issuperset(record)
+        ):
+            return record
+        found: dict[str, object] = {}
+        ranks: dict[str, tuple[bool, int]] = {}
+        clashes: dict[str, tuple[bool, int]] = {}
+        for keys, value in self.walk(record):
+            if (name := self.field_at(keys)) is None:
+                continue
+            rank = (".".join(keys) != name, len(keys))
+            if name not in ranks or rank < ranks[name]:
+                found[name], ranks[name] = value, rank
+            elif rank == ranks[name] and value != found[name]:
+                clashes[name] = rank
+        for name, rank in clashes.items():
+            if rank == ranks[name]:
+                raise RecordRejected(f"{name}: two keys spell it, and they differ; send one")
+        return found

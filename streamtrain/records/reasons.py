@@ -1,0 +1,58 @@
+"""Why a record does not fit its schema, with the setting that would read it."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from streamtrain.errors import RecordRejected, nearest
+from streamtrain.records.envelopes import envelope_of
+from streamtrain.records.fields import Fields, folded
+from streamtrain.records.json_text import shown
+from streamtrain.records.schema import Schema
+from streamtrain.records.values import MAX_TEXT_LENGTH
+
+_KEYS_COMPARED, _PATHS_COMPARED = 20, 200
+_NO_FEATURE = "none of the features is present"
+
+
+def missing_required(name: str) -> RecordRejected:
+    return RecordRejected(f"{name}: missing, and schema.required lists it")
+
+
+def no_features(record: Fields, schema: Schema) -> RecordRejected:
+    if (envelope := envelope_of(record)) != "none":
+        return RecordRejected(
+            f"{_NO_FEATURE}; the record is in an envelope: "
+            f"set kafka.envelope to {envelope}, or for a file pass --envelope {envelope}"
+        )
+    wanted = {folded(name) for name in schema.features}
+    for path in islice(_paths(record), _PATHS_COMPARED):
+        if folded(path.rpartition(".")[2]) in wanted:
+            advice = f"for nested fields write paths in schema.features, such as {shown(path)}"
+            return RecordRejected(f"{_NO_FEATURE}; {advice}", _NO_FEATURE)
+    hints = (
+        f"{shown(key)} for {meant}"
+        for key in islice(record, _KEYS_COMPARED)
+        if (meant := nearest(key[:MAX_TEXT_LENGTH], schema.features))
+    )
+    if found := ", ".join(islice(hints, 3)):
+        return RecordRejected(f"{_NO_FEATURE}; the nearest keys are {found}", _NO_FEATURE)
+    return RecordRejected(f"{_NO_FEATURE}, such as {', '.join(schema.features[:3])}", _NO_FEATURE)
+
+
+def no_label_id_reason(record: Fields, name: str, is_deleted: bool) -> str:
+    if is_deleted:
+        advice = "have the database log a deleted row whole, as REPLICA IDENTITY FULL does"
+    elif (envelope := envelope_of(record)) != "none":
+        advice = (
+            f"it is in an envelope: set kafka.label_envelope to {envelope}, "
+            f"or for a file pass --label-envelope {envelope}"
+        )
+    else:
+        advice = "if it is called otherwise there, set schema.label_id"
+    return f"{name}: missing, and every label record needs it; {advice}"
+
+
+def _paths(record: Fields, above: str = "") -> Iterator[str]:
+    for key, value in record.items():
+        path = above + key[:MAX_TEXT_LENGTH]
+        yield from _paths(value, f"{path}.") if isinstance(value, dict) else [path]

@@ -1,0 +1,146 @@
+"""Reads a model's file, ours or anyone's, as a model of a config's features, or refuses it."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import xgboost
+
+from streamtrain.boosting.booster_json import BoosterJson
+from streamtrain.boosting.foreign import ForeignBooster, read_booster
+from streamtrain.boosting.model import Model
+from streamtrain.boosting.parameters import (
+    BINARY_OBJECTIVE,
+    MULTICLASS_OBJECTIVE,
+    REGRESSOR_OBJECTIVES,
+)
+from streamtrain.boosting.trees import objective_of, rounds_of
+from streamtrain.errors import ConfigError
+from streamtrain.records.encoding import CategoryCodes, Encoding, GivenOut
+from streamtrain.records.fields import folded
+from streamtrain.records.json_text import shown
+from streamtrain.records.schema import Schema
+from streamtrain.records.values import tidied
+from streamtrain.registry.export import description_path, read_description
+
+_SAME_SCORES = {"reg:logistic": BINARY_OBJECTIVE, "multi:softmax": MULTICLASS_OBJECTIVE}
+_OBJECTIVES = {
+    "binary": (BINARY_OBJECTIVE, "reg:logistic"),
+    "multiclass": (MULTICLASS_OBJECTIVE, "multi:softmax"),
+    "regression": (*REGRESSOR_OBJECTIVES, "reg:logistic"),
+}
+
+
+def read_model_file(path: Path, option: str, missing: float | None = None) -> ForeignBooster:
+    """With what the .schema.json beside it says, if there is one."""
+    found = ForeignBooster.of(read_booster(path, option), option)
+    if described := read_description(path, option):
+        names = found.names or described.features
+        if described.features and (
+            len(described.features) != found.booster.num_features() or described.features != names
+        ):
+            raise ConfigError(f"{option}: {description_path(path)} is another model's; remove it")
+        places = {name: at for at, name in enumerate(names or ())}
+        if strays := described.categories.keys() - places.keys():
+            raise ConfigError(
+                f"{option}: {description_path(path)} has categories for {strays.pop()}, "
+                "which is none of the model's features; list them all there under features"
+            )
+        categories = found.categories | {
+            places[name]: described.codes(name) for name in described.categories
+        }
+        stated = found.missing if described.missing is None else described.missing
+        found = replace(found, names=names, categories=categories, missing=stated)
+    return found if missing is None or math.isnan(missing) else replace(found, missing=missing)
+
+
+def own_schema(found: ForeignBooster, schema: Schema, option: str) -> Schema:
+    """`schema` with the model's features, of the model's kinds."""
+    spelled = {folded(name): name for name in schema.features}
+    names = schema.features
+    if found.has_names(names):
+        names = tuple(n if n in names else spelled.get(folded(n), n) for n in found.names or ())
+    categorical = tuple(names[at] for at in found.categories if at < len(names))
+    return msgspec.structs.replace(schema, features=names, categorical=categorical)
+
+
+def as_model(
+    found: ForeignBooster, schema: Schema, option: str, given_out: GivenOut | None = None
+) -> Model:
+    """The same trees on `schema`'s columns, with codes that clash with none `given_out`."""
+    features, document = schema.features, BoosterJson(found.booster)
+    _fit_objective(document, found.booster, schema, option)
+    places = found.places_in(features, option)
+    document.move_columns(places, len(features))
+    categories = dict.fromkeys(schema.categorical, CategoryCodes())
+    recoded = {}
+    for column, place in enumerate(places):
+        if (name := features[place]) in categories or column in found.categories:
+            categories[name] = codes = _codes_of(found, column, name, schema, option)
+            if given_out and (ours := given_out.instead_of(name, codes)) != codes:
+                categories[name] = ours
+                recoded[place] = {ours.codes[text]: old for text, old in codes.codes.items()}
+    if given_out:
+        unused = categories.keys() - {features[place] for place in places}
+        categories |= {name: given_out.reserved(name, CategoryCodes(), set()) for name in unused}
+    document.recode(recoded)
+    encoding = Encoding(schema, categories, found.missing)
+    document.learner["feature_types"] = list(encoding.feature_types)
+    return Model(document.booster(), encoding)
+
+
+def _codes_of(
+    found: ForeignBooster, column: int, name: str, schema: Schema, option: str
+) -> CategoryCodes:
+    if column not in found.categories:
+        raise ConfigError(
+            f"{option}: the model takes {name} as a number; take it out of schema.categorical, "
+            f"or if you coded it yourself, {_listing(name)}"
+        )
+    if name not in schema.categorical:
+        raise ConfigError(
+            f"{option}: the model takes {name} as a category; add it to schema.categorical"
+        )
+    if (known := found.categories[column]) is None:
+        raise ConfigError(
+            f"{option}: the model does not say what its codes for {name} stand for. XGBoost keeps "
+            f"categories only from 3.1 on, from a data frame, and in ASCII; {_listing(name)}"
+        )
+    codes: dict[str, int] = {}
+    # XGBoost takes the code that equals its missing value for a missing one too.
+    for text, code in (pair for pair in known.codes.items() if pair[1] != found.missing):
+        if codes.setdefault(tidied(text), code) != code:
+            raise ConfigError(
+                f"{option}: two of the model's categories of {name} differ only in spaces, as "
+                f"{shown(text)} does, and records cannot tell them apart; train it on tidied ones"
+            )
+    return msgspec.structs.replace(known, codes=codes)
+
+
+def _listing(name: str) -> str:
+    return (
+        "list them in the order of their codes, in a .schema.json beside the model: "
+        f'{{"categories": {{{shown(name)}: ["first", "second"]}}}}'
+    )
+
+
+def _fit_objective(
+    document: BoosterJson, booster: xgboost.Booster, schema: Schema, option: str
+) -> None:
+    objective, shape = objective_of(booster), document.learner["learner_model_param"]
+    if objective not in (allowed := _OBJECTIVES[schema.task]) or not rounds_of(booster):
+        raise ConfigError(
+            f"{option}: it has {rounds_of(booster)} rounds of {objective}; "
+            f"for a {schema.task} task, give one with trees and the objective {allowed[0]}"
+        )
+    outputs = max(int(shape["num_class"]), int(shape.get("num_target", 1)))
+    if outputs != (len(schema.classes) or 1):
+        raise ConfigError(
+            f"{option}: it gives {outputs} scores a row; check task and schema.classes"
+        )
+    if schema.task != "regression":
+        stored = document.learner["objective"]
+        stored["name"] = _SAME_SCORES.get(objective, objective)
+        # It changes no score, and a warm fit would inherit it.
+        stored.get("reg_loss_param", {})["scale_pos_weight"] = "1"
