@@ -25,6 +25,7 @@ soak: .venv/dev setup
 bench: .venv/dev setup
 	$(BENCH).freshness $(DATA)
 	$(BENCH).ingest
+	$(BENCH).parsing
 	$(BENCH).estimators warm cold
 	$(BENCH).quality $(DATA) cost
 	$(BENCH).scale

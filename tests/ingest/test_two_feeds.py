@@ -137,9 +137,9 @@ def test_broker_without_topic_ids_works_and_may_gain_them(tmp_path, kafka, spark
     def without_ids(*given):
         return [{k: v for k, v in topic.items() if k != "topic_id"} for topic in describe(*given)]
 
+    send(config, payments([0], 10))
     with monkeypatch.context() as patch:
         patch.setattr(KafkaAdminClient, "describe_topics", without_ids)
-        send(config, payments([0], 10))
         train(config, spark)
     send(config, payments([1], 10))
     train(config, spark)

@@ -66,6 +66,12 @@ def notes(result: BacktestResult) -> list[str]:
             if not first.quality.positives
             else _ONLY_FRAUDS
         )
+    if (held := first.decisions.get("held", 0)) > len(first.windows) / 4:
+        found.append(
+            f"The label check held {held:,} windows for a rate of fraud far from the usual, "
+            "and nobody releases them in a backtest: if the labels are right, "
+            "set gate.label_check to false."
+        )
     if result.models:
         found.append(
             f"{', '.join(result.models)}: measured on the same rows, and never updated. "
