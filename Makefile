@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BENCH := $(BIN)/python -m benchmarks
 
 .PHONY: demo test chaos soak bench bench-quality bench-serving bench-sampling bench-delays \
-	acceptance lint setup prerequisites
+	bench-entities acceptance lint setup prerequisites
 
 demo: setup
 	$(BIN)/streamtrain demo
@@ -35,6 +35,10 @@ bench-quality: .venv/dev
 
 bench-delays: .venv/dev setup
 	$(BENCH).delays
+
+bench-entities: .venv/dev
+	$(BENCH).entities
+	$(BENCH).quality $(DATA) entities
 
 bench-sampling: .venv/dev setup
 	$(BENCH).estimators sampling

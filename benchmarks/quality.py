@@ -148,7 +148,37 @@ def category(folder: Path) -> None:
     show("handbook with TERMINAL_ID as a category", *backtest(folder, "handbook", {**overrides}))
 
 
+def _with_random_key(values: int, rows: pa.Table) -> pa.Table:
+    return with_column(rows, "key", np.random.default_rng(values).integers(values, size=len(rows)))
+
+
+def entities(folder: Path) -> None:
+    raw = {"SCHEMA__FEATURES": list(load_config(folder / "handbook.yaml", {}).schema.features[:3])}
+    real, random = (
+        {"SCHEMA__AMOUNT": "TX_AMOUNT", "SCHEMA__ENTITIES": keys}
+        for keys in ({"customer": "CUSTOMER_ID", "terminal": "TERMINAL_ID"}, {"random": "key"})
+    )
+    cases = {
+        "3 features": (raw, None),
+        "3 features, customer and terminal": (raw | real, None),
+        "15 features": ({}, None),
+        "15 features, customer and terminal": (real, None),
+        "15 features, 20 random keys": (random, partial(_with_random_key, 20)),
+        "15 features, 20,000 random keys": (random, partial(_with_random_key, 20_000)),
+    }
+    with ProcessPoolExecutor() as pool:
+        started = {
+            title: [
+                pool.submit(backtest, folder, "handbook", given | {"TRAINING__SEED": s}, change)
+                for s in SEEDS[:3]
+            ]
+            for title, (given, change) in cases.items()
+        }
+        for title, runs in started.items():
+            show(f"handbook, {title}, 3 seeds", *(run.result()[0] for run in runs))
+
+
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (seeds, cost, corrupt, late, category)}
+    studies = {study.__name__: study for study in (seeds, cost, corrupt, late, category, entities)}
     for chosen in sys.argv[2:] or studies:
         studies[chosen](Path(sys.argv[1]))

@@ -1,6 +1,7 @@
 """What Python users call. `streamtrain` exports all of it."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,8 +15,7 @@ from numpy.typing import NDArray
 from connectors.errors import UsageError
 from streamtrain.backtest import run
 from streamtrain.backtest.run import Backtest
-from streamtrain.batch.score import scores_by_part
-from streamtrain.boosting.model import Model
+from streamtrain.batch.score import StoredModel, scores_by_part
 from streamtrain.config.settings import Config, PolicyName
 from streamtrain.errors import RecordRejected
 from streamtrain.records.batches import parse_records
@@ -25,7 +25,6 @@ from streamtrain.records.json_text import encode_json
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import now
 from streamtrain.registry import history
-from streamtrain.registry.models import read_version
 from streamtrain.store.backends import open_store
 
 
@@ -42,15 +41,16 @@ _DEFAULTS = FileOptions()
 class LoadedModel:
     """One version from a store. It is safe to share between threads."""
 
-    def __init__(self, version: int, model: Model, config: Config) -> None:
-        self.version, self.features = version, model.encoding.schema.features
-        self._model, self._schema = model, model.encoding.schema.for_scoring(Schema.of(config))
+    def __init__(self, stored: StoredModel) -> None:
+        self.version, self.features = stored.version, stored.schema.features
+        self._model, self._schema = stored, stored.schema
 
     def score(
         self, payments: Data | Sequence[Mapping[str, object]], options: FileOptions = _DEFAULTS
     ) -> NDArray[np.float32]:
         """A score for each payment, as /predict would answer. For multiclass, a row of them.
 
+        Entities get the store's current memory, with a warning for payments that are older than it.
         A payment that /predict would refuse raises a StreamtrainError that names the field.
         """
         empty = np.empty((0, len(self._schema.classes)) if self._schema.classes else 0, np.float32)
@@ -59,6 +59,9 @@ class LoadedModel:
             parsed = parse_records(texts, self._schema, now())
             for at in sorted([*parsed.rejections, *parsed.tombstones]):
                 raise RecordRejected(f"record {at}: {parsed.rejections.get(at, 'it is deleted')}")
+            self._warn(
+                parse_records(texts, schema, now()).table for schema in [self._model.timed_schema()]
+            )
             return self._model.score_rows(parsed.table) if payments else empty
         if isinstance(source := _source(payments, "payments"), DataTable) and not source.table:
             return empty
@@ -66,12 +69,17 @@ class LoadedModel:
         scores = np.concatenate([*scores_by_part(records, self._model)])
         if records.rejected:
             raise RecordRejected(f"{source}, {records.first_rejections[0]}")
+        self._warn(self._model.timed_tables(records))
         return scores
+
+    def _warn(self, timed: Iterable[pa.Table]) -> None:
+        if warning := self._model.hindsight_warning(timed):
+            warnings.warn(warning, stacklevel=3)
 
 
 def load_model(config: Config, version: int | None = None) -> LoadedModel:
     """That version, or the live one. It needs only the store."""
-    return LoadedModel(*read_version(open_store(config.store), version), config)
+    return LoadedModel(StoredModel.of(config, version))
 
 
 def read_history(config: Config) -> list[dict[str, Any]]:

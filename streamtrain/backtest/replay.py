@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from streamtrain.boosting.engines.contract import Engine
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import Config
+from streamtrain.entities.lookup import ColumnLookup
 from streamtrain.errors import FitError
 from streamtrain.labels.advice import count_delays
 from streamtrain.labels.join import final_labels, split_labels
@@ -25,6 +26,7 @@ from streamtrain.learning.scan import LiveModels
 from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.step import WindowStep
 from streamtrain.records.clock import PartitionClock
+from streamtrain.records.keys import hash_text
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, window_starts, with_order
 from streamtrain.registry.models import ArtifactCache
@@ -106,11 +108,16 @@ def replay(
         Workers(logs.store, schedule.size, schema),
     )
     landed.write(logs, workers)
-    catalog, learner = logs.ingest.state.catalog, Learner(policy, engine, workers, cache, schema)
+    secret = hash_text(f"memory {policy.config.training.seed}").to_bytes(8)
+    catalog, learner = (
+        logs.ingest.state.catalog,
+        Learner(policy, engine, workers, cache, schema, secret=secret),
+    )
 
     def score(start: int) -> None:
         live = LiveModels.during(schedule.window(start), log.state.versions, cache)
-        run.scores[start] = live.score(landed.windows[start], schema)
+        with_columns = ColumnLookup(logs.store, log.state.memory, schema, schedule.size)
+        run.scores[start] = live.score(with_columns(landed.windows[start]), schema)
         run.versions[start] = np.r_[0, live.numbers].astype(np.int64)[
             live.places(landed.windows[start]) + 1
         ]
@@ -121,7 +128,7 @@ def replay(
         (event, window), before = due, log.state
         if event == "closed":
             score(window.start)
-            run.closings.append(close_window(window, catalog, learner, before.versions))
+            run.closings.append(close_window(window, catalog, learner, before))
             log.try_append(run.closings[-1])
             continue
         plan = StepPlanned(window, logs.ingest.state.entries)
@@ -144,7 +151,7 @@ def _in_use(state: CommitState) -> set[str]:
     files = [*(state.samples.files if state.samples else ()), *(held.rows for held in state.held)]
     files += (version.model.booster for version in state.versions.in_use)
     files += (version.model.manifest for version in state.versions.kept.values())
-    return {file.path for file in files}
+    return {file.path for file in (*files, *state.memory.files())}
 
 
 def _by_window(in_order: pa.Table, window_size: int) -> dict[int, pa.Table]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import xgboost
 
 from connectors.errors import UsageError
+from streamtrain.batch.memory import FileMemory
 from streamtrain.batch.registration import check_store, register
 from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.engines.contract import FitJob
@@ -38,7 +39,9 @@ from streamtrain.registry.importing import as_model, read_model_file
 from streamtrain.store import paths
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.commits.entries import Fit
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Quality
+from streamtrain.store.logs import StoreLogs
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ class FitResult(msgspec.Struct, frozen=True):
     out: str | None
     version: int | None
     labels: LabelCounts | None = None
+    entities: str | None = None
+    """Which entities' columns are used, and why."""
 
 
 def run_fit(request: FitRequest, config: Config) -> FitResult:
@@ -77,13 +82,27 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
     with _staging(config, engine) as (store, folder):
         with _timed(seconds, "load"):
             staged = StagedRows.of(request.records, config, store, folder, request.test_share)
-            encoding = Encoding.following(known, Schema.of(config))
+            encoding = Encoding.following(known, known.schema if known else Schema.of(config))
             encoding = encoding.with_categories(
                 staged.categories(encoding.categories),
                 start is None,
                 given_out if start is None else None,
             )
             rows = _count_classes(staged, config, needs_two=start is None)
+            state = (
+                StoreLogs(open_store(config.store)).commits.state
+                if request.register
+                else CommitState()
+            )
+            memory, choice = (
+                FileMemory(config, [staged], state) if config.schema.entities else None,
+                None,
+            )
+            if memory and start is None:
+                choice = memory.choose(encoding)
+                encoding = msgspec.structs.replace(
+                    encoding, schema=encoding.schema.remembering(choice.entities)
+                )
         # Opened first, so that Spark's start is no part of the training time.
         with (
             open_engine(engine, workers_for(parameters), config, config.scratch_dir) as opened,
@@ -110,7 +129,7 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
             trees = model.rounds * parameters.get("num_class", 1)
             rounds = (model.rounds, 0, model.rounds, trees)
             fit = Fit("cold", "registered", engine, *rounds, rows, seconds["train"], parameters)
-            version = register(config, model, fit, staged, request.records.file.name)
+            version = register(config, model, fit, staged, request.records.file.name, memory)
     out, rejected = str(request.out) if request.out else None, request.records.rejected
     return FitResult(
         engine,
@@ -123,6 +142,7 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
         out,
         version,
         staged.label_counts,
+        choice.reason if choice and choice.reason else None,
     )
 
 
@@ -157,7 +177,10 @@ def _test_set(
     request: FitRequest, staged: StagedRows, config: Config, folder: str
 ) -> tuple[str, Iterator[pa.Table]]:
     if given := request.test_records:
-        return given.file.name, StagedRows.of(given, config, staged.store, folder, 0).tables()
+        rows = StagedRows.of(given, config, staged.store, folder, 0)
+        if config.schema.entities:
+            FileMemory(config, [staged, rows], CommitState())
+        return given.file.name, rows.tables()
     if request.test_share:
         return f"the latest {request.test_share:.0%} of the file", staged.tables("test")
     return "the training rows, which flatters it", staged.tables()

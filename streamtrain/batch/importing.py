@@ -42,7 +42,7 @@ def import_model(path: Path, config: Config, promote: bool, missing: float | Non
         logs.check_settings(settings, None)
         state, ingest = logs.commits.state, logs.ingest.state
         model = as_model(found, settings.schema, "import", cache.codes_given_out(state))
-        seen = SampledRows.load(state.samples, cache, settings.schema).traffic
+        seen = SampledRows.load(state.samples, cache, model.encoding.schema).traffic
         traffic = model.encoding.encode_table(seen) if seen else _plain_rows(model)
         if not np.isfinite(scores := model.score(traffic)).all():
             raise FitError("the model gives scores that are not finite, so it is not imported")

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.errors import UsageError
+from streamtrain.batch.memory import FileMemory
 from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
@@ -49,9 +50,17 @@ def check_store(config: Config, records: RecordFile) -> GivenOut:
     return ArtifactCache(logs.store).codes_given_out(logs.commits.state)
 
 
-def register(config: Config, model: Model, fit: Fit, staged: StagedRows, source: str) -> int:
+def register(
+    config: Config,
+    model: Model,
+    fit: Fit,
+    staged: StagedRows,
+    source: str,
+    memory: FileMemory | None,
+) -> int:
     """Makes the model live, and gives its version. It is safe while the trainer runs."""
     logs, schema = StoreLogs(open_store(config.store)), Schema.of(config)
+    schema = schema.remembering(schema.entities)
     cache, (counts, last) = ArtifactCache(logs.store), _windows(staged, Schedule.of(config.window))
     first, state = min(counts), logs.commits.state
     seeded = _with_file(load_sample_state(state, cache, config.training.seed), state, counts, last)
@@ -94,6 +103,7 @@ def register(config: Config, model: Model, fit: Fit, staged: StagedRows, source:
             max(last.end, clock or last.end),
             reason,
             first,
+            memory.handed_over(logs.store, state, first, last) if memory else None,
         )
         if logs.commits.try_append(entry):
             return number

@@ -14,7 +14,15 @@ from streamtrain.labels.join import final_labels
 from streamtrain.labels.rules import LabelRules
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.keys import id_keys
-from streamtrain.records.tables import event_times, feature_columns, labels, with_column, with_order
+from streamtrain.records.tables import (
+    TIME,
+    event_times,
+    feature_columns,
+    labels,
+    window_starts,
+    with_column,
+    with_order,
+)
 from streamtrain.store.backends import Store
 from streamtrain.store.formats import StoredFile
 
@@ -29,7 +37,7 @@ class StagedRows:
     test_from: int = 2**62
     """Rows from this time on are held out."""
     copies: pa.Table | None = None
-    """The `offset` and final `label` of each row that has a copy, or a label in another file."""
+    """By `offset`, the final label of each row that has a copy, or a label in another file."""
     label_counts: LabelCounts | None = None
 
     @classmethod
@@ -52,8 +60,13 @@ class StagedRows:
         ):
             parts = (store.read_table(part).drop_columns("features") for part in staged.parts)
             rows = pa.concat_tables(p.filter(np.isin(id_keys(p), repeated)) for p in parts)
+            known, delays = final_labels(rows, staged.rules, reports)
+            told = (
+                window_starts(rows, size := staged.rules.window_size) + size + np.nan_to_num(delays)
+            )
+            told_at = pa.array(told.astype(np.int64), TIME, mask=np.isnan(delays))
             staged.copies = pa.table(
-                {"offset": rows["offset"], "label": final_labels(rows, staged.rules, reports)[0]}
+                {"offset": rows["offset"], "label": known, "label_time": told_at}
             )
         if test_share:
             staged.test_from = int(
@@ -71,11 +84,23 @@ class StagedRows:
         if self.copies:
             places = pc.index_in(rows["offset"], self.copies["offset"].combine_chunks())
             known = np.where(places.is_valid(), self.copies["label"].take(places), known)
+            told = pc.if_else(
+                places.is_valid(), self.copies["label_time"].take(places), rows["label_time"]
+            )
+            rows = with_column(rows, "label_time", told)
         rows = with_column(rows, "label", known).filter(~np.isnan(known))
         return (
             rows
             if side == "both"
             else rows.filter((event_times(rows) < self.test_from) == (side == "train"))
+        )
+
+    def rewrite(self, tables: Iterable[pa.Table]) -> None:
+        """Takes these in the place of `tables()`, whose labels are final."""
+        stem = f"{self.parts[0].path}-again"
+        self.parts, self.copies = (
+            [self.store.write_table(f"{stem}/{at:06}", t) for at, t in enumerate(tables)],
+            None,
         )
 
     def categories(self, names: Iterable[str]) -> dict[str, set[str]]:

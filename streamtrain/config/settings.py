@@ -1,6 +1,7 @@
 """Every config key, with its default and its rules."""
 
 import os
+import re
 import tempfile
 from dataclasses import field
 from datetime import timedelta
@@ -19,6 +20,7 @@ from streamtrain.config.types import (
     Duration,
     HttpUrl,
     Instant,
+    KeyFields,
     LocalPath,
     NameOrNames,
     Names,
@@ -35,7 +37,7 @@ PolicyName = Literal["incremental", "frozen", "append", "full", "resample", "sli
 EngineName = Literal["xgboost4j", "local", "pyspark"]
 Task = Literal["binary", "multiclass", "regression"]
 TimeUnit = Literal["d", "h", "m", "s", "ms", "us", "ns"]
-MAX_FEATURES, MAX_CLASSES = 10_000, 1000
+MAX_FEATURES, MAX_CLASSES, MAX_ENTITIES = 10_000, 1000, 8
 LABEL_GRACE = timedelta(days=14)
 """How long past the horizon a label waits for its record, and an id for a label that is late."""
 MAX_REJECTED_SHARE = 0.2
@@ -71,6 +73,8 @@ class SchemaSettings:
     """In a label record, the field with its record's id, if that is not `id`."""
     label_default: Annotated[int, Field(ge=0, le=1)] | None = None
     """The label of a label record that has none, as in a feed of disputes."""
+    entities: dict[str, KeyFields] = field(default_factory=dict)
+    """What is remembered, such as a card or a terminal, each with the fields of its key."""
 
     def __post_init__(self) -> None:
         for key in ("label", "label_time", "served_score"):
@@ -81,6 +85,19 @@ class SchemaSettings:
                 raise ValueError(f"there are over {most:,} {key}; list fewer")
         if strays := sorted(set(self.categorical) - set(self.features)):
             raise ValueError(f"{strays[0]} is categorical but no feature; add it to features")
+        if len(self.entities) > MAX_ENTITIES:
+            raise ValueError(f"there are over {MAX_ENTITIES} entities; list fewer")
+        for name, fields in self.entities.items():
+            if not re.fullmatch(r"[\w -]{1,64}", name):
+                raise ValueError("an entity's name has only letters, digits, spaces, - and _")
+            if unknown := {self.label, self.label_time, self.served_score}.intersection(fields):
+                raise ValueError(
+                    f"{name}'s key has {unknown.pop()}, which no request has; remove it"
+                )
+            if clashes := [n for n in self.features if n.startswith(f"{name}: ")]:
+                raise ValueError(
+                    f"the feature {clashes[0]} is named like a column of {name}; rename one"
+                )
         if self.time_origin and not self.time_unit:
             raise ValueError("time_origin is for times that are numbers; set time_unit too")
         if self.label_id and not self.id:
@@ -146,6 +163,8 @@ class RetentionSettings:
     dead_letters: PositiveDuration = timedelta(days=30)
     dead_letter_records: PositiveInt = 1_000_000
     """Past about this many dead letters, the oldest go before their time."""
+    entity_keys: PositiveInt = 20_000_000
+    """For each entity, the most keys that are remembered. Past it, the stalest go."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -243,6 +262,7 @@ class Config:
             "window.unlabelled: negative": self.window.unlabelled == "negative",
             "window.label_horizon": self.window.horizon > self.window.label_delay,
             "schema.amount": self.schema.amount,
+            "schema.entities": self.schema.entities,
             "schema.label_default": self.schema.label_default is not None,
         }
         for key, is_set in binary_only.items():

@@ -133,6 +133,9 @@ LocalPath = Annotated[Path, BeforeValidator(_local_path)]
 StorePlace = Annotated[Path | str, PlainValidator(_store)]
 Servers = Annotated[str, BeforeValidator(_servers)]
 Names = Annotated[tuple[str, ...], AfterValidator(_distinct)]
+KeyFields = Annotated[
+    Names, Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
+]
 TopicName = Annotated[str, AfterValidator(_topic)]
 RowCount = Annotated[PositiveInt, BeforeValidator(_row_count)]
 Share = Annotated[float, Field(gt=0, lt=1)]

@@ -53,7 +53,8 @@ class Display:
         serving, metrics = config.serving, config.metrics
         self._print(f"Streaming {per_window:,} simulated card payments an hour, about 1% fraud.")
         self._print("Frauds are reported late, on a topic of their own. Each hour is scored by the")
-        self._print("model that was live, and learned from an hour after it ends.\n")
+        self._print("model that was live, and learned from an hour after it ends. Each terminal's")
+        self._print("past frauds are remembered.\n")
         self._print(f"  Kafka    {config.require_kafka().bootstrap_servers}")
         self._print(f"  Server   http://{serving.host}:{serving.port}/predict")
         self._print(f"  Metrics  http://{metrics.host}:{metrics.port}/metrics\n")
@@ -74,18 +75,23 @@ class Display:
         row = (f"{result.hour:02}:00  ", self._gauge(quality.auc), f"  {drift:>7}  ")
         self._print(Text.assemble(*row, self._gauge(result.frozen_auc), f"  {fit:<13}{serving}"))
 
-    def summarise(self, traffic: TrafficClient, seconds: float) -> None:
+    def summarise(
+        self, traffic: TrafficClient, at_terminals: dict[str, float], seconds: float
+    ) -> None:
         fits = [result.commit.version.fit for result in self._results if result.commit.version]
         warm = [fit.seconds for fit in fits if fit.mode == "warm"]
         aucs = [result.commit.quality.auc for result in self._results]
         before = _mean(aucs[: self._change_at])
         lowest = min(auc for auc in aucs[self._change_at :] if auc is not None)
         frozen = _mean([result.frozen_auc for result in self._results[-_LAST_WINDOWS:]])
+        (compromised, there), (clean, elsewhere) = at_terminals.items()
         self._print(f"\nSummary ({seconds:.0f} s)", style="bold")
         self._print(
             f"  AUC was {before:.3f}, fell to {lowest:.3f} when the fraud changed, and was "
             f"{_mean(aucs[-_LAST_WINDOWS:]):.3f} over\n"
             f"  the last {_LAST_WINDOWS} hours. The never-updated model had {frozen:.3f}.\n"
+            f"  Terminal {compromised} is compromised, and the memory caught it: a payment for "
+            f"groceries\n  scores {there:.1%} there, and {elsewhere:.1%} at {clean}.\n"
             f"  {len(fits)} versions were trained on {fits[0].engine}, {len(warm)} of them "
             f"warm, in a median of {median(warm):.1f} s.\n"
             f"  {traffic.answered:,} requests were answered across {len(traffic.versions) - 1} "

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from connectors.errors import StreamtrainError
 from connectors.jars import ensure_jars
 from connectors.kafka.producer import Producer
 from streamtrain.backtest.report.page import render_report
@@ -22,7 +23,7 @@ from streamtrain.demo import simulator
 from streamtrain.demo.display import Display, HourResult
 from streamtrain.demo.folder import PAYMENTS, REPORT, demo_folder
 from streamtrain.demo.services import LABEL_DELAY_WINDOWS, Services, running_services
-from streamtrain.demo.traffic import TrafficClient
+from streamtrain.demo.traffic import TrafficClient, ask
 from streamtrain.learning.quality.histogram import ScoreHistogram
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
@@ -56,18 +57,37 @@ def run_demo(chosen_folder: Path | None) -> None:
                     for result in _stream(hours, services, traffic):
                         display.show(result)
                         say(f"{traffic.answered:,} requests answered, {traffic.failed} failed")
+                    at_terminals = _ask_at_terminals(services.config)
             finally:
                 say("Stopping the server, the trainer and Kafka")
         _write_report(folder, services.config)
-        display.summarise(traffic, time.monotonic() - began)
+        display.summarise(traffic, at_terminals, time.monotonic() - began)
         display.suggest(folder, services.config)
 
 
 def _simulate(hour: int) -> list[simulator.Payment]:
     thieves = simulator.STOLEN_CARDS if hour < CHANGE_AT else simulator.CARD_TESTING
-    return simulator.with_report_times(
-        simulator.simulate_hour(hour, PAYMENTS_PER_WINDOW, thieves), seed=hour
+    payments = simulator.simulate_hour(hour, PAYMENTS_PER_WINDOW, thieves)
+    return simulator.with_report_times(simulator.at_terminals(payments, hour), seed=hour)
+
+
+def _ask_at_terminals(config: Config) -> dict[str, float]:
+    """One ordinary payment's score at a terminal that has been compromised, and at a clean one."""
+    terminals = (simulator.compromised_terminals(WINDOWS - 1)[-1], "T1")
+    payment = {
+        "amount": 30,
+        "merchant": "grocery",
+        "online": False,
+        "km_from_home": 3,
+        "recent_payments": 1,
+    }
+    answers = ask(
+        f"{config.serving.host}:{config.serving.port}",
+        [payment | {"terminal": at} for at in terminals],
     )
+    if answers is None:
+        raise StreamtrainError("the server did not answer: see serve.log in the demo's folder")
+    return {at: answer["score"] for at, answer in zip(terminals, answers, strict=True)}
 
 
 def _stream(
@@ -126,6 +146,7 @@ def _await_commit(
 
 
 def _auc(model: Model, payments: list[simulator.Payment]) -> float | None:
+    """The model is given no entity memory, which would keep it up to date in part."""
     schema = model.encoding.schema
     rows = list(map(RecordParser(schema).features, payments))
     is_fraud = np.array([payment["fraud"] == 1 for payment in payments])

@@ -20,7 +20,7 @@ from connectors.processes import child_process
 from streamtrain.config.loading import is_override, load_config
 from streamtrain.config.settings import Config
 from streamtrain.demo.folder import CONFIG
-from streamtrain.demo.simulator import SCHEMA
+from streamtrain.demo.simulator import ENTITIES, SCHEMA
 
 WARMUP_WINDOWS = 3
 LABEL_DELAY_WINDOWS = 1
@@ -77,7 +77,7 @@ def _write_config(path: Path, broker: str) -> Config:
             "label_topic": "chargebacks",
             "batch_interval": "250ms",
         },
-        "schema": SCHEMA | {"label_time": "reported_at", "amount": "amount"},
+        "schema": SCHEMA | ENTITIES | {"label_time": "reported_at"},
         "window": {
             "size": "1h",
             "label_delay": f"{LABEL_DELAY_WINDOWS}h",

@@ -10,6 +10,7 @@ Payment = dict[str, object]
 START = datetime(2025, 3, 1, tzinfo=UTC)
 FRAUD_RATE = 0.01
 REPORT_MINUTES = 25
+TERMINALS, _TAKEN_SHARE = 300, 0.4
 MERCHANTS = ("grocery", "fuel", "restaurant", "travel", "electronics", "jewellery", "games")
 SCHEMA = {
     "id": "payment_id",
@@ -18,6 +19,7 @@ SCHEMA = {
     "features": ["amount", "merchant", "online", "km_from_home", "device_days", "recent_payments"],
     "categorical": ["merchant"],
 }
+ENTITIES = {"entities": {"terminal": ["terminal"]}, "amount": "amount"}
 _UNREPORTED: Payment = {"fraud": None, "reported_at": None}
 
 
@@ -55,6 +57,27 @@ def simulate_hour(hour: int, count: int, thieves: PayerProfile, seed: int = 0) -
             "fraud": int(fraud),
         }
         for position, (offset, fraud) in enumerate(zip(milliseconds, is_fraud, strict=True))
+    ]
+
+
+def compromised_terminals(hour: int) -> list[str]:
+    """Every four hours thieves take over another one, and keep it for eight."""
+    return [
+        f"T{37 * (began // 4) % TERMINALS}"
+        for began in range(max(hour - 7, 0), hour + 1)
+        if began % 4 == 0
+    ]
+
+
+def at_terminals(payments: list[Payment], hour: int) -> list[Payment]:
+    """At a compromised terminal many payments are frauds, and nothing but its past shows it."""
+    random, compromised = np.random.default_rng([hour, TERMINALS]), compromised_terminals(hour)
+    terminals = (f"T{number}" for number in random.integers(TERMINALS, size=len(payments)))
+    is_taken = (random.random(len(payments)) < _TAKEN_SHARE).tolist()
+    return [
+        payment
+        | {"terminal": at, "fraud": int(payment["fraud"] == 1 or (taken and at in compromised))}
+        for payment, at, taken in zip(payments, terminals, is_taken, strict=True)
     ]
 
 

@@ -19,7 +19,8 @@ from streamtrain.store.catalog import Catalog, Selection
 from streamtrain.store.cutoffs import Moment
 from streamtrain.store.events import COPY, Events, events_of, joined
 from streamtrain.store.formats import StoredFile
-from streamtrain.store.index import CACHED_BYTES, IdIndex
+from streamtrain.store.index import IdIndex
+from streamtrain.store.sorted_files import CACHED_BYTES
 from streamtrain.store.workers import Workers
 
 CHANGE = np.dtype(

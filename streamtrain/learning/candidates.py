@@ -14,6 +14,12 @@ from streamtrain.boosting.warm_start import check_continuation
 from streamtrain.errors import FitError
 from streamtrain.labels.delays import DelayModel, Floats
 from streamtrain.learning import gate
+from streamtrain.learning.entity_choice import (
+    EARLY_TRIALS,
+    TRIAL_ROWS,
+    choose_entities,
+    windows_remembered,
+)
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Decision
 from streamtrain.learning.sampling.reservoir import Sampler
@@ -42,6 +48,38 @@ class Candidate:
     sampler: Sampler
     delays: DelayModel
     rows: SampledRows
+
+    def choosing_entities(self, decision: Decision) -> Decision:
+        """A cold fit takes the entities that help. A change of mind makes a warm fit a cold one."""
+        policy, reservoir, size = (
+            self.learner.policy,
+            self.rows.reservoir,
+            self.learner.workers.window_size,
+        )
+        schema, parent = (
+            Schema.of(policy.config),
+            self.state.versions.parent,
+        )
+        if decision.fit_spec is None or not schema.entities:
+            return decision
+        is_cold = decision.fit_spec.mode == "cold"
+        windows = (len(windows_remembered(reservoir, entity, size)) for entity in schema.entities)
+        if not (is_cold or (policy.is_guarded and any(count in EARLY_TRIALS for count in windows))):
+            return decision
+        with self.learner.training_cpu.counting():
+            rows, weights = self._draw(replace(policy.spec.cold, rows=TRIAL_ROWS), None)
+            encoding = Encoding.following(None, schema).learn(rows, cold=True)
+            choice = choose_entities(rows, weights, encoding, size)
+        if is_cold:
+            reason = "; ".join(filter(None, (decision.reason, choice.reason)))
+            return replace(decision, reason=reason, entities=choice.entities)
+        if not choice.reason or (
+            parent and parent.entities == tuple(e.name for e in choice.entities)
+        ):
+            return decision
+        return Decision(
+            f"cold refit: {choice.reason}", policy.spec.cold, "change", 0, choice.entities
+        )
 
     def train(self, decision: Decision, samples: Future[Samples]) -> tuple[Version | None, str]:
         """The version, if the decision is to fit, and what became of it."""
@@ -86,7 +124,9 @@ class Candidate:
         learner, parent, kept = self.learner, self.state.versions.parent, decision.kept_rounds
         config, older = learner.policy.config, learner.cache.model(parent)
         start = older.booster[:kept] if older and kept else None
-        encoding = Encoding.following(older.encoding if older else None, Schema.of(config))
+        entities = older.encoding.schema.entities_used if older and kept else decision.entities
+        schema = Schema.of(config).remembering(entities)
+        encoding = Encoding.following(older.encoding if older else None, schema)
         given_out = learner.cache.codes_given_out(self.state)
         encoding = encoding.learn(self.rows.reservoir, start is None, given_out)
         drawn, weights = self._draw(spec, older)

@@ -1,5 +1,6 @@
 """Takes labels that came late to every place that keeps their rows, past the label check."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import attrgetter
@@ -10,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamtrain.entities.lookup import ColumnLookup
 from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.late import Changes, LabelNews, LateLabels, landed_rows
 from streamtrain.labels.rules import LabelRules
 from streamtrain.learning.label_check import look_like_frauds, verdict
 from streamtrain.learning.learner import Learner
+from streamtrain.learning.remembering import HeldKey, Relabelled
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample, replacing
 from streamtrain.learning.sampling.window import SampledRows
 from streamtrain.learning.scan import in_spans
@@ -45,6 +48,10 @@ class Corrections:
     news: LabelNews
     reason: str
     sample_state: SampleState
+    relabelled: list[Relabelled]
+    freed: set[HeldKey]
+    restored_to: int | None
+    """The time of the samples, if a rollback or a repair has put older ones in place."""
 
 
 @dataclass
@@ -59,6 +66,7 @@ class Corrector:
     sample_state: SampleState
     sampler: Sampler
     delays: DelayModel
+    with_columns: ColumnLookup
 
     def __post_init__(self) -> None:
         self._config, self._rules = (
@@ -69,15 +77,17 @@ class Corrector:
         self._tables: dict[tuple[int, bool], pa.Table] = {}
         self._self_released: tuple[int, ...] = ()
         self._reasons: list[str] = []
+        self._landed: list[Relabelled] = []
 
     def run(self, repeats: Keys, self_released: tuple[int, ...]) -> Corrections:
         """`self_released` are the held windows that this step's own has shown to be real."""
         news = self._news(self.state.moment, repeats)
+        restored_to = self.sample_state.as_of.time if self._was_restored else None
         for held in self._held.values():
             if not held.is_late and len(changes := self._within(news.changes, held.range)):
                 rows = self._rows(held)
                 self._tables[held.key] = self.sampler.thin(
-                    replacing(rows, self._relabelled(changes, rows))
+                    replacing(rows, self._relabelled(changes, rows, held.key))
                 )
 
         changes = self._after_a_restore(repeats) if self._was_restored else news.changes
@@ -89,7 +99,7 @@ class Corrector:
 
         freed_starts, joining = (
             (*self_released, *self._self_released),
-            empty_sample(self.learner.row_schema),
+            empty_sample(self.learner.sample_schema),
         )
         freed = [*self.state.released, *(w for w in self.state.held if w.start in freed_starts)]
         for held in sorted(freed, key=attrgetter("key")):
@@ -105,7 +115,19 @@ class Corrector:
             news,
             reason,
             self.sample_state,
+            [*self._by_fate()],
+            {held.key for held in freed},
+            restored_to,
         )
+
+    def _by_fate(self) -> Iterator[Relabelled]:
+        """The relabelled rows, with those whose late labels this step holds set apart."""
+        held = [start for start, is_late in self._tables if is_late]
+        for change in self._landed:
+            starts = window_starts(change.rows, self._rules.window_size)
+            waiting = [] if change.held else np.intersect1d(starts, held).tolist()
+            yield from (Relabelled(change.rows.filter(starts == s), (s, True)) for s in waiting)
+            yield replace(change, rows=change.rows.filter(~np.isin(starts, waiting)))
 
     def _news(self, since: Moment, repeats: Keys, recheck: bool = False) -> LabelNews:
         if self._config.task != "binary" or not self._config.schema.id:
@@ -137,11 +159,18 @@ class Corrector:
     def _within(self, changes: Changes, rows: RowRange) -> Changes:
         return changes[rows.has(self._rules.starts(changes), changes["entry"])]
 
-    def _relabelled(self, changes: Changes, kept: pa.Table) -> pa.Table:
+    def _relabelled(
+        self, changes: Changes, kept: pa.Table, held: HeldKey | None = None
+    ) -> pa.Table:
         """A row is sampled afresh only if it would have been found whether or not it was kept."""
         if not len(changes):
             return kept[:0]
         landed = landed_rows(changes[changes["is_news"]], self.catalog, self.learner.workers)
+        landed = [self.with_columns(rows) for rows in landed]
+        for rows in landed:
+            own = changes[np.searchsorted(changes["key"], keys_of(rows))]
+            rows = with_column(with_column(rows, "label", own["after"]), "before", own["before"])
+            self._landed.append(Relabelled(rows, held))
         rows = kept.filter(pc.is_in(kept["key"], pa.array(changes["key"].copy())))
         rows = reduce(replacing, map(as_sample, landed), rows).sort_by("key")
         return with_column(
@@ -219,7 +248,7 @@ class Corrector:
             self.delays.windows["is_suspect"][at] = is_suspect
 
     def _rows(self, held: HeldWindow) -> pa.Table:
-        return conformed(self.learner.cache.table(held.rows), self.learner.row_schema)
+        return conformed(self.learner.cache.table(held.rows), self.learner.sample_schema)
 
     def _release(self, held: HeldWindow) -> pa.Table:
         self._mark_suspect(held.start, False)

@@ -10,7 +10,7 @@ from streamtrain.boosting.trees import kind_of, objective_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.learning.specs import FitSpec, PolicySpec
-from streamtrain.records.schema import Schema
+from streamtrain.records.schema import Entity, Schema
 from streamtrain.store.commits.entries import Cause, Version
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Quality
@@ -37,6 +37,8 @@ class Decision:
     fit_spec: FitSpec | None = None
     cause: Cause = "routine"
     kept_rounds: int = 0
+    entities: tuple[Entity, ...] = ()
+    """Those whose columns a cold fit takes. A warm one takes its parent's."""
 
 
 @dataclass(frozen=True)
@@ -127,8 +129,9 @@ class Policy:
             parent.booster
         ) != self.spec.cold.parameters.get("booster", "gbtree"):
             return "change", "the imported model is another kind of booster"
-        if not parent.encoding.schema.has_features_of(Schema.of(self.config)):
-            return "change", "the features have changed"
+        if not parent.encoding.schema.has_features_of(wanted := Schema.of(self.config)):
+            is_same = parent.encoding.schema.entities == wanted.entities
+            return "change", f"the {'features' if is_same else 'entities'} have changed"
         if version.number <= state.tainted_through:
             return "exclusion", f"version {version.number} may have learned rows now excluded"
         return None

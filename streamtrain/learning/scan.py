@@ -1,7 +1,7 @@
 """A step's first pass over a window: join its labels, score it, and sum it up."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -136,10 +136,11 @@ class Scan:
     exclusions: Spans
     completeness: Completeness | None
     """How many of its labels a window usually has when it matures."""
+    with_columns: Callable[[pa.Table], pa.Table]
 
     def prepare(self, shard: pa.Table) -> pa.Table:
         """The distinct rows, with their label, key and score."""
-        rows = self.join_labels(shard)
+        rows = self.with_columns(self.join_labels(shard))
         rows = with_column(rows, "score", score_column(self.live.score(rows, self.schema)))
         return with_column(rows, "excluded", is_excluded(rows, self.exclusions))
 

@@ -17,6 +17,7 @@ from streamtrain.learning.label_check import LabelCheckResult, admit
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Decision, WindowFindings
 from streamtrain.learning.quality.evaluation import measure
+from streamtrain.learning.remembering import MemoryStep
 from streamtrain.learning.sampling.ages import after_window
 from streamtrain.learning.sampling.reservoir import Sampler
 from streamtrain.learning.sampling.window import SampledRows, WindowSampler, load_sample_state
@@ -49,7 +50,10 @@ class WindowStep:
             learner.cache,
             learner.policy.config,
         )
-        self._past = SampledRows.load(state.samples, self._cache, learner.row_schema)
+        self._memory = MemoryStep(learner, plan, catalog, state)
+        self._past = self._memory.begin(
+            SampledRows.load(state.samples, self._cache, learner.sample_schema)
+        )
         self._sample_state = load_sample_state(state, self._cache, self._config.training.seed)
         self._delays = DelayModel(self._sample_state.delays, self._config)
         self._known = self._delays.completeness()
@@ -69,13 +73,17 @@ class WindowStep:
             checked = self._check(summary)
             sampler = self._sampler(summary, checked)
             late = self._correct(sampler, summary, checked)
-            # 3. Sample.
+            # 3. Sample, and remember.
             rows, held = self._sample(sampler, reduce_shards, summary, checked, late)
+            memory = self._memory.finish(
+                reduce_shards, bool(held), late.relabelled, late.freed, late.restored_to
+            )
         # 4. Fit, warm or cold. 5. Gate. Meanwhile the samples go to the store.
         decision = Decision("") if held else self._decide(rows, summary, late, by_model)
         with ThreadPoolExecutor(1) as saver:
             samples = saver.submit(rows.save, self._cache, self._stem_of, self._sample_state)
             candidate = Candidate(self._learner, self._state, sampler, self._delays, rows)
+            decision = candidate.choosing_entities(decision)
             version, verdict = candidate.train(decision, samples)
         return WindowCommitted(
             plan=self._plan,
@@ -88,11 +96,17 @@ class WindowStep:
             self_released=late.self_released,
             samples=samples.result(),
             version=version,
-            reason="; ".join(filter(None, (checked.reason, late.reason, decision.reason, verdict))),
+            reason="; ".join(
+                filter(
+                    None,
+                    (*self._memory.notes, checked.reason, late.reason, decision.reason, verdict),
+                )
+            ),
             fit_failed=decision.fit_spec is not None and version is None,
             also_held=late.also_held,
             newly_held=late.newly_held,
             fraud_delays=dict(summary.fraud_delays + late.news.delays),
+            memory=memory,
         )
 
     def _scan(self) -> Scan:
@@ -103,7 +117,9 @@ class WindowStep:
             (state.moment, state.moment_of(self._plan)),
         )
         join = LabelJoin(LabelRules.of(self._config), index, window, *moments, kept)
-        return Scan(schema, window, join, self._live, state.exclusions, self._known)
+        return Scan(
+            schema, window, join, self._live, state.exclusions, self._known, self._memory.columns
+        )
 
     def _measure(self, summary: WindowSummary) -> tuple[Quality, Quality]:
         """The quality of recomputed scores, and of those that the records were really given."""
@@ -131,7 +147,7 @@ class WindowStep:
         self, sampler: Sampler, summary: WindowSummary, checked: LabelCheckResult
     ) -> Corrections:
         plan, delays, now = self._plan, self._delays, self._plan.window.start
-        given = (self._past, self._sample_state, sampler, delays)
+        given = (self._past, self._sample_state, sampler, delays, self._memory.columns)
         corrector = Corrector(self._learner, plan, self._catalog, self._state, *given)
         late = corrector.run(np.concatenate(summary.repeats), checked.self_released)
         delays.age(now)

@@ -73,6 +73,10 @@ def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Ta
             "served_score": read(schema.served_score, scores),
             "amount": read(schema.amount, _numbers),
         }
+        if fields := schema.key_fields:
+            columns["keys"] = pa.StructArray.from_arrays(
+                [read(n, _categories) for n in fields], fields
+            )
         _require(not columns["time"].null_count and not (schema.id and columns["id"].null_count))
     except _NotPlain:
         return None

@@ -13,6 +13,8 @@ from streamtrain.records.json_text import check_size, decode_json, shown
 from streamtrain.records.reasons import missing_required, no_features, no_label_id_reason
 from streamtrain.records.schema import Schema
 
+KeyValues = tuple[str | None, ...]
+"""The text of each of the schema's `key_fields`."""
 FeatureValues = list[float | str | None]
 """In the schema's order: a float (NaN if missing), or for a category its text (None if missing)."""
 
@@ -30,6 +32,7 @@ class Record(NamedTuple):
     observed: bool = True
     served_score: float = math.nan
     amount: float = math.nan
+    keys: KeyValues = ()
 
 
 class Label(NamedTuple):
@@ -50,7 +53,7 @@ class RecordParser:
         categorical, numeric = set(schema.categorical), set(schema.numeric_fields)
         self._feature_kinds = [(name, name not in categorical) for name in schema.features]
         self._required = [(name, name in numeric) for name in schema.required]
-        self._read_label = label_reader(schema)
+        self._read_label, self._key_fields = label_reader(schema), schema.key_fields
         is_binary = schema.task == "binary"
         self._read_score = values.parse_probability if is_binary else values.parse_number
 
@@ -67,6 +70,7 @@ class RecordParser:
             observed=observed is not False,
             served_score=_read_optional(fields, schema.served_score, self._read_score, math.nan),
             amount=_read_optional(fields, schema.amount, values.parse_number, math.nan),
+            keys=self._keys(fields),
         )
 
     def label(self, change: Change, wall_clock: int, sent_at: int) -> Label:
@@ -103,6 +107,15 @@ class RecordParser:
     def features(self, decoded: object) -> FeatureValues:
         """The features alone, which is all that a request needs."""
         return self._fields_and_features(decoded)[1]
+
+    def with_keys(self, decoded: object) -> tuple[FeatureValues, KeyValues, float]:
+        """The features, and the keys and the amount that the entities' columns follow from."""
+        (fields, features), name = self._fields_and_features(decoded), self._schema.amount
+        amount = _read(fields, name, values.parse_number) if name else math.nan
+        return features, self._keys(fields), amount
+
+    def _keys(self, fields: Fields) -> KeyValues:
+        return tuple([_read(fields, name, values.parse_category) for name in self._key_fields])
 
     def _fields_and_features(self, decoded: object) -> tuple[Fields, FeatureValues]:
         fields = self._finder.flat(record := _as_object(decoded))

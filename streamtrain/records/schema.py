@@ -1,5 +1,6 @@
 """The fields of a record and what each one means. Stored with every version."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Self
 
@@ -7,6 +8,19 @@ import msgspec
 
 from streamtrain.config.settings import Config, Task, TimeUnit
 from streamtrain.config.types import Envelope
+
+_TERMS = ("recent", "mid-term", "long-term")
+
+
+class Entity(msgspec.Struct, frozen=True):
+    name: str
+    fields: tuple[str, ...]
+
+    def columns(self, has_amount: bool) -> tuple[str, ...]:
+        """What its memory gives a row, named for a reviewer to read."""
+        figures = [f"{term} {figure}" for figure in ("fraud rate", "frauds") for term in _TERMS]
+        figures += ["amount over its usual"] * has_amount
+        return tuple(f"{self.name}: {figure}" for figure in figures)
 
 
 class Schema(msgspec.Struct, frozen=True):
@@ -31,16 +45,38 @@ class Schema(msgspec.Struct, frozen=True):
     label_default: int | None = None
     envelope: Envelope = "none"
     label_envelope: Envelope = "none"
+    entities: tuple[Entity, ...] = ()
+    remembered: tuple[str, ...] = ()
+    """The last of `features`, which no record has: the entities' memory gives them."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        kafka = config.kafka
+        kafka, given = config.kafka, asdict(config.schema)
+        given["entities"] = tuple(Entity(*entity) for entity in config.schema.entities.items())
         return cls(
             task=config.task,
             envelope=kafka.envelope if kafka else "none",
             label_envelope=kafka.label_envelope if kafka else "none",
-            **asdict(config.schema),
+            **given,
         )
+
+    def remembering(self, entities: Iterable[Entity]) -> "Schema":
+        """With these entities' columns, and no others', after the features that records have."""
+        own = self.features[: len(self.features) - len(self.remembered)]
+        columns = tuple(n for entity in entities for n in entity.columns(bool(self.amount)))
+        return msgspec.structs.replace(self, features=own + columns, remembered=columns)
+
+    @property
+    def as_sent(self) -> "Schema":
+        return self.remembering(()) if self.remembered else self
+
+    @property
+    def entities_used(self) -> tuple[Entity, ...]:
+        return tuple(e for e in self.entities if e.columns(False)[0] in self.remembered)
+
+    @property
+    def key_fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for entity in self.entities for name in entity.fields))
 
     def for_labels(self) -> "Schema":
         """The fields of a label record."""
@@ -54,11 +90,12 @@ class Schema(msgspec.Struct, frozen=True):
             served_score=None,
             amount=None,
             required=(),
+            entities=(),
             envelope=self.label_envelope,
         )
 
     def for_scoring(self, reader: "Schema") -> "Schema":
-        """A version's features alone, in records that are as today's config, `reader`, says."""
+        """Only what a version needs, of records that are as today's config, `reader`, says."""
         unknown_yet = (
             reader.label,
             reader.label_time,
@@ -69,24 +106,32 @@ class Schema(msgspec.Struct, frozen=True):
             self.task,
             (),
             None,
-            self.features,
+            self.as_sent.features,
             self.categorical,
             self.classes,
+            amount=self.amount if self.remembered else None,
+            entities=self.entities_used,
             required=tuple(name for name in reader.required if name not in unknown_yet),
             envelope=reader.envelope,
         )
 
     def also_for(self, older: "Schema") -> "Schema":
-        gone = tuple(name for name in older.features if name not in self.features)
+        gone = tuple(name for name in older.as_sent.features if name not in self.features)
+        names = {entity.name for entity in self.entities}
         return msgspec.structs.replace(
             self,
             features=self.features + gone,
             categorical=self.categorical + tuple(n for n in gone if n in older.categorical),
             retired=self.retired + gone,
+            entities=(*self.entities, *(e for e in older.entities_used if e.name not in names)),
         )
 
     def has_features_of(self, other: "Schema") -> bool:
-        return self.features == other.features and set(self.categorical) == set(other.categorical)
+        ours, theirs = (
+            (s.as_sent.features, set(s.categorical), set(s.entities), s.entities and s.amount)
+            for s in (self, other)
+        )
+        return ours == theirs
 
     @property
     def time_fields(self) -> tuple[str, ...]:
@@ -95,7 +140,7 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def columns(self) -> tuple[str, ...]:
         """The fields that a table must have a column for."""
-        others = (self.outcome_observed, self.amount, *self.required)
+        others = (self.outcome_observed, self.amount, *self.required, *self.key_fields)
         named = (*self.time_fields, self.id, *self.features, *others)
         return tuple(dict.fromkeys(filter(None, named)))
 

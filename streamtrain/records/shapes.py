@@ -49,7 +49,13 @@ class Shape:
 @lru_cache(maxsize=16)
 def split_fields(schema: Schema) -> tuple[list[str], list[str]]:
     """The fields that hold only numbers, and the other fields."""
-    as_text = {*schema.categorical, schema.id, *schema.time_fields, schema.label_time}
+    as_text = {
+        *schema.categorical,
+        schema.id,
+        *schema.time_fields,
+        schema.label_time,
+        *schema.key_fields,
+    }
     numeric = set(schema.numeric_fields) - as_text - {schema.task == "binary" and schema.label}
     return [n for n in schema.fields if n in numeric], [
         n for n in schema.fields if n not in numeric

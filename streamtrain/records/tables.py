@@ -1,10 +1,11 @@
 """Parsed records and labels as Arrow tables, with a column for each field of their tuples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.records.parser import Label, Record
@@ -26,6 +27,9 @@ def table_schema(schema: Schema) -> pa.Schema:
         "served_score": pa.float32(),
         "amount": pa.float32(),
     }
+    # Parquet cannot hold a struct with no field.
+    if schema.key_fields:
+        others["keys"] = pa.struct(dict.fromkeys(schema.key_fields, pa.string()))
     return pa.schema([*LABELS, *others.items()])
 
 
@@ -33,7 +37,7 @@ def to_table(records: Sequence[Record], schema: Schema) -> pa.Table:
     layout = table_schema(schema)
     if not records:
         return layout.empty_table()
-    columns: dict[str, object] = dict(zip(layout.names, zip(*records, strict=True), strict=True))
+    columns: dict[str, object] = dict(zip(layout.names, zip(*records, strict=True), strict=False))
     kinds = layout.field("features").type
     values = zip(*(record.features for record in records), strict=True)
     arrays = [pa.array(column, kind.type) for kind, column in zip(kinds, values, strict=True)]
@@ -68,6 +72,39 @@ def features_as(rows: pa.Table, schema: Schema) -> list[pa.ChunkedArray]:
     """`schema`'s features, from rows that may have been landed under another."""
     found, categorical = feature_columns(rows), set(schema.categorical)
     return [_as_kind(found.get(n), n in categorical, rows.num_rows) for n in schema.features]
+
+
+def key_columns(rows: pa.Table, fields: Iterable[str]) -> list[pa.ChunkedArray]:
+    """Of rows that may have been landed with a field as a feature, or not at all."""
+    found = feature_columns(rows) if "features" in rows.column_names else {}
+    if "keys" in rows.column_names:
+        found |= dict(zip(rows["keys"].type.names, rows["keys"].flatten(), strict=True))
+    return [_as_key(found.get(name), rows.num_rows) for name in fields]
+
+
+def _as_key(column: pa.ChunkedArray | None, length: int) -> pa.ChunkedArray:
+    if column is not None and pa.types.is_floating(column.type):
+        # A larger number has lost digits as a 32-bit float.
+        column = pc.if_else(pc.less(pc.abs(column), 2**24), column, None)
+    return _as_kind(column, True, length)
+
+
+def with_keys(rows: pa.Table, schema: Schema) -> pa.Table:
+    if not (fields := schema.key_fields):
+        return rows.drop_columns("keys") if "keys" in rows.column_names else rows
+    columns = [column.combine_chunks() for column in key_columns(rows, fields)]
+    # In one place among the columns, so that rows of any age can be concatenated.
+    others = rows.select([name for name in rows.column_names if name != "keys"])
+    keys = pa.StructArray.from_arrays(columns, fields)
+    return others.add_column(others.column_names.index("amount") + 1, "keys", keys)
+
+
+def with_features(rows: pa.Table, more: Mapping[str, object]) -> pa.Table:
+    columns = {name: column.combine_chunks() for name, column in feature_columns(rows).items()}
+    columns |= {name: pa.array(values, pa.float32()) for name, values in more.items()}
+    return with_column(
+        rows, "features", pa.StructArray.from_arrays([*columns.values()], [*columns])
+    )
 
 
 def conformed(rows: pa.Table, schema: Schema) -> pa.Table:

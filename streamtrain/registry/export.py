@@ -27,6 +27,7 @@ class Description(msgspec.Struct, frozen=True):
     categories: dict[str, dict[str, int] | list[str | int]] = {}
     next_codes: dict[str, int] = {}
     missing: float | None = None
+    remembered: tuple[str, ...] = ()
 
     def codes(self, name: str) -> CategoryCodes | None:
         given, kinds = (
@@ -96,6 +97,12 @@ def export_warnings(out: Path, named: bool) -> Iterator[str]:
         yield (
             f"{out} has no feature names, so XGBoost takes columns in any order without a word: "
             f"follow {description_path(out)}, or pass --named"
+        )
+    if described.remembered:
+        yield (
+            f'its last {len(described.remembered)} columns, from "{described.remembered[0]}" on, '
+            "come from the store's entity memory, which is not exported: "
+            "score with `streamtrain serve`, `streamtrain score` or streamtrain.load_model"
         )
     if described.missing is not None:
         yield f"tell XGBoost missing={described.missing:g}, which no booster's file carries"

@@ -57,6 +57,8 @@ def read_model_file(path: Path, option: str, missing: float | None = None) -> Fo
 
 def own_schema(found: ForeignBooster, schema: Schema, option: str) -> Schema:
     """`schema` with the model's features, of the model's kinds."""
+    if any(entity.columns(False)[0] in (found.names or ()) for entity in schema.entities):
+        raise ConfigError(f"{option}: it needs the memory of its own store, which a backtest lacks")
     spelled = {folded(name): name for name in schema.features}
     names = schema.features
     if found.has_names(names):
@@ -69,6 +71,10 @@ def as_model(
     found: ForeignBooster, schema: Schema, option: str, given_out: GivenOut | None = None
 ) -> Model:
     """The same trees on `schema`'s columns, with codes that clash with none `given_out`."""
+    # One of our own exports may have the columns of the config's entities.
+    schema = schema.remembering(
+        e for e in schema.entities if e.columns(False)[0] in (found.names or ())
+    )
     features, document = schema.features, BoosterJson(found.booster)
     _fit_objective(document, found.booster, schema, option)
     places = found.places_in(features, option)

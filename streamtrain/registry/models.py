@@ -139,7 +139,9 @@ def describing(version: Version, encoding: Encoding) -> Version:
     schema, categories = encoding.schema, encoding.categories
     return msgspec.structs.replace(
         version,
-        feature_set=hash_text(repr((schema.features, sorted(schema.categorical)))) >> 1,
+        feature_set=hash_text(repr((schema.features, sorted(schema.categorical), *schema.entities)))
+        >> 1,
+        entities=tuple(entity.name for entity in schema.entities_used),
         next_codes={name: codes.next_code for name, codes in categories.items()},
     )
 

@@ -19,7 +19,14 @@ from streamtrain.scaffold.event_time import (
     spellings,
 )
 from streamtrain.scaffold.hints import Hints
-from streamtrain.scaffold.ids import find_id, find_join, has_id_name, is_unique, names_an_entity
+from streamtrain.scaffold.ids import (
+    find_entities,
+    find_id,
+    find_join,
+    has_id_name,
+    is_unique,
+    names_an_entity,
+)
 from streamtrain.scaffold.label import find_label, join_labels, label_merit, report_times
 from streamtrain.scaffold.leaks import as_numbers, leak_evidence
 from streamtrain.scaffold.sample import Column, Sample
@@ -57,6 +64,7 @@ class Guess:
     label_horizon: str | None = None
     unlabelled: str | None = None
     amount: str | None = None
+    entities: dict[str, str] = field(default_factory=dict)
     reports: Sample | None = None
     """The file of labels, if they come apart."""
     label_id: str | None = None
@@ -94,6 +102,10 @@ def guess_config(sample: Sample, hints: Hints, reports: Sample | None = None) ->
         reasons = "".join(f"\n  {warning}" for warning in guess.warnings)
         raise UsageError(f"{sample.file} has no column that can be a feature{reasons}")
     _choose_amount(others, guess)
+    if guess.task == "binary":
+        guess.entities = find_entities(
+            [c for c in others if c.name not in (guess.id, guess.label, guess.amount)]
+        )
     _choose_window(event.instants, labels, guess)
     if label_times is None:
         guess.warnings.append(

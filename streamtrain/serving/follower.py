@@ -11,6 +11,7 @@ from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
+from streamtrain.serving.memory import ServedMemory
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.scoring.scorer import Scorer
 from streamtrain.store.backends import FolderStore, Store
@@ -35,6 +36,7 @@ class Follower:
         # Kept until the next poll, so that it is freed on this thread and not by a request.
         # Otherwise XGBoost would leak the buffers that it holds for this thread.
         self._retired: Scorer | None = None
+        self._memory, self._memory_at = ServedMemory(store), -1
         self._last_fault: str | None = None
         self._look_for_holes_at = 0.0
 
@@ -47,11 +49,13 @@ class Follower:
         """False if something could not be read, in which case the old version keeps serving."""
         faults, self._retired = [], None
         # A log that cannot be read to its end may still name a version that can be served.
-        for action in (self._refresh, self._swap_to_live):
+        for action in (self._refresh, self._follow_memory, self._swap_to_live):
             try:
                 action()
             except StoreError as error:
                 faults.append(str(error))
+            except Exception as error:  # noqa: BLE001  (the old version must keep serving)
+                faults.append(repr(error))
         fault = "; ".join(faults)
         self._metrics.observe_poll(failed=bool(fault))
         if fault and fault != self._last_fault:
@@ -63,6 +67,12 @@ class Follower:
         if is_due := time.monotonic() >= self._look_for_holes_at:
             self._look_for_holes_at = time.monotonic() + _HOLE_SECONDS
         self._commits.refresh(look_for_holes=is_due)
+
+    def _follow_memory(self) -> None:
+        if (state := self._commits.state).entries != self._memory_at:
+            self._memory.follow(state)
+            self._memory_at = state.entries
+        self._metrics.observe_memory(self._memory.tables)
 
     def _swap_to_live(self) -> None:
         versions = self._commits.state.versions
@@ -81,7 +91,9 @@ class Follower:
         if live is None or (self.scorer and self.scorer.version.model == live.model):
             return
         # Checking the reference scores also warms the booster.
-        loaded = Scorer(live, read_model(self._store, live), self._decision, self._reader)
+        loaded = Scorer(
+            live, read_model(self._store, live), self._decision, self._reader, self._memory
+        )
         self._metrics.expect_features(loaded.encoding.schema.features)
         self._retired, self.scorer = self.scorer, loaded
         self._metrics.observe_swap(self.scorer)

@@ -1,10 +1,12 @@
 """The server's Prometheus metrics."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from streamtrain.serving.memory import EntityTable
 from streamtrain.serving.scoring.scorer import Result, Scorer
 
 _LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -22,6 +24,12 @@ class ServerMetrics:
             "scorer_fallback", "1 if XGBoost scores in ONNX Runtime's place"
         )
         self._stale = self._gauge("model_stale", "1 while the store or live version cannot be read")
+        self._memory_keys = self._gauge("memory_keys", "Keys in the entity's memory", "entity")
+        self._memory_age = self._gauge(
+            "memory_age_seconds",
+            "The wall clock less the stream time from which the memory counts",
+            "entity",
+        )
         requests = self._counter("requests", "Scoring requests, by HTTP status", "code")
         # Each starts at 0, since a rate cannot see the first count of a new series.
         self._requests = {status: requests.labels(model, status) for status in _STATUSES}
@@ -48,6 +56,12 @@ class ServerMetrics:
         self._load_failures.inc(failed)
         self._stale.labels(self._model).set(failed)
 
+    def observe_memory(self, tables: Mapping[str, EntityTable]) -> None:
+        for name, table in tables.items():
+            self._memory_keys.labels(self._model, name).set(len(table))
+            since = table.state.since / 1e6 if table.state else 0
+            self._memory_age.labels(self._model, name).set(time.time() - since)
+
     def expect_features(self, names: Iterable[str]) -> None:
         self._missing_by_name |= {name: self._missing.labels(self._model, name) for name in names}
 
@@ -69,8 +83,8 @@ class ServerMetrics:
         if result.flagged is not None:
             self._flagged.inc(int(np.count_nonzero(result.flagged)))
 
-    def _gauge(self, name: str, meaning: str) -> Gauge:
-        return Gauge(f"streamtrain_{name}", meaning, ["model"], registry=self.registry)
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"streamtrain_{name}", meaning, ["model", *labels], registry=self.registry)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"streamtrain_{name}", meaning, ["model", *labels], registry=self.registry)

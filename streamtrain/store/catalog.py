@@ -19,6 +19,7 @@ from streamtrain.store.backends import Store
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, is_taken
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.parquet import Footer, groups_at
+from streamtrain.store.sorted_files import SortedFile
 
 IndexKind = Literal["records", "labels", "labels_by_time"]
 
@@ -82,14 +83,8 @@ class DeadLetterFile(msgspec.Struct, frozen=True):
         return cls(file, len(letters), latest)
 
 
-class IndexFile(msgspec.Struct, frozen=True):
-    file: StoredFile
+class IndexFile(SortedFile, frozen=True):
     kind: IndexKind
-    rows: int
-    low: int
-    high: int
-    """With `low`, the range of the file's sort keys."""
-    keys_crc: int
     earliest: int
     latest: int
     entry: int

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from streamtrain.records.keys import id_keys
 from streamtrain.records.tables import event_times, labels
+from streamtrain.store.sorted_files import concatenated
 
 REPORTED, COPY, UNOBSERVED_COPY = range(3)
 """The kinds of event. The last is a copy of a record whose outcome could not be seen."""
@@ -35,9 +36,7 @@ def no_events() -> Events:
 
 
 def joined(parts: Iterable[Events]) -> Events:
-    # As plain bytes, which NumPy copies many times faster than fields.
-    raw = [np.ascontiguousarray(part).view(np.uint8) for part in (no_events(), *parts)]
-    return np.concatenate(raw).view(EVENT)
+    return concatenated(parts, EVENT)
 
 
 def events_of(table: pa.Table, entry: int = 0) -> Events:

@@ -5,7 +5,7 @@ import uuid
 
 COMMIT_LOG, INGEST_LOG = "commits", "ingest"
 LANDED_FOLDERS = ROWS, LABELS, DEAD_LETTERS, INDEX = ("landed", "labels", "dead-letters", "index")
-STEP_FOLDERS = VERSIONS, SAMPLES = ("versions", "samples")
+STEP_FOLDERS = VERSIONS, SAMPLES, MEMORY = ("versions", "samples", "memory")
 SCRATCH_FOLDERS = PROBES, STAGING = ("probes", "staging")
 
 

@@ -85,4 +85,9 @@ def _without_damage(state: CommitState, damaged: Container[str]) -> tuple[Commit
     gone = (w for w in (*state.held, *state.released) if not is_whole(w.rows))
     notes += [f"the held window of {iso(window.start)} is discarded" for window in gone]
     versions = replace(state.versions, kept=kept).without(lost)
-    return replace(state, versions=versions, samples=samples, held=held, released=released), notes
+    if (memory := state.memory.without(damaged)) != state.memory:
+        lost_entities = state.memory.entities.keys() - memory.entities.keys()
+        notes += [f"the memory of {name} starts afresh" for name in sorted(lost_entities)]
+        notes += ["the entity memory is kept without its damaged files"] * (not lost_entities)
+    mended = replace(state, versions=versions, samples=samples, held=held, released=released)
+    return replace(mended, memory=memory), notes

@@ -51,6 +51,8 @@ _GAUGES = {
     "flag_rate_rejected": "1 while the newest version is kept out for moving the flag rate",
     "held_windows{positives}": "Windows that the label check holds, for too many or few positives",
     "late_fraud_share{after}": "Share of recent frauds reported after label_delay or label_horizon",
+    "memory_keys{entity}": "Keys in each entity's memory",
+    "memory_used{entity}": "1 if the live version takes the entity's columns",
     "store_damaged": "1 while the next window step waits for a damaged file to be repaired",
     "heartbeat_age_seconds": "How long the trainer's loop has stood still",
     "ingesting": "1 while the trainer reads Kafka; 0 while it starts or waits out an outage",
@@ -61,6 +63,7 @@ _COUNTERS = {
     "records{outcome}": "Kafka records, by where they ended",
     "landed_records{kind}": "Landed records that were duplicate, late, unlabelled or excluded",
     "late_labels{outcome}": "Labels that came after their window matured, learned or expired",
+    "memory_evictions{entity}": "Keys that left an entity's memory for retention.entity_keys",
 }
 
 
@@ -159,5 +162,8 @@ def _learning(state: CommitState, config: Config) -> dict[str, Any]:
             "label_delay": reports and reports.after_label_delay,
             "label_horizon": reports and reports.after_label_horizon,
         },
+        "memory_keys": {name: sum(e.counts.values()) for name, e in state.memory.entities.items()},
+        "memory_evictions": {name: e.evicted for name, e in state.memory.entities.items()},
+        "memory_used": {name: live and name in live.entities for name in state.memory.entities},
         "late_labels": counts.late_label_outcomes,
     }

@@ -68,7 +68,7 @@ class StepScheduler:
         match schedule.due(ingest.catalog, state, clock, labels_read_to, clocks.trusts_gaps):
             case ("closed", window):
                 commits.append_as(
-                    self.trainer, close_window(window, ingest.catalog, learner, state.versions)
+                    self.trainer, close_window(window, ingest.catalog, learner, state)
                 )
             case ("matured", window):
                 # Record what the step will read, so that a retry reads the same.

@@ -33,6 +33,8 @@ def test_demo_shows_the_auc_fall_and_recover_and_leaves_no_process(tmp_path):
     assert exit_code == 0, output
     before, lowest, after, frozen = map(float, re.findall(r"0\.\d{3}", output.split("Summary")[1]))
     assert max(lowest, frozen) < 0.7 < 0.9 < min(before, after)
+    there, elsewhere = map(float, re.search(r"scores (\S+)% there, and (\S+)%", output).groups())
+    assert there > 10 > 1 > elsewhere
     assert "trained on xgboost4j" in output
     assert "and 0 failed" in output
     assert len(family) >= 4

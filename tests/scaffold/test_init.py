@@ -232,3 +232,20 @@ def test_disputes_are_joined_by_the_payments_id_and_not_by_their_own(tmp_path):
     assert (window.unlabelled, window.label_delay.total_seconds() > 0) == ("negative", True)
     with pytest.raises(UsageError, match="--label-id"):
         infer(tmp_path, bare, reports=[{"payment": "other"}])
+
+
+def test_cards_and_terminals_that_repeat_are_proposed_as_entities(tmp_path):
+    rows = [
+        row
+        | {
+            "cc_num": 10**15 + at % 90,
+            "TERMINAL_ID": at % 40,
+            "device_id": at,
+            "customer_age": at % 70,
+        }
+        for at, row in enumerate(payments([0]))
+    ]
+    assert infer(tmp_path, rows).schema.entities == {
+        "cc": ("cc_num",),
+        "terminal": ("TERMINAL_ID",),
+    }

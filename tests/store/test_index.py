@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import DamageError
-from streamtrain.store import index, indexing
+from streamtrain.store import indexing, sorted_files
 from streamtrain.store.backends import FolderStore, MemoryStore, open_store
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.log import CommitLog
@@ -46,7 +46,7 @@ def rows_of(found):
 @pytest.fixture(autouse=True, scope="module")
 def small_shards():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(index, "SHARD_EVENTS", 4)
+        patch.setattr(sorted_files, "SHARD_RECORDS", 4)
         yield
 
 
@@ -125,7 +125,7 @@ def test_store_of_format_1_gains_its_index_however_often_that_is_killed(tmp_path
         assert examine(rig.store).faults() == []
         return rig.story(), lives
 
-    monkeypatch.setattr(index, "SHARD_EVENTS", 1000)
+    monkeypatch.setattr(sorted_files, "SHARD_RECORDS", 1000)
     monkeypatch.setattr(indexing, "BATCH_ROWS", 500)
     undisturbed, _ = upgraded(tmp_path / "undisturbed", lambda _: 1000)
     story, lives = upgraded(tmp_path / "killed", lambda life: life % 6)

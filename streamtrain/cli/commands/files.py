@@ -190,6 +190,7 @@ def fit(
         *((f"{step} time", f"{seconds:.1f} s") for step, seconds in done.seconds.items()),
         ("tested on", f"{done.tested_on} ({done.quality.rows:,} rows)"),
         *((title, getattr(done.quality, name)) for title, name in figures.items()),
+        ("entities", done.entities),
         ("written to", done.out),
         ("live version", done.version),
         *(("labels", line) for line in (done.labels.lines() if done.labels else ())),

@@ -78,17 +78,17 @@ def score(
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
 ) -> None:
     """Score every row of a file, which needs no time, id or label."""
-    from streamtrain.batch.score import write_scores
+    from streamtrain.batch.score import StoredModel, write_scores
     from streamtrain.records.files.options import FileOptions
-    from streamtrain.records.schema import Schema
-    from streamtrain.registry.models import read_version
 
     config = load_config(config_path)
     prepare_output(out, inputs=(path, config_path))
-    number, model = read_version(store_of(config_path), version)
+    model = StoredModel.of(config, version)
     options = FileOptions(encoding, decimal_comma, thousands_comma, max_rejected, envelope)
-    schema = model.encoding.schema.for_scoring(Schema.of(config))
-    write_scores(records := options.records(path, schema, needs_times=False), model, number, out)
-    print(f"Scored {records.rows:,} rows with version {number}: {records.rejected:,} rejected")
+    write_scores(records := options.records(path, model.schema, needs_times=False), model, out)
+    warn(filter(None, [model.hindsight_warning(model.timed_tables(records))]))
+    print(
+        f"Scored {records.rows:,} rows with version {model.version}: {records.rejected:,} rejected"
+    )
     for rejection in records.first_rejections:
         print(f"  {rejection}")

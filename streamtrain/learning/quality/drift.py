@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Model
+from streamtrain.entities.lookup import ColumnLookup
 from streamtrain.learning.learner import Learner
 from streamtrain.records.profile import Bins, single_scores
 from streamtrain.records.tables import feature_columns
 from streamtrain.store.catalog import Catalog, Selection
 from streamtrain.store.commits.entries import Window, WindowClosed
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Drift
-from streamtrain.store.commits.versions import VersionSet
 
 # With fewer rows, chance alone gives a PSI of 0.1.
 LEAST_ROWS_FOR_PSI = 100
@@ -38,14 +39,19 @@ class _Counts:
 
 
 def close_window(
-    window: Window, catalog: Catalog, learner: Learner, versions: VersionSet
+    window: Window, catalog: Catalog, learner: Learner, state: CommitState
 ) -> WindowClosed:
     """Compares the window with the traffic that the version live at its end was trained beside."""
-    live = versions.live_during(window.end - 1, window.end)
+    live = state.versions.live_during(window.end - 1, window.end)
     version = live[-1][1] if live else None
     model = learner.cache.model(version)
     selections = [Selection(listed, (window.start,)) for listed in catalog.files_in(window.start)]
-    counts = reduce(_Counts.__add__, learner.workers.each(selections, partial(_count, model)))
+    columns = ColumnLookup(
+        learner.cache.store, state.memory, learner.row_schema, learner.workers.window_size
+    )
+    counts = reduce(
+        _Counts.__add__, learner.workers.each(selections, partial(_count, model, columns))
+    )
     return WindowClosed(window, version.number if version else None, _drift(counts, model))
 
 
@@ -57,14 +63,16 @@ def psi(expected: Bins, counts: NDArray[np.int64]) -> float:
     return round(float((now - before) @ np.log(now / before)), 5)
 
 
-def _count(model: Model | None, rows: pa.Table) -> _Counts:
+def _count(model: Model | None, with_columns: ColumnLookup, rows: pa.Table) -> _Counts:
     missing = {
         name: pc.sum(column.is_null(nan_is_null=True), min_count=0).as_py()
         for name, column in feature_columns(rows).items()
     }
     if model is None or model.profile is None:
         return _Counts(rows.num_rows, missing, [])
-    features = model.encoding.encode_table(rows)
+    features = model.encoding.encode_table(
+        with_columns(rows) if model.encoding.schema.remembered else rows
+    )
     columns = [*np.ascontiguousarray(features.T), single_scores(model.score(features))]
     bins = map(Bins.count, [*model.profile.features, model.profile.score], columns)
     return _Counts(rows.num_rows, missing, list(bins))
@@ -84,5 +92,7 @@ def _drift(counts: _Counts, model: Model | None) -> Drift:
     }
     if rows < LEAST_ROWS_FOR_PSI:
         return Drift(rows, missing, unseen)
-    by_feature = dict(zip(names, map(psi, profile.features, counts.bins), strict=True))
+    # An entity's columns move with each window, and say nothing of a fault upstream.
+    sent = model.encoding.schema.as_sent.features
+    by_feature = dict(zip(sent, map(psi, profile.features, counts.bins), strict=False))
     return Drift(rows, missing, unseen, by_feature, psi(profile.score, counts.bins[-1]))

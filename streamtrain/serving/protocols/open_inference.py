@@ -42,14 +42,15 @@ def server_metadata() -> dict[str, object]:
 
 
 def model_metadata(scorer: Scorer, name: str) -> dict[str, object]:
-    schema, categories = scorer.encoding.schema, scorer.encoding.categories
+    schema, categories = scorer.schema, scorer.encoding.categories
+    texts = {*categories, *schema.key_fields} - set(schema.numeric_fields)
     return {
         "name": name,
         "versions": [str(scorer.version.number)],
         "platform": "xgboost",
         "inputs": [
-            {"name": field, "datatype": "BYTES" if field in categories else "FP32", "shape": [-1]}
-            for field in schema.features
+            {"name": field, "datatype": "BYTES" if field in texts else "FP32", "shape": [-1]}
+            for field in schema.columns
         ],
         "outputs": [
             {"name": output, "datatype": "BOOL" if output == "flagged" else "FP32", "shape": shape}
@@ -58,6 +59,7 @@ def model_metadata(scorer: Scorer, name: str) -> dict[str, object]:
         "parameters": {
             "columns": schema.features,
             "categories": {field: known.codes for field, known in categories.items()},
+            "entity_columns": scorer.encoding.schema.remembered,
             "classes": schema.classes,
             "threshold": scorer.threshold,
         },
@@ -113,7 +115,7 @@ def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> Matrix:
         raise RecordRejected(f"binary_data_size: {at:,} bytes in all, but {len(raw):,} were sent")
     if len(values) < len(inputs):
         raise RecordRejected("inputs: two have the same name")
-    columns, first = scorer.encoding.schema.features, inputs[0]
+    columns, first = scorer.schema.features, inputs[0]
     is_one_feature = first.name in columns and first.shape[1:] in ([], [1])
     if len(inputs) > 1 or is_one_feature:
         return _named_features(scorer, inputs, values)
@@ -121,9 +123,7 @@ def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> Matrix:
         raise first.fault(
             f"send numbers shaped [rows, {len(columns)}], or an input for each feature"
         )
-    features = as_numbers(values[first.name], columns)
-    scorer.check_matrix(features)
-    return features
+    return scorer.from_matrix(as_numbers(values[first.name], columns))
 
 
 def _named_features(

@@ -1,5 +1,6 @@
 """One loaded version: its parser, its scores, its decision and its reasons."""
 
+import struct
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -20,12 +21,15 @@ from streamtrain.records.parser import FeatureValues, RecordParser
 from streamtrain.records.reasons import missing_required
 from streamtrain.records.schema import Schema
 from streamtrain.serving.http.messages import HttpError, Reply
+from streamtrain.serving.memory import ServedMemory
 from streamtrain.serving.scoring.forest import CompileError
 from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
 from streamtrain.store.commits.entries import Version
 
 FEW_ROWS = 64
 """Past this many, XGBoost's lower cost for each row makes up for its cost for each call."""
+
+_AS_LANDED = struct.Struct("f")
 
 log = structlog.get_logger()
 
@@ -70,14 +74,23 @@ class Scorer:
     """Reads the version's own features, from records that are as the config's `reader` says."""
 
     def __init__(
-        self, version: Version, model: Model, decision: DecisionSettings, reader: Schema
+        self,
+        version: Version,
+        model: Model,
+        decision: DecisionSettings,
+        reader: Schema,
+        memory: ServedMemory,
     ) -> None:
         self.version, self.encoding, self._model = version, model.encoding, model
         self.threshold = decision.threshold
         if decision.flag_share and model.profile:
             self.threshold = model.profile.threshold_for(decision.flag_share)
-        self._schema = schema = model.encoding.schema.for_scoring(reader)
-        self._parser = RecordParser(schema)
+        self.schema = schema = model.encoding.schema.for_scoring(reader)
+        self._parser, self._memory = RecordParser(schema), memory
+        self._entities = [
+            (e, [schema.key_fields.index(n) for n in e.fields], len(e.columns(bool(schema.amount))))
+            for e in schema.entities
+        ]
         self._required = [at for at, name in enumerate(schema.features) if name in schema.required]
         self._codes = {
             self.encoding.schema.features.index(name): np.array([*sorted(field.codes.values()), -1])
@@ -107,20 +120,28 @@ class Scorer:
         return self.encoding.encode_values(rows)
 
     def _features(self, record: object) -> FeatureValues:
-        if self._schema.envelope != "none" and envelope_of(as_object(record) or {}) != "none":
-            record = decode_json(opened(encode_json(record), self._schema).row or b"null")
-        return self._parser.features(record)
+        if self.schema.envelope != "none" and envelope_of(as_object(record) or {}) != "none":
+            record = decode_json(opened(encode_json(record), self.schema).row or b"null")
+        if not self._entities:
+            return self._parser.features(record)
+        features, keys, amount = self._parser.with_keys(record)
+        amount = _AS_LANDED.unpack(_AS_LANDED.pack(amount))[0]
+        for entity, places, width in self._entities:
+            features += self._memory.columns(entity, [keys[at] for at in places], amount)[:width]
+        return features
 
-    def check_matrix(self, features: Matrix) -> None:
-        """A code that this version has not given out is missing to it, as a new category is."""
+    def from_matrix(self, features: Matrix) -> Matrix:
+        """A code that this version has not given out is missing. A matrix has no entity's key."""
         for column in self._required:
             if np.isnan(features[:, column]).any():
-                raise missing_required(self._schema.features[column])
+                raise missing_required(self.schema.features[column])
         self.encoding.without_missing(features)
         for column, known in self._codes.items():
             codes = features[:, column]
             nearest = known[np.searchsorted(known[:-1], codes)]
             codes[(nearest != codes) | (codes < 0)] = np.nan
+        unknown = np.full((len(features), len(self.encoding.schema.remembered)), np.nan, np.float32)
+        return np.hstack([features, unknown]) if self._entities else features
 
     def score(self, features: Matrix) -> Scores:
         if self._fast and len(features) <= FEW_ROWS:
@@ -131,7 +152,9 @@ class Scorer:
         rows, is_missing, missing = len(features), np.isnan(features), None
         if is_missing.any():
             counts = is_missing.sum(axis=0)
-            missing = {self._schema.features[at]: int(counts[at]) for at in counts.nonzero()[0]}
+            missing = {
+                self.encoding.schema.features[at]: int(counts[at]) for at in counts.nonzero()[0]
+            }
         # XGBoost loses the shape of its output when it is given no row.
         features = features if rows else np.zeros((1, features.shape[1]), np.float32)
         scores = self.score(features)[:rows]

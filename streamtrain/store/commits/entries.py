@@ -11,6 +11,7 @@ from streamtrain.store.commits.actions import AnyAction
 from streamtrain.store.commits.measurements import Comparison, Drift, LabelCheck, Quality, RowCounts
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, RowRange
 from streamtrain.store.formats import StoredFile
+from streamtrain.store.memory import MemoryChange
 
 Mode = Literal["warm", "cold"]
 Cause = Literal[
@@ -84,6 +85,8 @@ class Version(msgspec.Struct, frozen=True):
     """A hash of the features, so that versions with the same ones are known without loading."""
     next_codes: dict[str, int] = {}
     """For each categorical field, the first code that had not been given out."""
+    entities: tuple[str, ...] = ()
+    """Those whose columns it takes."""
 
     @property
     def files(self) -> tuple[StoredFile, ...]:
@@ -162,6 +165,7 @@ class WindowCommitted(msgspec.Struct, frozen=True, tag="window"):
     """How many frauds became known, by the bin of their delay."""
     newly_held: tuple[int, ...] = ()
     """The starts of the windows whose late labels this step began to hold."""
+    memory: MemoryChange | None = None
 
 
 class Registered(msgspec.Struct, frozen=True, tag="register"):
@@ -176,6 +180,7 @@ class Registered(msgspec.Struct, frozen=True, tag="register"):
     reason: str
     first: int | None = None
     """The start of the file's first window. Format 1 does not say."""
+    memory: MemoryChange | None = None
 
 
 class Imported(msgspec.Struct, frozen=True, tag="import"):

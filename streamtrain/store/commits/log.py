@@ -29,6 +29,7 @@ from streamtrain.store.commits.versions import VersionSet
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, Moment, with_cutoff
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.log import Log, Logged, LogState, Repair
+from streamtrain.store.memory import Memory
 
 DECISIONS = ("promoted", "withheld", "rejected", "held", "self_released", "failed", "no_fit")
 
@@ -70,6 +71,7 @@ class CommitState(LogState, frozen=True):
     next_codes: dict[str, int] = {}
     """For each categorical field, the first code that no version has given out."""
     fraud_delays: dict[int, float] = {}
+    memory: Memory = Memory()
 
     @property
     def live(self) -> Version | None:
@@ -103,6 +105,7 @@ class CommitState(LogState, frozen=True):
         """The files that are still needed. One that has left this list never comes back."""
         yield from (window.rows for window in (*self.held, *self.released))
         yield from self.samples.files if self.samples else ()
+        yield from self.memory.files()
         for version in self.versions.kept.values():
             yield from version.files
 
@@ -145,6 +148,7 @@ class CommitState(LogState, frozen=True):
             open_plan=plan if plan and plan.window.start > covered.start else None,
             started=entry.settings,
             covered=covered,
+            memory=self.memory.after(entry.memory) if entry.memory else self.memory,
             trend=self.trend.with_version(entry.version),
             samples=entry.version.samples,
             tainted_through=entry.version.number if has_excluded else self.tainted_through,
@@ -179,6 +183,7 @@ class CommitState(LogState, frozen=True):
             samples=commit.samples,
             held=tuple(now_held.values()),
             released=(),
+            memory=self.memory.after(commit.memory) if commit.memory else self.memory,
             counts=self.counts + commit.counts,
             decisions=dict(Counter(self.decisions) + Counter(decisions_of(commit))),
             ahead=with_cutoff(earlier, commit.plan.cutoff)[:-1],

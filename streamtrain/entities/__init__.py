@@ -1,0 +1,1 @@
+"""The memory of each card or terminal, and the columns that it gives."""

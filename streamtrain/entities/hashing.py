@@ -1,0 +1,33 @@
+"""An entity's key as a keyed hash, so that the memory holds no card's number."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtrain.records.keys import Keys
+from streamtrain.records.tables import key_columns
+
+NO_KEY = 0
+"""The hash of a key that lacks one of its fields."""
+_BETWEEN = "\x1f"
+
+
+class KeyHasher:
+    def __init__(self, secret: bytes) -> None:
+        self._keyed = hashlib.blake2b(key=secret, digest_size=8)
+
+    def of_values(self, values: Sequence[str | None]) -> int:
+        if None in values:
+            return NO_KEY
+        state = self._keyed.copy()
+        state.update(_BETWEEN.join(values).encode())  # type: ignore[arg-type]
+        return int.from_bytes(state.digest())
+
+    def of_rows(self, rows: pa.Table, fields: Sequence[str]) -> Keys:
+        texts = pc.binary_join_element_wise(*key_columns(rows, fields), _BETWEEN)
+        distinct = texts.combine_chunks().dictionary_encode(null_encoding="encode")
+        hashes = [self.of_values([text]) for text in distinct.dictionary.to_pylist()]
+        return np.asarray(np.array(hashes, np.uint64)[np.asarray(distinct.indices)])

@@ -1,0 +1,144 @@
+"""Files of fixed-size records in the order of a key, of which a lookup reads only a few.
+
+A file is a header, a 32-bit sort key for each record, and the records. A lookup searches the sort
+keys, which stay in memory, and reads the records that match. A record's last word is its `kind`
+and a `check` of all the rest, since a lookup reads too little to check the file's checksum.
+"""
+
+import math
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamtrain.errors import DamageError
+from streamtrain.records.keys import Keys, mix
+from streamtrain.store import paths
+from streamtrain.store.backends import Store
+from streamtrain.store.formats import FORMAT, StoredFile, check_format
+
+SHARD_RECORDS = 131_072
+CACHED_BYTES = 256_000_000
+"""The most sort keys that a process keeps for one folder. The rest are read for each lookup."""
+
+_RECORDS_WORTH_A_RANGE = 4
+_HEADER = struct.Struct("<4sI")
+_MAGIC = b"STIX"
+
+Records = NDArray[Any]
+SortKeys = NDArray[np.uint32]
+_caches: dict[str, dict[str, SortKeys]] = defaultdict(dict)
+
+
+class SortedFile(msgspec.Struct, frozen=True):
+    file: StoredFile
+    rows: int
+    low: int
+    high: int
+    """With `low`, the range of the file's sort keys."""
+    keys_crc: int
+
+
+def prefixes(keys: Keys) -> SortKeys:
+    return np.asarray(keys >> np.uint64(32), "<u4")
+
+
+def concatenated(parts: Iterable[Records], dtype: np.dtype[Any]) -> Records:
+    # As plain bytes, which NumPy copies many times faster than fields.
+    raw = [np.ascontiguousarray(part).view(np.uint8) for part in (np.empty(0, dtype), *parts)]
+    return np.concatenate(raw).view(dtype)
+
+
+@dataclass(frozen=True)
+class SortedFiles:
+    store: Store
+    folder: str
+    dtype: np.dtype[Any]
+
+    def write(self, records: Records, keys: SortKeys) -> Iterator[tuple[SortedFile, Records]]:
+        """Each file with its records. Those with one sort key stay in their order."""
+        order = np.argsort(keys, kind="stable")
+        for part in (
+            np.array_split(order, math.ceil(len(order) / SHARD_RECORDS)) if len(order) else ()
+        ):
+            shard, in_order = records.take(part), keys[part]
+            shard["check"] = _checks(shard)
+            head = _HEADER.pack(_MAGIC, FORMAT) + in_order.tobytes()
+            file = self.store.write_file(paths.landed(self.folder), ".ids", head + shard.tobytes())
+            yield (
+                SortedFile(file, len(shard), int(in_order[0]), int(in_order[-1]), zlib.crc32(head)),
+                shard,
+            )
+
+    def read(self, listed: SortedFile) -> Records:
+        content = self.store.read_file(listed.file)
+        check_format(_HEADER.unpack_from(content)[1], listed.file.path)
+        return np.frombuffer(content, self.dtype, offset=_records_start(listed))
+
+    def keep_cached(self, files: Iterable[SortedFile]) -> None:
+        cache = _caches[self.folder]
+        for path in cache.keys() - {listed.file.path for listed in files}:
+            cache.pop(path, None)
+
+    def find(self, files: Sequence[SortedFile], keys: Keys, only_copies: bool = False) -> Records:
+        """With `only_copies`, just for keys that the files have more often than `keys` does."""
+        sought, own = np.unique(prefixes(keys), return_counts=True)
+        matches, hits = np.zeros(len(sought), np.int64), []
+        for listed in files if len(keys) else ():
+            bounds = np.array([listed.low, listed.high], np.uint32)
+            start = np.searchsorted(sought, bounds[0])
+            if len(wanted := sought[start : np.searchsorted(sought, bounds[1], "right")]):
+                sort_keys = self.sort_keys(listed)
+                first = np.searchsorted(sort_keys, wanted)
+                at = np.flatnonzero(sort_keys[first] == wanted)
+                first, end = first[at], np.searchsorted(sort_keys, wanted[at], "right")
+                matches[start + at] += end - first
+                hits.append((listed, start + at, first, end))
+        is_read = matches > (own if only_copies else 0)
+        parts = (self.ranges(f, a[is_read[at]], b[is_read[at]]) for f, at, a, b in hits)
+        found = concatenated(parts, self.dtype)
+        return found[np.isin(found["key"], keys)] if len(found) else found
+
+    def sort_keys(self, listed: SortedFile) -> SortKeys:
+        cache = _caches[self.folder]
+        if (keys := cache.get(path := listed.file.path)) is None:
+            head = self.store.get_ranges(path, [0], [_records_start(listed)])
+            if zlib.crc32(head) != listed.keys_crc:
+                raise DamageError.of(self.store.place_of(path), "does not match its checksum")
+            check_format(_HEADER.unpack_from(head)[1], path)
+            keys = np.frombuffer(head, "<u4", offset=_HEADER.size)
+            if keys.nbytes + sum(kept.nbytes for kept in [*cache.values()]) <= CACHED_BYTES:
+                cache[path] = keys
+        return keys
+
+    def ranges(self, listed: SortedFile, firsts: NDArray[Any], ends: NDArray[Any]) -> Records:
+        """The records in these spans of places, and perhaps a few between them."""
+        if not len(firsts):
+            return np.empty(0, self.dtype)
+        is_apart = firsts[1:] > ends[:-1] + _RECORDS_WORTH_A_RANGE
+        edges = (firsts[np.r_[True, is_apart]], ends[np.r_[is_apart, True]])
+        starts, stops = ((_records_start(listed) + e * self.dtype.itemsize).tolist() for e in edges)
+        found = np.frombuffer(self.store.get_ranges(listed.file.path, starts, stops), self.dtype)
+        if (found["check"] != _checks(found)).any():
+            raise DamageError.of(
+                self.store.place_of(listed.file.path), "does not match its checksum"
+            )
+        return found
+
+
+def _records_start(listed: SortedFile) -> int:
+    return _HEADER.size + 4 * listed.rows
+
+
+def _checks(records: Records) -> NDArray[np.uint32]:
+    words = records.view("<u8").reshape(len(records), -1)
+    found = mix(records["kind"].astype(np.uint64), 1)
+    for word in words.T[:-1]:
+        found = mix(found, word)
+    return found.astype(np.uint32)
