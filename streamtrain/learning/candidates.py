@@ -69,7 +69,9 @@ class Candidate:
         with self.learner.training_cpu.counting():
             rows, weights = self._draw(replace(policy.spec.cold, rows=TRIAL_ROWS), None)
             encoding = Encoding.following(None, schema).learn(rows, cold=True)
-            choice = choose_entities(rows, weights, encoding, size)
+            choice = choose_entities(
+                rows, weights, encoding, size, parent.entities if parent else ()
+            )
         if is_cold:
             reason = "; ".join(filter(None, (decision.reason, choice.reason)))
             return replace(decision, reason=reason, entities=choice.entities)

@@ -4,6 +4,7 @@ They are the same for a key throughout a window, so trees can use them to learn 
 one day. A holdout from the same window shares that luck, and the gate cannot see it.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
@@ -37,7 +38,6 @@ _TRIAL = {
 }
 _TEST_SHARE = 1 / 3
 _LEAST_FRAUDS = 10
-_STANDARD_ERRORS = 1
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,11 @@ def windows_remembered(rows: pa.Table, entity: Entity, window_size: int) -> NDAr
 
 
 def choose_entities(
-    rows: pa.Table, weights: Floats, encoding: Encoding, window_size: int
+    rows: pa.Table,
+    weights: Floats,
+    encoding: Encoding,
+    window_size: int,
+    in_use: Collection[str] = (),
 ) -> EntityChoice:
     """Adds each of the schema's entities in turn. One that cannot be tried yet is kept."""
     starts, known = window_starts(rows, window_size), labels(rows)
@@ -79,7 +83,9 @@ def choose_entities(
             continue
         without = losses_with(chosen, split)
         gains = without - losses_with((*chosen, entity), split)
-        helps = gains.sum() > _STANDARD_ERRORS * _standard_error(gains, starts[starts >= split])
+        # Past its early trials, one is not dropped for a noisy trial, as when fraud changes.
+        is_proven = entity.name in in_use and len(windows) > EARLY_TRIALS[-1]
+        helps = gains.sum() > (0 if is_proven else _standard_error(gains, starts[starts >= split]))
         chosen += (entity,) * bool(helps)
         change = f"changes the loss on later windows by {-gains.sum() / without.sum():+.1%}"
         verdicts.append(

@@ -67,6 +67,8 @@ class Runs:
             parts = self.by_range(due, ranges)
             parts = map(keep, parts) if len(due) == len(runs) else parts
             runs = (*runs[: -len(due)], Run(tuple(chain(*map(self.write, parts))), through))
+            # The newest was written just now, and no entry will ever list it.
+            self.store.delete(listed.file.path for listed in due[-1].files)
         return runs
 
     def _split(self, run: Run, ranges: int) -> Iterator[Records]:
