@@ -32,6 +32,7 @@ bench: .venv/dev setup
 
 bench-quality: .venv/dev
 	$(BENCH).quality $(DATA) seeds corrupt late category
+	$(BENCH).decisions $(DATA)
 
 bench-delays: .venv/dev setup
 	$(BENCH).delays

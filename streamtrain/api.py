@@ -95,12 +95,15 @@ def run_backtest(
     *,
     policies: Sequence[PolicyName] = (),
     models: Sequence[str | PathLike[str]] = (),
+    against: Mapping[str, Config] | None = None,
     options: FileOptions = _DEFAULTS,
 ) -> Backtest:
     """Replays payments as the stream would have lived them, as `backtest` does."""
     reports = None if labels is None else _source(labels, "labels")
     records = options.records(_source(payments, "payments"), Schema.of(config), reports)
-    return run.run_backtest(records, config, policies, models=list(map(Path, models)))
+    return run.run_backtest(
+        records, config, policies, models=list(map(Path, models)), others=against
+    )
 
 
 def _source(data: Data, name: str) -> Path | DataTable:

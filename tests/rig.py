@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from benchmarks.stores import window_commits
 from streamtrain.boosting.engines.local import LocalEngine
+from streamtrain.entities.erased import ErasedRecords
 from streamtrain.ingest.landing import LandingWriter, ingest_entry
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
@@ -76,7 +77,8 @@ class Rig:
             place | {"offset": start + at, "value": encode_json(r)} for at, r in enumerate(records)
         ]
         if rows:
-            landed = self.writer.land(pa.RecordBatch.from_pylist(rows))
+            erased = ErasedRecords.of(self.state)
+            landed = replace(self.writer, erased=erased).land(pa.RecordBatch.from_pylist(rows))
             ranges = {topic: {partition: (start, start + len(rows))}}
             assert self.logs.append(ingest_entry("t", {topic: "id"}, ranges, [landed]))
 

@@ -1,15 +1,14 @@
 """A model from a file as a contender: it scores every row, and never learns."""
 
 import time
-from collections.abc import Collection
 from dataclasses import dataclass, replace
-from itertools import chain, count
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from streamtrain.backtest.replay import Landed, Replay
+from streamtrain.backtest.contenders import Contender
+from streamtrain.backtest.replay import Replay
 from streamtrain.batch.score import scores_by_part
 from streamtrain.boosting.model import Model
 from streamtrain.records.files.reader import RecordFile
@@ -25,22 +24,24 @@ class FixedModel:
     model: Model
 
     @classmethod
-    def of(cls, path: Path, schema: Schema, missing: float | None, taken: Collection[str]) -> Self:
+    def of(cls, name: str, path: Path, schema: Schema, missing: float | None) -> Self:
         found = read_model_file(path, _OPTION, missing)
-        names = chain([path.stem], (f"{path.stem}_{number}" for number in count(2)))
-        model = as_model(found, own_schema(found, schema, _OPTION), _OPTION)
-        return cls(next(name for name in names if name not in taken), model)
+        return cls(name, as_model(found, own_schema(found, schema, _OPTION), _OPTION))
 
-    def beside(self, run: Replay, landed: Landed, records: RecordFile) -> Replay:
-        """Its scores for the rows that `run` has scored, so that the two can be compared.
-
-        It reads the file for itself, since its features and their kinds may not be the config's.
-        """
+    def beside(self, first: Contender, records: RecordFile) -> Contender:
+        """It reads the file for itself, since its features may not be the config's."""
         began, schema = time.perf_counter(), self.model.encoding.schema.for_scoring(records.schema)
-        own = replace(records, schema=schema, labels=None)
+        own, policy = replace(records, schema=schema, labels=None), first.run.policy
         in_file_order = np.concatenate([*scores_by_part(own, self.model)])
-        scores = {start: in_file_order[rows["offset"]] for start, rows in landed.windows.items()}
-        for start, theirs in run.scores.items():
-            scores[start][np.isnan(theirs)] = np.nan
-        seconds = time.perf_counter() - began
-        return Replay(run.policy, scores=scores, last_model=self.model, wall_seconds=seconds)
+        threshold = policy.config.decision.threshold
+        if share := policy.config.decision.flag_share:
+            threshold = float(np.nanquantile(in_file_order, 1 - share))
+        run = Replay(policy, last_model=self.model)
+        for start, rows in first.landed.windows.items():
+            run.scores[start] = in_file_order[rows["offset"]]
+            run.versions[start] = np.zeros(len(rows), np.int64)
+            run.thresholds[start] = np.full(
+                len(rows), np.nan if threshold is None else threshold, np.float32
+            )
+        run.wall_seconds = time.perf_counter() - began
+        return Contender(first.landed, run)

@@ -9,8 +9,10 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamtrain.backtest.declines import simulates_declines, with_declines
 from streamtrain.boosting.engines.contract import Engine
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import Config
@@ -19,7 +21,7 @@ from streamtrain.errors import FitError
 from streamtrain.labels.advice import count_delays
 from streamtrain.labels.join import final_labels, split_labels
 from streamtrain.labels.rules import LabelRules, Labels
-from streamtrain.learning.learner import Learner
+from streamtrain.learning.learner import CpuMeter, Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.quality.drift import close_window
 from streamtrain.learning.scan import LiveModels
@@ -73,14 +75,24 @@ class Landed:
         """Lands and indexes the records, as a stream that is catching up would have."""
         tables = iter(self.windows.values())
         while some := list(islice(tables, _WINDOWS_AN_ENTRY)):
-            rows, timed = zip(*map(split_labels, some), strict=True)
-            row_files = [RowFile.write(logs.store, table, workers.window_size) for table in rows]
-            label_files = [LabelFile.write(logs.store, t) for t in [pa.concat_tables(timed)] if t]
-            logs.append(Ingested(row_files=row_files, label_files=label_files))
-        if self.reports:
-            logs.append(Ingested(label_files=[LabelFile.write(logs.store, self.reports)]))
-        while index_next(logs, workers, logs.ingest.state.entries, trainer=None):
-            pass
+            _land(logs, workers, some, None)
+        _land(logs, workers, [], self.reports)
+        _index(logs, workers)
+
+
+def _land(
+    logs: StoreLogs, workers: Workers, windows: list[pa.Table], reports: pa.Table | None
+) -> None:
+    parts = [split_labels(rows) for rows in windows]
+    row_files = [RowFile.write(logs.store, rows, workers.window_size) for rows, _ in parts]
+    timed = list(filter(None, (*(moved for _, moved in parts), reports)))
+    label_files = [LabelFile.write(logs.store, pa.concat_tables(timed))] if timed else []
+    logs.append(Ingested(row_files=row_files, label_files=label_files))
+
+
+def _index(logs: StoreLogs, workers: Workers) -> None:
+    while index_next(logs, workers, logs.ingest.state.entries, trainer=None):
+        pass
 
 
 @dataclass
@@ -92,58 +104,108 @@ class Replay:
     """For each window's rows, by the version live at their time. NaN where there was none."""
     versions: dict[int, NDArray[np.int64]] = field(default_factory=dict)
     """For each window's rows, the version that scored them, or 0."""
+    thresholds: dict[int, NDArray[np.float32]] = field(default_factory=dict)
+    declined: dict[int, pa.Table] = field(default_factory=dict)
+    """If declining is simulated, each window's rows with their outcomes and chances."""
     last_model: Model | None = None
     training_cpu_seconds: float = 0
     wall_seconds: float = 0
 
 
 def replay(
-    landed: Landed, policy: Policy, engine: Engine, on_window: Callable[[], None] = lambda: None
+    landed: Landed,
+    policy: Policy,
+    engine: Engine,
+    on_window: Callable[[], None] = lambda: None,
+    cpu: CpuMeter | None = None,
 ) -> Replay:
-    began, run, logs = time.perf_counter(), Replay(policy), StoreLogs(MemoryStore())
-    schedule, schema = Schedule.of(policy.config.window), Schema.of(policy.config)
-    log, cache, workers = (
-        logs.commits,
-        ArtifactCache(logs.store),
-        Workers(logs.store, schedule.size, schema),
+    began, driver = (
+        time.perf_counter(),
+        _Driver(landed, policy, engine, on_window, cpu or CpuMeter()),
     )
-    landed.write(logs, workers)
-    secret = hash_text(f"memory {policy.config.training.seed}").to_bytes(8)
-    catalog, learner = (
-        logs.ingest.state.catalog,
-        Learner(policy, engine, workers, cache, schema, secret=secret),
-    )
-
-    def score(start: int) -> None:
-        live = LiveModels.during(schedule.window(start), log.state.versions, cache)
-        with_columns = ColumnLookup(logs.store, log.state.memory, schema, schedule.size)
-        run.scores[start] = live.score(with_columns(landed.windows[start]), schema)
-        run.versions[start] = np.r_[0, live.numbers].astype(np.int64)[
-            live.places(landed.windows[start]) + 1
-        ]
-        on_window()
-
-    clock = landed.clock
-    while clock is not None and (due := schedule.due(catalog, log.state, clock, clock)):
-        (event, window), before = due, log.state
-        if event == "closed":
-            score(window.start)
-            run.closings.append(close_window(window, catalog, learner, before))
-            log.try_append(run.closings[-1])
-            continue
-        plan = StepPlanned(window, logs.ingest.state.entries)
-        run.commits.append(commit := WindowStep(learner, plan, catalog, before).run())
-        if commit.fit_failed:
-            raise FitError(commit.reason)
-        log.try_append(commit)
-        cache.keep_in_use(log.state)
-        logs.store.delete(_in_use(before) - _in_use(log.state))
+    run = driver.run
+    if simulates_declines(policy.config):
+        driver.land_as_decided()
+    else:
+        landed.write(driver.logs, driver.learner.workers)
+    driver.advance(landed.clock)
     for start in sorted(landed.windows.keys() - run.scores.keys()):
-        score(start)
-    run.last_model = cache.model(log.state.live)
-    run.training_cpu_seconds = learner.training_cpu.seconds
+        driver.score(start)
+    run.last_model = driver.learner.cache.model(driver.logs.commits.state.live)
+    run.training_cpu_seconds = driver.learner.training_cpu.seconds
     run.wall_seconds = time.perf_counter() - began
     return run
+
+
+class _Driver:
+    def __init__(
+        self,
+        landed: Landed,
+        policy: Policy,
+        engine: Engine,
+        on_window: Callable[[], None],
+        cpu: CpuMeter,
+    ) -> None:
+        self._landed, self._config, self._on_window = landed, policy.config, on_window
+        self.run, self.logs = Replay(policy), StoreLogs(MemoryStore())
+        self._schedule, schema, store = (
+            Schedule.of(policy.config.window),
+            Schema.of(policy.config),
+            self.logs.store,
+        )
+        workers = Workers(store, self._schedule.size, schema)
+        secret = hash_text(f"secret {policy.config.training.seed}").to_bytes(8)
+        self.learner = Learner(policy, engine, workers, ArtifactCache(store), schema, cpu, secret)
+
+    def advance(self, clock: int | None) -> None:
+        """Closes and steps through all that is due by then."""
+        logs, log, learner = self.logs, self.logs.commits, self.learner
+        catalog = logs.ingest.state.catalog
+        while clock is not None and (due := self._schedule.due(catalog, log.state, clock, clock)):
+            (event, window), before = due, log.state
+            if event == "closed":
+                self.score(window.start)
+                self.run.closings.append(close_window(window, catalog, learner, before))
+                log.try_append(self.run.closings[-1])
+                continue
+            plan = StepPlanned(window, logs.ingest.state.entries)
+            self.run.commits.append(commit := WindowStep(learner, plan, catalog, before).run())
+            if commit.fit_failed:
+                raise FitError(commit.reason)
+            log.try_append(commit)
+            learner.cache.keep_in_use(log.state)
+            logs.store.delete(_in_use(before) - _in_use(log.state))
+
+    def score(self, start: int) -> None:
+        if start in self.run.scores:
+            return
+        run, state, schema, rows = (
+            self.run,
+            self.logs.commits.state,
+            self.learner.row_schema,
+            self._landed.windows[start],
+        )
+        live = LiveModels.during(self._schedule.window(start), state.versions, self.learner.cache)
+        with_columns = ColumnLookup(self.logs.store, state.memory, schema, self._schedule.size)
+        run.scores[start] = live.score(with_columns(rows), schema)
+        run.versions[start] = np.array([*live.numbers, 0], np.int64)[live.places(rows)]
+        run.thresholds[start] = live.thresholds(rows, self._config.decision)
+        self._on_window()
+
+    def land_as_decided(self) -> None:
+        """Each window is scored before it lands, since its scores decide which labels it gets."""
+        run, landed, workers = self.run, self._landed, self.learner.workers
+        for start, rows in landed.windows.items():
+            self.advance(landed.clock and min(start + self._schedule.size - 1, landed.clock))
+            self.score(start)
+            given = (run.scores[start], run.thresholds[start], self._config, self.learner.secret)
+            run.declined[start] = rows = with_declines(rows, *given)
+            passed = rows["id"].filter(rows["observed"]).combine_chunks()
+            reports = landed.reports and landed.reports.filter(
+                pc.is_in(landed.reports["id"], passed)
+            )
+            _land(self.logs, workers, [rows], reports)
+            _index(self.logs, workers)
 
 
 def _in_use(state: CommitState) -> set[str]:

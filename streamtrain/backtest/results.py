@@ -1,24 +1,29 @@
 """What a backtest found: each policy's scores against every label in the file."""
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import reduce
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from streamtrain.backtest.declines import Declines, count_declines
+from streamtrain.backtest.differences import Difference
 from streamtrain.backtest.replay import Landed, Replay
-from streamtrain.boosting.model import Model, Scores
+from streamtrain.boosting.model import Model
 from streamtrain.boosting.trees import count_trees
-from streamtrain.config.settings import Config
 from streamtrain.labels.advice import FraudReports
 from streamtrain.labels.feed import LabelCounts
-from streamtrain.labels.rules import Labels
-from streamtrain.learning.quality.evaluation import ScoreTotals, measure
-from streamtrain.records.profile import single_scores
+from streamtrain.learning.quality.evaluation import ScoreTotals, measure, totals_of
+from streamtrain.learning.quality.segments import by_field, commonest, parts_of
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import with_segments
 from streamtrain.records.times import iso
 from streamtrain.store.commits.log import decisions_of
-from streamtrain.store.commits.measurements import Drift, Quality
+from streamtrain.store.commits.measurements import Drift, Quality, Segments
 
 
 class WindowResult(msgspec.Struct, frozen=True):
@@ -47,6 +52,8 @@ class PolicyResult(msgspec.Struct, frozen=True):
     importance: dict[str, float]
     """Each feature's share of the last live version's gain."""
     windows: list[WindowResult]
+    segments: Segments
+    declines: Declines | None
 
 
 class BacktestResult(msgspec.Struct, frozen=True):
@@ -64,13 +71,15 @@ class BacktestResult(msgspec.Struct, frozen=True):
     models: list[str]
     """The names of those among `policies` that are fixed models."""
     has_only_frauds: bool
+    differences: list[Difference]
+    """Of each later contender from the first."""
 
 
 def summarise(name: str, run: Replay, landed: Landed) -> PolicyResult:
     config = run.policy.config
     share = config.monitoring.review_share
     totals = {
-        s: _totals(rows, landed.truth[s], run.scores[s], config)
+        s: totals_of(rows, run.scores[s], landed.truth[s], config, run.thresholds[s])
         for s, rows in landed.windows.items()
     }
     commits = {commit.plan.window.start: commit for commit in run.commits}
@@ -102,14 +111,40 @@ def summarise(name: str, run: Replay, landed: Landed) -> PolicyResult:
         expired_labels=sum(commit.counts.expired_labels for commit in run.commits),
         importance=_importance(run.last_model) if run.last_model else {},
         windows=list(map(window_result, landed.windows)),
+        segments=_segments(run, landed),
+        declines=_declines(run, landed),
     )
 
 
-def _totals(rows: pa.Table, known: Labels, scores: Scores, config: Config) -> ScoreTotals:
-    counts = ~np.isnan(known) & ~np.isnan(single_scores(scores))
-    return ScoreTotals.of(
-        config.task, scores[counts], known[counts], np.asarray(rows["amount"])[counts]
+def _whole(by_window: Mapping[int, NDArray[Any]], landed: Landed) -> NDArray[Any]:
+    return np.concatenate([by_window[start] for start in landed.windows])
+
+
+def _quality(rows: pa.Table, counts: Any, run: Replay, landed: Landed) -> Quality:
+    """Of those of all the rows that `counts` picks."""
+    scores, truth, thresholds = (
+        _whole(x, landed) for x in (run.scores, landed.truth, run.thresholds)
     )
+    config, known = run.policy.config, np.where(counts, truth, np.float32("nan"))
+    return measure(
+        totals_of(rows, scores, known, config, thresholds), config.monitoring.review_share
+    )
+
+
+def _segments(run: Replay, landed: Landed) -> Segments:
+    if not (schema := Schema.of(run.policy.config)).segments:
+        return {}
+    rows = with_segments(pa.concat_tables(landed.windows.values()), schema)
+    parts = parts_of(rows, commonest(rows, schema.segments))
+    return by_field({key: _quality(rows, own, run, landed) for key, own in parts})
+
+
+def _declines(run: Replay, landed: Landed) -> Declines | None:
+    if not run.declined:
+        return None
+    rows = pa.concat_tables(run.declined.values())
+    estimated = _quality(rows, np.asarray(rows["observed"]), run, landed)
+    return count_declines(rows, _whole(landed.truth, landed), estimated)
 
 
 def _total(totals: list[ScoreTotals]) -> ScoreTotals:

@@ -1,19 +1,20 @@
 """The `backtest` command's work: a file through several policies, side by side."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import get_args
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from connectors.errors import DataFileError, UsageError
-from connectors.progress import progress_bar
+from streamtrain.backtest.contenders import differences, on_common_rows, replay_all
 from streamtrain.backtest.fixed import FixedModel
-from streamtrain.backtest.replay import Landed, Replay, replay
+from streamtrain.backtest.replay import Landed
 from streamtrain.backtest.results import BacktestResult, summarise
 from streamtrain.backtest.scores import score_table
 from streamtrain.boosting.engines.selection import open_engine
@@ -23,6 +24,7 @@ from streamtrain.labels.advice import fraud_reports
 from streamtrain.labels.feed import LabelCounts, LabelFeed, no_labels
 from streamtrain.learning.policy import Policy
 from streamtrain.records.files.reader import RecordFile
+from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels
 
 
@@ -41,38 +43,48 @@ def run_backtest(
     engine_name: EngineName | None = None,
     models: Sequence[Path] = (),
     missing: float | None = None,
+    others: Mapping[str, Config] | None = None,
 ) -> Backtest:
-    engine_name = engine_name or config.training.engine or "local"
+    """`others` are further contenders by name, such as the config with another value of a key."""
+    engine_name, known = engine_name or config.training.engine or "local", get_args(PolicyName)
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(f"--policy: no such policy; {suggestion(unknown[0], known)}")
+    configs: dict[str, Config] = {
+        name: replace(config, training=replace(config.training, policy=name))
+        for name in names or [config.training.policy]
+    }
+    for name, other in (others or {}).items():
+        if (other.task, other.schema.classes, other.schema.label) != (
+            config.task,
+            config.schema.classes,
+            config.schema.label,
+        ):
+            raise UsageError(f"{name} has another task or label, so it cannot be compared")
+        configs[unused_name(name, configs)] = other
     # What production was served says nothing about a policy on trial.
-    config = replace(config, schema=replace(config.schema, served_score=None))
-    if unknown := [name for name in names if name not in get_args(PolicyName)]:
-        raise UsageError(
-            f"--policy: no such policy; {suggestion(unknown[0], get_args(PolicyName))}"
-        )
-    policies = [
-        Policy.of(replace(config, training=replace(config.training, policy=name)))
-        for name in dict.fromkeys(names or [config.training.policy])
-    ]
-    for policy in policies:
+    policies = {
+        n: Policy.of(replace(c, schema=replace(c.schema, served_score=None)))
+        for n, c in configs.items()
+    }
+    for policy in policies.values():
         policy.check_engine(engine_name)
     fixed: list[FixedModel] = []
     for path in models:
-        taken = [*get_args(PolicyName), *(model.name for model in fixed)]
-        fixed.append(FixedModel.of(path, records.schema, missing, taken))
-    landed, label_counts = _land(records, config)
+        name = unused_name(path.stem, [*policies, *(model.name for model in fixed)])
+        fixed.append(FixedModel.of(name, path, records.schema, missing))
 
-    runs: dict[str, Replay] = {}
+    parsed = _ParsedFiles(records)
+    entered = {name: (parsed.landed(policy.config), policy) for name, policy in policies.items()}
+    workers = max(policy.workers for policy in policies.values())
     with (
         tempfile.TemporaryDirectory(prefix="streamtrain-") as scratch,
-        open_engine(engine_name, max(p.workers for p in policies), config, Path(scratch)) as engine,
-        progress_bar() as progress,
+        open_engine(engine_name, workers, config, Path(scratch)) as engine,
     ):
-        for policy in policies:
-            name = policy.config.training.policy
-            task = progress.add_task(f"Replaying {name}", total=len(landed.windows))
-            runs[name] = replay(landed, policy, engine, partial(progress.advance, task))
-    first = next(iter(runs.values()))
-    runs |= {model.name: model.beside(first, landed, records) for model in fixed}
+        contenders = replay_all(entered, engine)
+    first = next(iter(contenders.values()))
+    contenders |= {model.name: model.beside(first, records) for model in fixed}
+    common = on_common_rows(contenders, records.rows)
+    results = {name: summarise(name, each.run, each.landed) for name, each in common.items()}
     result = BacktestResult(
         name=config.name,
         task=config.task,
@@ -81,13 +93,49 @@ def run_backtest(
         rows=records.rows,
         rejected=records.rejected,
         rejections=records.first_rejections,
-        policies=[summarise(name, run, landed) for name, run in runs.items()],
-        fraud_reports=fraud_reports(landed.fraud_delays, config),
-        labels=label_counts,
+        policies=list(results.values()),
+        fraud_reports=fraud_reports(first.landed.fraud_delays, config),
+        labels=parsed.label_counts,
         models=[model.name for model in fixed],
-        has_only_frauds=config.task == "binary" and all(map(np.all, landed.truth.values())),
+        has_only_frauds=config.task == "binary" and all(map(np.all, first.landed.truth.values())),
+        differences=list(
+            differences(common, {n: r.quality for n, r in results.items()}, records.rows)
+        ),
     )
-    return Backtest(result, score_table(runs, landed, records.rows))
+    return Backtest(
+        result,
+        score_table(contenders | {model.name: common[model.name] for model in fixed}, records.rows),
+    )
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    return next(
+        n for n in chain([name], (f"{name}_{number}" for number in count(2))) if n not in taken
+    )
+
+
+class _ParsedFiles:
+    """Parses the file once for each way of reading it, which most contenders share."""
+
+    def __init__(self, records: RecordFile) -> None:
+        self._records = records
+        self._landed: dict[object, Landed] = {}
+        self.label_counts: LabelCounts | None = None
+
+    def landed(self, config: Config) -> Landed:
+        given = self._records
+        schema = msgspec.structs.replace(
+            Schema.of(config),
+            envelope=given.schema.envelope,
+            label_envelope=given.schema.label_envelope,
+        )
+        if (key := (schema, config.window.size, config.window.unlabelled)) not in self._landed:
+            if self._landed:
+                reports = given.labels and replace(given.labels, schema=schema.for_labels())
+                given = replace(given, schema=schema, labels=reports)
+            self._landed[key], counts = _land(given, config)
+            self.label_counts = self.label_counts or counts
+        return self._landed[key]
 
 
 def _land(records: RecordFile, config: Config) -> tuple[Landed, LabelCounts | None]:

@@ -33,7 +33,7 @@ from streamtrain.learning.specs import batch_parameters
 from streamtrain.records.encoding import Encoding, GivenOut
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import labels
+from streamtrain.records.tables import labels, weights_of
 from streamtrain.registry.export import check_export_path, write_exported
 from streamtrain.registry.importing import as_model, read_model_file
 from streamtrain.store import paths
@@ -118,7 +118,10 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
         model = Model(booster, encoding)
         with _timed(seconds, "test"):
             tested_on, tables = _test_set(request, staged, config, f"{folder}/test")
-            totals = (ScoreTotals.of(config.task, model.score_rows(t), labels(t)) for t in tables)
+            totals = (
+                ScoreTotals.of(config.task, model.score_rows(t), labels(t), weights=weights_of(t))
+                for t in tables
+            )
             quality = measure(
                 reduce(ScoreTotals.__add__, totals, ScoreTotals()), config.monitoring.review_share
             )

@@ -14,11 +14,10 @@ from streamtrain.boosting.trees import count_trees
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
 from streamtrain.learning.sampling.window import SampledRows
-from streamtrain.records.encoding import Matrix
 from streamtrain.records.profile import Profile
 from streamtrain.records.times import EARLIEST
 from streamtrain.registry.importing import as_model, read_model_file
-from streamtrain.registry.models import REFERENCE_ROWS, ArtifactCache, describing
+from streamtrain.registry.models import REFERENCE_ROWS, ArtifactCache, describing, plain_rows
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.entries import Fit, Imported, TrainerStarted, Version
 from streamtrain.store.logs import StoreLogs
@@ -43,7 +42,7 @@ def import_model(path: Path, config: Config, promote: bool, missing: float | Non
         state, ingest = logs.commits.state, logs.ingest.state
         model = as_model(found, settings.schema, "import", cache.codes_given_out(state))
         seen = SampledRows.load(state.samples, cache, model.encoding.schema).traffic
-        traffic = model.encoding.encode_table(seen) if seen else _plain_rows(model)
+        traffic = model.encoding.encode_table(seen) if seen else plain_rows(model)
         if not np.isfinite(scores := model.score(traffic)).all():
             raise FitError("the model gives scores that are not finite, so it is not imported")
         if seen:
@@ -67,12 +66,6 @@ def import_model(path: Path, config: Config, promote: bool, missing: float | Non
             Imported(describing(version, model.encoding), settings, at, reason)
         ):
             return ImportResult(number, promote, rounds, [*_notes(found, model, config)])
-
-
-def _plain_rows(model: Model) -> Matrix:
-    """Reference rows for a store that has seen no traffic."""
-    values = np.array([[np.nan], [0], [1]], np.float32)
-    return values.repeat(len(model.encoding.schema.features), axis=1)
 
 
 def _notes(found: ForeignBooster, model: Model, config: Config) -> Iterator[str]:

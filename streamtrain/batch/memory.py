@@ -12,7 +12,7 @@ from streamtrain.batch.staging import StagedRows
 from streamtrain.config.settings import Config
 from streamtrain.entities.additions import overlap
 from streamtrain.entities.backfill import Backfill, PastRows
-from streamtrain.entities.hashing import KeyHasher
+from streamtrain.entities.hashing import KeyHasher, as_text
 from streamtrain.entities.history import unit_of
 from streamtrain.entities.update import new_memory
 from streamtrain.labels.rules import Labels
@@ -20,7 +20,7 @@ from streamtrain.learning.entity_choice import TRIAL_ROWS, EntityChoice, choose_
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.keys import row_keys, uniforms
 from streamtrain.records.schema import Entity, Schema
-from streamtrain.records.tables import labels, window_starts, with_column, with_features
+from streamtrain.records.tables import labels, weights_of, window_starts, with_column, with_features
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.log import CommitState
@@ -63,7 +63,7 @@ class FileMemory:
             draws = uniforms(row_keys(rows), f"trial {self._config.training.seed}")
             parts.append(rows.filter(draws < chances[labels(rows).astype(int)]))
         rows = pa.concat_tables(parts)
-        weights = 1 / chances[labels(rows).astype(int)]
+        weights = weights_of(rows) / chances[labels(rows).astype(int)]
         return choose_entities(rows, weights, encoding, self._staged.rules.window_size)
 
     def handed_over(
@@ -113,4 +113,11 @@ class FileMemory:
     def _with_columns(self, columns: dict[str, Labels], first: int) -> Iterator[pa.Table]:
         for rows in self._staged.tables():
             own = slice(first, first := first + len(rows))
-            yield with_features(rows, {name: values[own] for name, values in columns.items()})
+            hasher, found = (
+                KeyHasher(self._secret),
+                {n: values[own] for n, values in columns.items()},
+            )
+            keys = {
+                e.key_column: as_text(hasher.of_rows(rows, e.fields)) for e in self._schema.entities
+            }
+            yield with_features(rows, found | keys)

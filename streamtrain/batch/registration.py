@@ -26,7 +26,7 @@ from streamtrain.records.encoding import GivenOut
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import labels, window_starts, with_column
+from streamtrain.records.tables import conformed, labels, window_starts, with_column, with_segments
 from streamtrain.records.times import iso
 from streamtrain.registry.models import REFERENCE_ROWS, ArtifactCache, describing
 from streamtrain.store import paths
@@ -60,7 +60,7 @@ def register(
 ) -> int:
     """Makes the model live, and gives its version. It is safe while the trainer runs."""
     logs, schema = StoreLogs(open_store(config.store)), Schema.of(config)
-    schema = schema.remembering(schema.entities)
+    schema = schema.for_samples()
     cache, (counts, last) = ArtifactCache(logs.store), _windows(staged, Schedule.of(config.window))
     first, state = min(counts), logs.commits.state
     seeded = _with_file(load_sample_state(state, cache, config.training.seed), state, counts, last)
@@ -142,8 +142,10 @@ def _with_file(
 def _sample(
     config: Config, model: Model, staged: StagedRows, last: Window, state: SampleState
 ) -> tuple[WindowSampler, SampledRows]:
+    schema = Schema.of(config)
+
     def scored(rows: pa.Table) -> pa.Table:
-        rows = distinct_rows(rows)
+        rows = conformed(with_segments(distinct_rows(rows), schema), schema.for_samples())
         rows = with_column(rows, "is_repeat", np.zeros(len(rows), bool))
         rows = with_column(rows, "score", score_column(model.score_rows(rows)))
         return with_column(rows, "excluded", is_excluded(rows, [(last.end, 2**62)]))

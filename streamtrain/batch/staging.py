@@ -19,6 +19,7 @@ from streamtrain.records.tables import (
     event_times,
     feature_columns,
     labels,
+    weights_of,
     window_starts,
     with_column,
     with_order,
@@ -88,7 +89,7 @@ class StagedRows:
                 places.is_valid(), self.copies["label_time"].take(places), rows["label_time"]
             )
             rows = with_column(rows, "label_time", told)
-        rows = with_column(rows, "label", known).filter(~np.isnan(known))
+        rows = with_column(rows, "label", known).filter(~np.isnan(known) & (weights_of(rows) > 0))
         return (
             rows
             if side == "both"

@@ -28,5 +28,14 @@ class Model:
     def score(self, features: Matrix) -> Scores:
         return np.asarray(self.booster.inplace_predict(features), np.float32)
 
+    def contributions(self, features: Matrix) -> Scores:
+        """Exact SHAP values, by row and feature (and class), with the bias as a last feature."""
+        booster = self.booster
+        matrix = xgboost.DMatrix(
+            features, feature_types=booster.feature_types, enable_categorical=True, nthread=1
+        )
+        found = booster.predict(matrix, pred_contribs=True, strict_shape=True).swapaxes(1, 2)
+        return np.asarray(found if self.encoding.schema.classes else found[:, :, 0])
+
     def score_rows(self, rows: pa.Table) -> Scores:
         return self.score(self.encoding.encode_table(rows))

@@ -9,7 +9,15 @@ import structlog
 import typer
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.cli.commands import files, inspection, models, operations, recovery, services
+from streamtrain.cli.commands import (
+    audit,
+    files,
+    inspection,
+    models,
+    operations,
+    recovery,
+    services,
+)
 from streamtrain.cli.output import configure_logs
 
 app = typer.Typer(
@@ -23,6 +31,7 @@ app.add_typer(files.commands)
 app.add_typer(models.commands)
 app.add_typer(inspection.commands)
 app.add_typer(operations.commands)
+app.add_typer(audit.commands)
 app.add_typer(recovery.commands)
 
 

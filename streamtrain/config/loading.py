@@ -49,6 +49,14 @@ def load_config(path: Path | str, environ: Mapping[str, str] = os.environ) -> Co
         raise ConfigError(problems) from None
 
 
+def load_varied(path: Path, key: str, value: str) -> Config:
+    """With one dotted key set to another value. `null` unsets it."""
+    variable = _PREFIX + key.upper().replace(".", "__")
+    if not is_override(variable):
+        raise ConfigError(f"{key}: unknown key; {suggestion(key, _keys_of([]))}")
+    return load_config(path, {**os.environ, variable: value or "null"})
+
+
 def is_override(variable: str) -> bool:
     """Other variables share the prefix: STREAMTRAIN_CACHE_DIR, or those of a Kubernetes Service."""
     key = variable.removeprefix(_PREFIX).lower()
@@ -73,6 +81,8 @@ def _override(document: dict[str, Any], variable: str, text: str) -> None:
             raise ConfigError(f"{variable}: {section} is a single value, not a section")
     is_collection = text[0] + text[-1] in ("[]", "{}")
     document[key] = _parse(text, variable) if is_collection else text
+    if text in _UNSET:
+        del document[key]
 
 
 def _explain(problem: ErrorDetails) -> str:

@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
+from streamtrain.config.decision import DecisionSettings
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.config.secrets import Secret
 from streamtrain.config.spark import SparkSettings
@@ -37,7 +38,7 @@ PolicyName = Literal["incremental", "frozen", "append", "full", "resample", "sli
 EngineName = Literal["xgboost4j", "local", "pyspark"]
 Task = Literal["binary", "multiclass", "regression"]
 TimeUnit = Literal["d", "h", "m", "s", "ms", "us", "ns"]
-MAX_FEATURES, MAX_CLASSES, MAX_ENTITIES = 10_000, 1000, 8
+MAX_FEATURES, MAX_CLASSES, MAX_ENTITIES, MAX_SEGMENTS = 10_000, 1000, 8, 4
 LABEL_GRACE = timedelta(days=14)
 """How long past the horizon a label waits for its record, and an id for a label that is late."""
 MAX_REJECTED_SHARE = 0.2
@@ -75,9 +76,15 @@ class SchemaSettings:
     """The label of a label record that has none, as in a feed of disputes."""
     entities: dict[str, KeyFields] = field(default_factory=dict)
     """What is remembered, such as a card or a terminal, each with the fields of its key."""
+    segments: Annotated[Names, Field(max_length=MAX_SEGMENTS)] = ()
+    """Quality is also reported by the values of these."""
+    served_version: str | None = None
+    """The version that really scored the record."""
+    pass_chance: str | None = None
+    """The chance that the payment had of being let through."""
 
     def __post_init__(self) -> None:
-        for key in ("label", "label_time", "served_score"):
+        for key in ("label", "label_time", "served_score", "served_version", "pass_chance"):
             if (name := getattr(self, key)) in self.features:
                 raise ValueError(f"the {key} {name} is among the features; take it out of them")
         for key, most in {"features": MAX_FEATURES, "classes": MAX_CLASSES}.items():
@@ -98,6 +105,8 @@ class SchemaSettings:
                 raise ValueError(
                     f"the feature {clashes[0]} is named like a column of {name}; rename one"
                 )
+        if self.pass_chance and not self.outcome_observed:
+            raise ValueError("pass_chance needs outcome_observed, which says whether it did pass")
         if self.time_origin and not self.time_unit:
             raise ValueError("time_origin is for times that are numbers; set time_unit too")
         if self.label_id and not self.id:
@@ -165,6 +174,10 @@ class RetentionSettings:
     """Past about this many dead letters, the oldest go before their time."""
     entity_keys: PositiveInt = 20_000_000
     """For each entity, the most keys that are remembered. Past it, the stalest go."""
+    versions: Duration = timedelta()
+    """At least how long the model of a version that was live is kept, in stream time."""
+    records: Duration = timedelta()
+    """At least how long landed rows are kept, for `explain`."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -175,6 +188,8 @@ class GateSettings:
     """A rejected candidate's loss must also be higher by this many standard errors."""
     promotion: Literal["automatic", "manual"] = "automatic"
     label_check: bool = True
+    segment_check: bool = True
+    """Whether a candidate that is clearly worse on one of `schema.segments` is rejected."""
     release_after: NonNegativeInt = 3
     """So many windows in a row with too many frauds are a real attack. 0 never releases them."""
 
@@ -194,26 +209,6 @@ class ServingSettings:
     max_body_bytes: PositiveInt = 8_000_000
     max_rows: PositiveInt = 10_000
     max_queue: PositiveInt = 1024
-
-
-@dataclass(frozen=True, config=STRICT)
-class DecisionSettings:
-    threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    """A score at or above this is flagged."""
-    flag_share: Annotated[Share, Field(ge=0.0001)] | None = None
-    """The share of traffic to flag, by a threshold that is set for each version."""
-    max_flag_rate_change: Share | None = None
-    """A share of all traffic: 0.005 lets a flag rate of 1% go to 0.5% or 1.5%."""
-
-    def __post_init__(self) -> None:
-        if self.threshold is not None and self.flag_share:
-            raise ValueError("set threshold or flag_share, not both")
-        if self.max_flag_rate_change and self.threshold is None:
-            raise ValueError("max_flag_rate_change guards a fixed threshold; set threshold too")
-
-    @property
-    def is_set(self) -> bool:
-        return self.threshold is not None or self.flag_share is not None
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -263,6 +258,7 @@ class Config:
             "window.label_horizon": self.window.horizon > self.window.label_delay,
             "schema.amount": self.schema.amount,
             "schema.entities": self.schema.entities,
+            "schema.pass_chance": self.schema.pass_chance,
             "schema.label_default": self.schema.label_default is not None,
         }
         for key, is_set in binary_only.items():
@@ -274,6 +270,13 @@ class Config:
     def _check_decision(self) -> None:
         if self.decision.is_set and self.task == "multiclass":
             raise ValueError("decision: a multiclass task has no one score to flag by; remove it")
+        decision = self.decision
+        if (decision.costs or decision.let_through_below is not None) and not self.schema.amount:
+            raise ValueError("schema.amount: name its field, which decision's costs and cap need")
+        if decision.let_through is not None and (self.task != "binary" or not self.schema.id):
+            raise ValueError(
+                "decision.let_through: it needs a binary task, and schema.id to choose by"
+            )
         if self.task == "binary" and not 0 <= (self.decision.threshold or 0) <= 1:
             raise ValueError("decision.threshold: a score is a probability; write 0 to 1")
 

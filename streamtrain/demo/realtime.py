@@ -11,7 +11,13 @@ from datetime import UTC, datetime
 from connectors.kafka.admin import ensure_topics
 from connectors.kafka.producer import Producer
 from streamtrain.config.settings import Config
-from streamtrain.demo.simulator import CARD_TESTING, STOLEN_CARDS, Payment, simulate_hour
+from streamtrain.demo.simulator import (
+    CARD_TESTING,
+    STOLEN_CARDS,
+    Payment,
+    at_terminals,
+    simulate_hour,
+)
 from streamtrain.demo.traffic import ask
 
 _WINDOWS_BETWEEN_CHANGES = 30
@@ -30,10 +36,10 @@ def simulate(config: Config, rate: int, server: str | None, stop: threading.Even
         for second in itertools.count(began):
             if stop.wait(max(second - time.time(), 0)):
                 return
-            thieves = (STOLEN_CARDS, CARD_TESTING)[
-                int((second - began) / window / _WINDOWS_BETWEEN_CHANGES) % 2
-            ]
-            batch = _payments_of(second, simulate_hour(0, rate, thieves, seed=second))
+            hour = int((second - began) / window)
+            thieves = (STOLEN_CARDS, CARD_TESTING)[hour // _WINDOWS_BETWEEN_CHANGES % 2]
+            simulated = simulate_hour(0, rate, thieves, seed=second)
+            batch = _payments_of(second, at_terminals(simulated, hour, seed=second))
             answers = ask(server, batch) if server else None
             for payment, answer in zip(batch, answers or [{}] * rate, strict=True):
                 if kafka.label_topic and payment.pop("fraud"):

@@ -31,3 +31,7 @@ class KeyHasher:
         distinct = texts.combine_chunks().dictionary_encode(null_encoding="encode")
         hashes = [self.of_values([text]) for text in distinct.dictionary.to_pylist()]
         return np.asarray(np.array(hashes, np.uint64)[np.asarray(distinct.indices)])
+
+
+def as_text(keys: Keys) -> pa.Array:
+    return pa.array(keys, mask=keys == NO_KEY).cast(pa.string())

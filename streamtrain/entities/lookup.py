@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamtrain.entities.hashing import KeyHasher
+from streamtrain.entities.hashing import KeyHasher, as_text
 from streamtrain.entities.history import COLUMNS, columns_of_rows
 from streamtrain.entities.update import histories
 from streamtrain.records.encoding import Matrix
+from streamtrain.records.keys import Keys
 from streamtrain.records.schema import Entity, Schema
-from streamtrain.records.tables import window_starts, with_features
+from streamtrain.records.tables import window_starts, with_features, with_segments
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.memory import EntityMemory, Memory, MemoryState, Run
@@ -39,21 +40,25 @@ class ColumnLookup:
         )
         starts = window_starts(rows, self.window_size) if at is None else np.full(len(rows), at)
         found: dict[str, object] = {}
+        hashes, hasher = {}, KeyHasher(self.memory.secret)
         for entity in self.schema.entities:
-            names = entity.columns(bool(self.schema.amount))
-            found |= dict(zip(names, self._columns(entity, rows, starts).T, strict=False))
-        return with_features(rows, found)
+            names, keys = (
+                entity.columns(bool(self.schema.amount)),
+                hasher.of_rows(rows, entity.fields),
+            )
+            hashes[entity.key_column] = as_text(keys)
+            found |= dict(zip(names, self._columns(entity, keys, rows, starts).T, strict=False))
+        return with_features(rows, found | hashes)
 
-    def _columns(self, entity: Entity, rows: pa.Table, starts: NDArray[np.int64]) -> Matrix:
+    def _columns(
+        self, entity: Entity, keys: Keys, rows: pa.Table, starts: NDArray[np.int64]
+    ) -> Matrix:
         found = np.full((len(rows), COLUMNS), np.nan, np.float32)
         if (
             memory := self.memory.entities.get(entity.name)
         ) is None or memory.fields != entity.fields:
             return found
-        keys, amounts = (
-            KeyHasher(self.memory.secret).of_rows(rows, entity.fields),
-            np.asarray(rows["amount"]),
-        )
+        amounts = np.asarray(rows["amount"])
         for start in np.unique(starts).tolist():
             own = starts == start
             if state := self._state_for(memory, start):
@@ -70,6 +75,10 @@ class ColumnLookup:
             w for w in reversed(self.memory.saved) if w.start == start and w.origin == memory.origin
         )
         return next((MemoryState(start, w.clock, (Run(w.files, 0),)) for w in saved), None)
+
+
+def for_a_sample(lookup: ColumnLookup, rows: pa.Table) -> pa.Table:
+    return with_segments(lookup(rows), lookup.schema)
 
 
 def served_time(state: CommitState) -> int:

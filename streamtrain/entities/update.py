@@ -50,7 +50,7 @@ def with_histories(
     oldest = state.clock // unit - FORGOTTEN_AFTER
     kept = {seen: count for seen, count in sorted(counts.items()) if seen >= oldest and count > 0}
     evicted = max(sum(kept.values()) - cap, 0)
-    state = replace(state, floor=_evict(kept, evicted, state.floor), origin=memory.origin)
+    state = replace(state, floor=_evict(kept, evicted, state.floor), origin=memory.lineage)
     if len(new):
         through = state.runs[-1].through + 1 if state.runs else 1
         runs = Runs(store).appended(

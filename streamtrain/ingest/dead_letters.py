@@ -1,7 +1,8 @@
 """Lists rejected records by reason, and replays them. Both are safe while the trainer runs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import msgspec
 import pyarrow as pa
@@ -16,6 +17,7 @@ from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.catalog import DeadLetterFile
 from streamtrain.store.commits.entries import TrainerStarted
+from streamtrain.store.ingest_log import Ingested
 from streamtrain.store.logs import StoreLogs
 
 _EXAMPLES = 3
@@ -58,7 +60,7 @@ def replay_dead_letters(config: Config) -> tuple[int, int]:
     topic = config.require_kafka().topic
     logs.check_settings(TrainerStarted.of(config), topic)
     writer = LandingWriter.of(
-        config, ArtifactCache(logs.store).row_schema(schema, logs.commits.state)
+        config, ArtifactCache(logs.store).row_schema(schema, logs.commits.state), logs.commits.state
     )
     tried: set[DeadLetterFile] = set()
     landed, until = 0, max((f.latest for f in logs.ingest.state.dead_letters), default=0)
@@ -71,6 +73,19 @@ def replay_dead_letters(config: Config) -> tuple[int, int]:
             # The merged file may hold later dead letters too.
             until = max((f.latest for f in logs.ingest.state.dead_letters), default=0)
     return landed, sum(listed.rows for listed in logs.ingest.state.dead_letters)
+
+
+def drop_dead_letters(logs: StoreLogs, is_dropped: Callable[[bytes], bool]) -> None:
+    checked: set[DeadLetterFile] = set()
+    while listed := next((f for f in logs.ingest.state.dead_letters if f not in checked), None):
+        checked.add(listed)
+        with suppress(_Compacted):
+            table = _read(logs, listed)
+            kept = table.filter([not is_dropped(value) for value in table["value"].to_pylist()])
+            if len(kept) < len(table):
+                written = [DeadLetterFile.write(logs.store, kept, listed.latest)] if kept else []
+                if logs.append(Ingested(dead_letter_files=written, removed=[listed.file.path])):
+                    logs.store.delete([listed.file.path])
 
 
 class _Compacted(Exception):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from connectors.kafka.access import Tls
 from connectors.kafka.registry import SchemaRegistry
 from streamtrain.config.settings import Config
+from streamtrain.entities.erased import ErasedRecords
 from streamtrain.errors import RecordRejected
 from streamtrain.ingest.framing import as_json
 from streamtrain.labels.join import split_labels
@@ -25,6 +26,7 @@ from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME, event_times, with_order
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.ingest_log import Ingested, TopicRead
 
 KAFKA_COLUMNS = ("topic", "partition", "offset", "timestamp", "value")
@@ -53,6 +55,10 @@ class LandedChunk(msgspec.Struct, frozen=True):
     counts: dict[str, int]
     tails: list[PartitionTail]
 
+    @property
+    def paths(self) -> list[str]:
+        return [each.file.path for each in (self.rows, self.labels, self.dead_letters) if each]
+
 
 @dataclass
 class ParsedChunk:
@@ -70,14 +76,22 @@ class LandingWriter:
     window_size: int
     label_topic: str | None
     registry: SchemaRegistry | None
+    erased: ErasedRecords = field(default_factory=ErasedRecords)
 
     @classmethod
-    def of(cls, config: Config, schema: Schema) -> Self:
+    def of(cls, config: Config, schema: Schema, state: CommitState | None = None) -> Self:
         kafka, registry = config.require_kafka(), None
         if given := kafka.schema_registry:
             registry = SchemaRegistry(given.url, given.login(), Tls(given.ca_file))
         size = times.micros(config.window.size)
-        return cls(open_store(config.store), schema, size, kafka.label_topic, registry)
+        return cls(
+            open_store(config.store),
+            schema,
+            size,
+            kafka.label_topic,
+            registry,
+            ErasedRecords.of(state or CommitState()),
+        )
 
     def __call__(self, chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """For `mapInArrow`: one encoded result for each chunk."""
@@ -133,7 +147,16 @@ class LandingWriter:
             parsed = parse_labels(payloads, sent_at, self.schema.for_labels(), times.now())
         else:
             parsed = parse_records(payloads, self.schema, times.now())
-        return parsed._replace(rejections=parsed.rejections | undecoded)
+        parsed = parsed._replace(rejections=parsed.rejections | undecoded)
+        return self._without_erased(parsed, payloads) if self.erased else parsed
+
+    def _without_erased(self, parsed: Parsed, payloads: pa.Array) -> Parsed:
+        """One that comes again counts as a tombstone."""
+        is_erased = self.erased.has_rows(parsed.table)
+        named = {at for at in parsed.rejections if self.erased.names_an_id(payloads[at].as_py())}
+        rejections = {at: why for at, why in parsed.rejections.items() if at not in named}
+        gone = [*parsed.tombstones, *named, *parsed.positions[is_erased].tolist()]
+        return Parsed(parsed.table.filter(~is_erased), rejections, gone)
 
 
 def _headers(chunk: pa.RecordBatch) -> pa.Array:

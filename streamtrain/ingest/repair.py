@@ -171,7 +171,7 @@ class _Relanding:
 
     @cached_property
     def _writer(self) -> LandingWriter:
-        return LandingWriter.of(self._config, self._workers.schema)
+        return LandingWriter.of(self._config, self._workers.schema, self._found.commits.state)
 
 
 def _identities(rows: pa.Table) -> list[int]:

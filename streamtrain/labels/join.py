@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 
 from streamtrain.labels.rules import HINDSIGHT, LabelRules, Labels, first_copies
 from streamtrain.records.keys import Keys, mix, row_keys
-from streamtrain.records.tables import LABELS, event_times, labels, window_starts, with_column
+from streamtrain.records.tables import (
+    LABELS,
+    event_times,
+    labels,
+    weights_of,
+    window_starts,
+    with_column,
+)
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.cutoffs import Moment
 from streamtrain.store.events import events_of, joined
@@ -61,6 +68,7 @@ class LabelJoin:
             # The earlier moment is the later time if the clock has just come back.
             passed = min(self.before.time, self.now.time)
             found[event_times(rows) < passed - rules.memory] = np.nan
+        found[weights_of(rows) == 0] = np.nan
         ends = window_starts(rows, rules.window_size) + rules.window_size
         rows = distinct_rows(
             with_column(with_column(rows, "label", found), "fraud_delay", called_at - ends)

@@ -117,6 +117,7 @@ class Candidate:
             samples=samples.result(),
             comparison=result.comparison,
             objection=result.objection,
+            trained_at=self.sampler.window.matures,
         )
         return describing(version, model.encoding), "; ".join(
             filter(None, (result.reason, withheld))
@@ -179,9 +180,7 @@ class Candidate:
         baseline = versions.live if live else versions.parent
         if policy.is_guarded and baseline and (theirs := cache.model(baseline)):
             holdout, known = self.rows.holdout, self.delays.completeness()
-            result = gate.check_loss(
-                model, theirs, baseline.number, holdout, policy.config.gate, known
-            )
+            result = gate.check_loss(model, theirs, baseline.number, holdout, policy.config, known)
         if live is None:
             return result
         return result.followed_by(

@@ -1,6 +1,6 @@
 """Takes labels that came late to every place that keeps their rows, past the label check."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import attrgetter
@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamtrain.entities.lookup import ColumnLookup
 from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.late import Changes, LabelNews, LateLabels, landed_rows
 from streamtrain.labels.rules import LabelRules
@@ -19,10 +18,10 @@ from streamtrain.learning.label_check import look_like_frauds, verdict
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.remembering import HeldKey, Relabelled
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample, replacing
-from streamtrain.learning.sampling.window import SampledRows
+from streamtrain.learning.sampling.window import SampledRows, load_sample
 from streamtrain.learning.scan import in_spans
 from streamtrain.records.keys import Keys, keys_of
-from streamtrain.records.tables import conformed, labels, window_starts, with_column
+from streamtrain.records.tables import labels, weights_of, window_starts, with_column
 from streamtrain.records.times import EARLIEST, iso
 from streamtrain.store import paths
 from streamtrain.store.catalog import Catalog
@@ -66,7 +65,7 @@ class Corrector:
     sample_state: SampleState
     sampler: Sampler
     delays: DelayModel
-    with_columns: ColumnLookup
+    with_columns: Callable[[pa.Table], pa.Table]
 
     def __post_init__(self) -> None:
         self._config, self._rules = (
@@ -166,7 +165,7 @@ class Corrector:
         if not len(changes):
             return kept[:0]
         landed = landed_rows(changes[changes["is_news"]], self.catalog, self.learner.workers)
-        landed = [self.with_columns(rows) for rows in landed]
+        landed = [self.with_columns(rows.filter(weights_of(rows) > 0)) for rows in landed]
         for rows in landed:
             own = changes[np.searchsorted(changes["key"], keys_of(rows))]
             rows = with_column(with_column(rows, "label", own["after"]), "before", own["before"])
@@ -248,7 +247,7 @@ class Corrector:
             self.delays.windows["is_suspect"][at] = is_suspect
 
     def _rows(self, held: HeldWindow) -> pa.Table:
-        return conformed(self.learner.cache.table(held.rows), self.learner.sample_schema)
+        return load_sample(held.rows, self.learner.cache, self.learner.sample_schema)
 
     def _release(self, held: HeldWindow) -> pa.Table:
         self._mark_suspect(held.start, False)

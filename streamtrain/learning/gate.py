@@ -6,13 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.boosting.model import Model, Scores
-from streamtrain.config.settings import DecisionSettings, GateSettings, Task
+from streamtrain.config.decision import DecisionSettings
+from streamtrain.config.settings import Config, Task
 from streamtrain.labels.delays import Completeness
 from streamtrain.learning.quality.evaluation import losses
-from streamtrain.records.tables import labels
+from streamtrain.learning.quality.segments import commonest, parts_of
+from streamtrain.records.tables import labels, weights_of
 from streamtrain.store.commits.entries import RejectionReason
 from streamtrain.store.commits.measurements import Comparison
 
+_LEAST_SEGMENT_ROWS, _SEGMENT_TOLERANCES = 30, 5
 NOT_FINITE = "the gate rejected it: it gives scores that are not finite"
 
 
@@ -32,10 +35,11 @@ def check_loss(
     live: Model,
     live_number: int,
     holdout: pa.Table,
-    settings: GateSettings,
+    config: Config,
     known: Completeness | None,
 ) -> GateResult:
     """The holdout lacks its late frauds, so a model is not blamed for expecting them."""
+    settings = config.gate
     if holdout.num_rows < 2:
         return GateResult("the gate had no held-out rows to judge it on")
     scores = candidate.score_rows(holdout)
@@ -52,7 +56,32 @@ def check_loss(
         f"against version {live_number}'s {found.live_loss:.4g} (standard error "
         f"{found.standard_error:.2g}) on {found.rows:,} held-out rows"
     )
+    if (
+        not is_worse
+        and settings.segment_check
+        and (segment := _worse_segment(both, holdout, found, config))
+    ):
+        return GateResult(f"the gate rejected it: {segment}", "segment", found)
     return GateResult(reason, "loss" if is_worse else None, found)
+
+
+def _worse_segment(
+    scores: list[Scores], holdout: pa.Table, whole: Comparison, config: Config
+) -> str | None:
+    """Among so many small parts one is often worse by chance, so the bar is higher."""
+    for (name, value), own in parts_of(holdout, commonest(holdout, config.schema.segments)):
+        if own.sum() < _LEAST_SEGMENT_ROWS:
+            continue
+        found = _compare([s[own] for s in scores], config.task, whole.against, holdout.filter(own))
+        if found.candidate_loss - found.live_loss > max(
+            (config.gate.standard_errors + 1) * found.standard_error,
+            _SEGMENT_TOLERANCES * config.gate.tolerance * max(found.live_loss, whole.live_loss),
+        ):
+            return (
+                f"where {name} is {value}, loss {found.candidate_loss:.4g} against version "
+                f"{whole.against}'s {found.live_loss:.4g} on {found.rows:,} held-out rows"
+            )
+    return None
 
 
 def check_flag_rate(
@@ -74,7 +103,7 @@ def check_flag_rate(
 def _compare(scores: list[Scores], task: Task, live_number: int, holdout: pa.Table) -> Comparison:
     known = labels(holdout)
     ours, theirs = (losses(task, s, known) for s in scores)
-    weights = 1 / np.asarray(holdout["inclusion"])
+    weights = weights_of(holdout) / np.asarray(holdout["inclusion"])
     weights /= weights.sum()
     spread = weights * (ours - theirs - weights @ (ours - theirs))
     error = np.sqrt(spread @ spread * len(known) / (len(known) - 1))

@@ -45,13 +45,17 @@ def admit(summary: WindowSummary, state: CommitState, settings: GateSettings) ->
 
 def _check(summary: WindowSummary, recent_rates: tuple[float, ...]) -> LabelCheck | None:
     """Compares the positives with both the scores and the usual rate, which swings by the hour."""
-    rows, positives, scored = int(summary.slots.sum()), summary.positives, summary.learnable
+    rows, positives, squares, by_scores, by_squares = summary.weighted.tolist()
+    scored, counts = summary.learnable, (round(rows), round(positives))
     if not rows:
         return None
     if not scored.rows or not recent_rates:
-        return LabelCheck(rows, positives, None, None, "plausible")
-    expected = (scored.predicted / scored.rows * rows, median(recent_rates) * rows)
-    return LabelCheck(rows, positives, *expected, verdict(positives, min(expected), max(expected)))
+        return LabelCheck(*counts, None, None, "plausible")
+    expected = (scored.predicted / scored.weight * rows, median(recent_rates) * rows)
+    # A fraud that stands for 20 is as chancy as one, so counts are judged at their effective size.
+    worth = min(positives / squares if squares else 1, by_scores / by_squares if by_squares else 1)
+    found = verdict(round(positives * worth), min(expected) * worth, max(expected) * worth)
+    return LabelCheck(*counts, *expected, found)
 
 
 def verdict(positives: int, least: float, most: float) -> Literal["plausible", "high", "low"]:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -17,12 +17,13 @@ from streamtrain.store.workers import Workers
 @dataclass
 class CpuMeter:
     seconds: float = 0
+    clock: Callable[[], float] = time.process_time
 
     @contextmanager
     def counting(self) -> Iterator[None]:
-        began = time.process_time()
+        began = self.clock()
         yield
-        self.seconds += time.process_time() - began
+        self.seconds += self.clock() - began
 
 
 @dataclass(frozen=True)
@@ -40,5 +41,4 @@ class Learner:
 
     @cached_property
     def sample_schema(self) -> Schema:
-        """`row_schema` with every entity's columns."""
-        return self.row_schema.remembering(self.row_schema.entities)
+        return self.row_schema.for_samples()

@@ -1,7 +1,7 @@
 """A step's work on the entity memory: its rows' columns first, and then what its labels add."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from streamtrain.entities.additions import Additions, additions_of, negated, overlap, total
 from streamtrain.entities.hashing import KeyHasher
 from streamtrain.entities.history import unit_of
-from streamtrain.entities.lookup import ColumnLookup
+from streamtrain.entities.lookup import ColumnLookup, for_a_sample
 from streamtrain.entities.update import (
     JOURNAL_UNITS,
     histories,
@@ -99,11 +99,12 @@ class MemoryStep:
         return SampledRows(*(landed.with_columns(rows, new) for rows in vars(past).values()))
 
     @property
-    def columns(self) -> ColumnLookup:
+    def columns(self) -> Callable[[pa.Table], pa.Table]:
         saved = (*self._state.memory.saved, *self._saved)
-        return ColumnLookup(
+        lookup = ColumnLookup(
             self._store, Memory(self._secret, dict(self._entities), saved), self._schema, self._size
         )
+        return partial(for_a_sample, lookup)
 
     def finish(
         self,
@@ -137,7 +138,9 @@ class MemoryStep:
         unit = max((entity.unit for entity in entities.values()), default=0)
         return MemoryChange(
             Memory(self._secret, entities, tuple(self._saved), tuple(self._journals)),
-            window.matures - 2 * self._size - micros(self._config.window.horizon),
+            window.matures
+            - 2 * self._size
+            - micros(max(self._config.window.horizon, self._config.retention.records)),
             (window.matures - JOURNAL_UNITS * unit, 2**62 if restored_to is None else restored_to),
         )
 

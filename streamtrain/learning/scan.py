@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,15 +12,19 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Model, Scores
+from streamtrain.config.decision import DecisionSettings
+from streamtrain.config.settings import Config
 from streamtrain.labels.advice import count_delays
 from streamtrain.labels.delays import Completeness
 from streamtrain.labels.join import LabelJoin
 from streamtrain.labels.rules import Labels
-from streamtrain.learning.quality.evaluation import ScoreTotals
+from streamtrain.learning.decisions import threshold_of
+from streamtrain.learning.quality.evaluation import ScoreTotals, totals_of
+from streamtrain.learning.quality.segments import SegmentValues, parts_of
 from streamtrain.records.keys import Keys, keys_of
 from streamtrain.records.profile import single_scores
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import event_times, labels, window_starts, with_column
+from streamtrain.records.tables import event_times, labels, weights_of, window_starts, with_column
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.measurements import RowCounts
@@ -31,6 +36,7 @@ Spans = Sequence[tuple[int, int]]
 SCORE_UNITS = 2**32
 """Scores are summed as whole numbers of these, so that no sum depends on the shards."""
 
+_MEASURED = ["time", "label", "amount", "observed", "pass_chance"]
 _TIME_SLOTS, _TIE_SLOTS = 256, 16
 
 
@@ -57,6 +63,11 @@ class LiveModels:
         """For each row, the place in `numbers` of the version live at its time, or -1."""
         return np.asarray(np.searchsorted(self.live_from, event_times(rows), "right") - 1)
 
+    def thresholds(self, rows: pa.Table, decision: DecisionSettings) -> NDArray[np.float32]:
+        """For each row, that of the version live at its time, or NaN."""
+        found = [*(threshold_of(decision, model) for model in self.models), decision.threshold]
+        return np.asarray(np.array(found, np.float32)[self.places(rows)])
+
     def score(self, rows: pa.Table, schema: Schema) -> Scores:
         """Each row's score by the version live at its time, or NaN where there was none."""
         shape = (rows.num_rows, len(schema.classes)) if schema.classes else (rows.num_rows,)
@@ -81,6 +92,11 @@ def scores_of(rows: pa.Table) -> Scores:
     return np.asarray(column.flatten(), np.float32).reshape(len(column), column.type.list_size)
 
 
+class SegmentTotals(dict[tuple[str, str], ScoreTotals]):
+    def __add__(self, other: "SegmentTotals") -> "SegmentTotals":
+        return SegmentTotals(self | {k: self.get(k, ScoreTotals()) + v for k, v in other.items()})
+
+
 @dataclass(frozen=True)
 class WindowSummary:
     """A window's counts and score totals, bounded in size however many rows it has."""
@@ -96,12 +112,20 @@ class WindowSummary:
     learnable: ScoreTotals
     """Totals, without histograms, of the rows that are fit to learn and were scored."""
     positives: int
+    weighted: NDArray[np.float64]
+    """Of the rows that are fit to learn: their weights, the positives' weights and those squared,
+    and their scores by weights and by squared weights."""
+    scored_negatives: int
     negative_score_units: int
     by_window: Counter[tuple[int, float]]
     """In a binary task, the rows that are not excluded, by window and label. -1 is unlabelled."""
     fraud_delays: Counter[int]
     repeats: tuple[Keys, ...]
     """The keys of records that an earlier step took, and that have come again."""
+    segments: SegmentTotals
+    shadow: ScoreTotals
+    beside_shadow: ScoreTotals
+    """The live versions' totals on the rows that the shadow has scored."""
 
     def __add__(self, other: "WindowSummary") -> "WindowSummary":
         return WindowSummary(
@@ -118,6 +142,16 @@ def in_spans(times: NDArray[np.int64], spans: Spans) -> NDArray[np.bool_]:
 
 def is_excluded(rows: pa.Table, exclusions: Spans) -> NDArray[np.bool_]:
     return in_spans(event_times(rows), exclusions)
+
+
+def _weighted(weights: NDArray[np.float64], known: Labels, scores: Scores) -> NDArray[np.float64]:
+    parts = (
+        known == 1,
+        weights * (known == 1),
+        np.nan_to_num(scores),
+        weights * np.nan_to_num(scores),
+    )
+    return np.array([weights.sum(), *(weights @ part for part in parts)])
 
 
 def slots_of(rows: pa.Table, window: Window) -> NDArray[np.int64]:
@@ -137,6 +171,10 @@ class Scan:
     completeness: Completeness | None
     """How many of its labels a window usually has when it matures."""
     with_columns: Callable[[pa.Table], pa.Table]
+    config: Config
+    segments: SegmentValues
+    shadow: LiveModels
+    """The shadow version, from when it could have been live."""
 
     def prepare(self, shard: pa.Table) -> pa.Table:
         """The distinct rows, with their label, key and score."""
@@ -151,7 +189,9 @@ class Scan:
         is_labelled, is_late = ~np.isnan(known), event_times(rows) < self.window.start
         is_learnable = is_labelled & ~np.asarray(rows["excluded"])
         is_scored = is_labelled & ~np.isnan(single_scores(scores))
-        amounts = np.asarray(rows["amount"], np.float32)
+        weights, totals = weights_of(rows), partial(self._totals, rows)
+        shadowed = self.shadow.score(rows, self.schema)
+        is_shadowed = is_scored & ~np.isnan(single_scores(shadowed))
         given = np.asarray(rows["served_score"], np.float32)
         is_served = is_labelled & ~is_late & bool(self.schema.served_score)
         expected_scores, unscored = int(is_served.sum()), int(np.isnan(given[is_served]).sum())
@@ -166,11 +206,9 @@ class Scan:
                 unlabelled=int((~is_labelled).sum()),
                 excluded=int((is_labelled & ~is_learnable).sum()),
             ),
-            recomputed=self._totals(scores[is_scored], known[is_scored], amounts[is_scored]),
+            recomputed=totals(scores, is_scored),
             # A payment that went unscored went unreviewed, as if its score were 0.
-            served=self._totals(
-                np.nan_to_num(given[is_served]), known[is_served], amounts[is_served]
-            ),
+            served=totals(np.nan_to_num(given), is_served),
             expected_scores=expected_scores,
             unscored=unscored,
             slots=np.bincount(
@@ -178,26 +216,43 @@ class Scan:
             ),
             learnable=ScoreTotals(
                 rows=int(is_checked.sum()),
-                predicted=self._predicted(scores[is_checked]),
-                actual=float(known[is_checked].sum(dtype=float)),
+                predicted=self._predicted(scores[is_checked], weights[is_checked]),
+                weight=float(weights[is_checked].sum()),
             ),
             positives=int((known[is_learnable] == 1).sum()),
+            weighted=_weighted(
+                weights[is_learnable], known[is_learnable], single_scores(scores)[is_learnable]
+            ),
+            scored_negatives=len(negative_scores),
             negative_score_units=int((negative_scores * SCORE_UNITS).astype(np.int64).sum()),
             by_window=self._by_window(rows) if task == "binary" else Counter(),
             fraud_delays=count_delays(np.asarray(rows["fraud_delay"]))
             if task == "binary"
             else Counter(),
             repeats=(repeats,),
+            segments=SegmentTotals(
+                {key: totals(scores, is_scored & own) for key, own in parts_of(rows, self.segments)}
+            ),
+            shadow=totals(shadowed, is_shadowed),
+            beside_shadow=totals(scores, is_shadowed),
         )
 
-    def _totals(self, scores: Scores, known: Labels, amounts: Scores) -> ScoreTotals:
-        totals = ScoreTotals.of(self.schema.task, scores, known, amounts)
-        return replace(totals, predicted=self._predicted(scores))
+    def _totals(self, rows: pa.Table, scores: Scores, counts: NDArray[np.bool_]) -> ScoreTotals:
+        if not counts.any():
+            return ScoreTotals()
+        rows, scores = rows.select(_MEASURED).filter(counts), scores[counts]
+        thresholds = self.live.thresholds(rows, self.config.decision)
+        totals = totals_of(rows, scores, labels(rows), self.config, thresholds)
+        return (
+            replace(totals, predicted=self._predicted(scores, weights_of(rows)))
+            if self.completeness
+            else totals
+        )
 
-    def _predicted(self, scores: Scores) -> float:
+    def _predicted(self, scores: Scores, weights: NDArray[np.float64]) -> float:
         """The frauds that these scores lead one to expect among the labels that have come."""
         known = self.completeness
-        return float((known.as_reported(scores) if known else scores).sum(dtype=float))
+        return float(weights @ single_scores(known.as_reported(scores) if known else scores))
 
     def _by_window(self, rows: pa.Table) -> Counter[tuple[int, float]]:
         starts = window_starts(rows, self.window.end - self.window.start)

@@ -17,6 +17,8 @@ from streamtrain.learning.label_check import LabelCheckResult, admit
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Decision, WindowFindings
 from streamtrain.learning.quality.evaluation import measure
+from streamtrain.learning.quality.segments import by_field, commonest
+from streamtrain.learning.quality.shadow import shadow_after
 from streamtrain.learning.remembering import MemoryStep
 from streamtrain.learning.sampling.ages import after_window
 from streamtrain.learning.sampling.reservoir import Sampler
@@ -24,10 +26,10 @@ from streamtrain.learning.sampling.window import SampledRows, WindowSampler, loa
 from streamtrain.learning.scan import LiveModels, Scan, WindowSummary
 from streamtrain.records.keys import keys_of
 from streamtrain.records.tables import labels
-from streamtrain.records.times import micros
+from streamtrain.records.times import EARLIEST, micros
 from streamtrain.store import paths
 from streamtrain.store.catalog import Catalog, Selection
-from streamtrain.store.commits.entries import HeldWindow, StepPlanned, WindowCommitted
+from streamtrain.store.commits.entries import HeldWindow, Shadow, StepPlanned, WindowCommitted
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Quality, RowCounts
 from streamtrain.store.cutoffs import RowRange
@@ -107,6 +109,14 @@ class WindowStep:
             newly_held=late.newly_held,
             fraud_delays=dict(summary.fraud_delays + late.news.delays),
             memory=memory,
+            segments=by_field(
+                {
+                    key: measure(totals, self._config.monitoring.review_share)
+                    for key, totals in summary.segments.items()
+                }
+            ),
+            shadow=self._measure_shadow(summary),
+            versions_kept_for=micros(self._config.retention.versions),
         )
 
     def _scan(self) -> Scan:
@@ -118,7 +128,16 @@ class WindowStep:
         )
         join = LabelJoin(LabelRules.of(self._config), index, window, *moments, kept)
         return Scan(
-            schema, window, join, self._live, state.exclusions, self._known, self._memory.columns
+            schema,
+            window,
+            join,
+            self._live,
+            state.exclusions,
+            self._known,
+            self._memory.columns,
+            self._config,
+            commonest(self._past.traffic, schema.segments),
+            self._shadow(),
         )
 
     def _measure(self, summary: WindowSummary) -> tuple[Quality, Quality]:
@@ -130,6 +149,19 @@ class WindowStep:
         unscored = summary.unscored / summary.expected_scores
         as_served = measure(summary.served, share, trend.aucs) if unscored < 1 else Quality()
         return by_model, msgspec.structs.replace(as_served, unscored_share=unscored)
+
+    def _shadow(self) -> LiveModels:
+        """Earlier rows would flatter it, since it has learned labels that came after them."""
+        if (version := self._state.versions.kept.get(self._state.versions.shadow or 0)) is None:
+            return LiveModels((), (), ())
+        since = max(self._plan.window.start, version.trained_at or EARLIEST)
+        return LiveModels((version.number,), (since,), (self._cache.model(version),))
+
+    def _measure_shadow(self, summary: WindowSummary) -> Shadow | None:
+        if (before := self._state.shadow) is None:
+            return None
+        totals = (summary.shadow, summary.beside_shadow)
+        return shadow_after(before, totals, self._cache.store, self._stem_of("shadow"))
 
     def _check(self, summary: WindowSummary) -> LabelCheckResult:
         if not self._policy.checks_labels:
@@ -157,7 +189,7 @@ class WindowStep:
         if check and check.expected_by_scores is not None and check.expected_by_rate is not None:
             by_scores, by_rate = check.expected_by_scores, check.expected_by_rate
             most = max(by_scores / (self._known.ratio if self._known else 1), check.positives)
-            delays.expect(now, min(by_scores, by_rate, check.positives), most, checked.is_held)
+            delays.expect(now, min(by_scores, by_rate, summary.positives), most, checked.is_held)
         oldest = plan.window.matures - micros(
             self._config.window.size + self._config.window.horizon
         )

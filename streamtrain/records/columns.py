@@ -72,6 +72,8 @@ def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Ta
             "observed": pc.not_equal(observed, 0).fill_null(True),
             "served_score": read(schema.served_score, scores),
             "amount": read(schema.amount, _numbers),
+            "pass_chance": read(schema.pass_chance, _probabilities),
+            "served_version": read(schema.served_version, _numbers),
         }
         if fields := schema.key_fields:
             columns["keys"] = pa.StructArray.from_arrays(

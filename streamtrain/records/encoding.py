@@ -1,7 +1,9 @@
 """Turns parsed features into the matrix that a booster takes. Stored with every version."""
 
+import hashlib
 import math
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -29,6 +31,9 @@ class CategoryCodes(msgspec.Struct, frozen=True):
     codes: dict[str, int] = {}
     next_code: int = 0
     set_splits: bool = True
+    erased: dict[str, int] = {}
+    """The codes of erased categories, by their hashes under `salt`."""
+    salt: str = ""
 
     def extended(self, present: set[str]) -> "CategoryCodes":
         new = sorted(present - self.codes.keys())
@@ -48,10 +53,32 @@ class CategoryCodes(msgspec.Struct, frozen=True):
 
     def encode(self, categories: Sequence[object]) -> list[float]:
         """A category without a code is missing."""
+        if self.erased:
+            texts = [name if isinstance(name, str) else None for name in categories]
+            return [
+                math.nan
+                if t is None
+                else self.codes.get(t, self.erased.get(self._hashed(t), math.nan))
+                for t in texts
+            ]
         return [
             self.codes.get(name, math.nan) if isinstance(name, str) else math.nan
             for name in categories
         ]
+
+    def without(self, names: Collection[str]) -> "CategoryCodes":
+        """These keep their codes, so that no score changes, but can no longer be read."""
+        salted = msgspec.structs.replace(self, salt=self.salt or os.urandom(16).hex())
+        erased = {salted._hashed(name): code for name, code in self.codes.items() if name in names}
+        kept = {name: code for name, code in self.codes.items() if name not in names}
+        return (
+            msgspec.structs.replace(salted, codes=kept, erased=self.erased | erased)
+            if erased
+            else self
+        )
+
+    def _hashed(self, name: str) -> str:
+        return hashlib.blake2b(name.encode(), key=self.salt.encode(), digest_size=16).hexdigest()
 
     def encode_column(self, column: pa.ChunkedArray) -> pa.Array:
         distinct = column.combine_chunks().dictionary_encode()

@@ -32,7 +32,16 @@ class Record(NamedTuple):
     observed: bool = True
     served_score: float = math.nan
     amount: float = math.nan
+    pass_chance: float = math.nan
+    served_version: float = math.nan
     keys: KeyValues = ()
+
+
+class ParsedRequest(NamedTuple):
+    features: FeatureValues
+    keys: KeyValues
+    amount: float
+    id: str | None
 
 
 class Label(NamedTuple):
@@ -70,6 +79,12 @@ class RecordParser:
             observed=observed is not False,
             served_score=_read_optional(fields, schema.served_score, self._read_score, math.nan),
             amount=_read_optional(fields, schema.amount, values.parse_number, math.nan),
+            pass_chance=_read_optional(
+                fields, schema.pass_chance, values.parse_probability, math.nan
+            ),
+            served_version=_read_optional(
+                fields, schema.served_version, values.parse_number, math.nan
+            ),
             keys=self._keys(fields),
         )
 
@@ -108,11 +123,12 @@ class RecordParser:
         """The features alone, which is all that a request needs."""
         return self._fields_and_features(decoded)[1]
 
-    def with_keys(self, decoded: object) -> tuple[FeatureValues, KeyValues, float]:
-        """The features, and the keys and the amount that the entities' columns follow from."""
-        (fields, features), name = self._fields_and_features(decoded), self._schema.amount
-        amount = _read(fields, name, values.parse_number) if name else math.nan
-        return features, self._keys(fields), amount
+    def request(self, decoded: object) -> ParsedRequest:
+        """All that an answer can follow from. An id is not needed."""
+        (fields, features), schema = self._fields_and_features(decoded), self._schema
+        amount = _read(fields, schema.amount, values.parse_number) if schema.amount else math.nan
+        given_id = _read(fields, schema.id, values.parse_text) if schema.id else None
+        return ParsedRequest(features, self._keys(fields), amount, given_id)
 
     def _keys(self, fields: Fields) -> KeyValues:
         return tuple([_read(fields, name, values.parse_category) for name in self._key_fields])

@@ -16,11 +16,20 @@ class Entity(msgspec.Struct, frozen=True):
     name: str
     fields: tuple[str, ...]
 
+    @property
+    def key_column(self) -> str:
+        """Has its key's hash, by which a sampled row can be erased."""
+        return f"{self.name}: key"
+
     def columns(self, has_amount: bool) -> tuple[str, ...]:
         """What its memory gives a row, named for a reviewer to read."""
         figures = [f"{term} {figure}" for figure in ("fraud rate", "frauds") for term in _TERMS]
         figures += ["amount over its usual"] * has_amount
         return tuple(f"{self.name}: {figure}" for figure in figures)
+
+
+def segment_column(name: str) -> str:
+    return f"segment: {name}"
 
 
 class Schema(msgspec.Struct, frozen=True):
@@ -48,6 +57,9 @@ class Schema(msgspec.Struct, frozen=True):
     entities: tuple[Entity, ...] = ()
     remembered: tuple[str, ...] = ()
     """The last of `features`, which no record has: the entities' memory gives them."""
+    segments: tuple[str, ...] = ()
+    served_version: str | None = None
+    pass_chance: str | None = None
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -76,7 +88,17 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def key_fields(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for entity in self.entities for name in entity.fields))
+        """The fields that are landed as text, whether or not they are features."""
+        of_entities = (name for entity in self.entities for name in entity.fields)
+        return tuple(dict.fromkeys((*of_entities, *self.segments)))
+
+    def for_samples(self) -> "Schema":
+        """A sampled row's `features` also hold its entities' columns and keys, and its segments."""
+        whole = self.remembering(self.entities)
+        texts = (*(e.key_column for e in self.entities), *map(segment_column, self.segments))
+        return msgspec.structs.replace(
+            whole, features=whole.features + texts, categorical=whole.categorical + texts
+        )
 
     def for_labels(self) -> "Schema":
         """The fields of a label record."""
@@ -91,6 +113,9 @@ class Schema(msgspec.Struct, frozen=True):
             amount=None,
             required=(),
             entities=(),
+            segments=(),
+            served_version=None,
+            pass_chance=None,
             envelope=self.label_envelope,
         )
 
@@ -101,6 +126,8 @@ class Schema(msgspec.Struct, frozen=True):
             reader.label_time,
             reader.outcome_observed,
             reader.served_score,
+            reader.served_version,
+            reader.pass_chance,
         )
         return Schema(
             self.task,
@@ -146,12 +173,26 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def fields(self) -> tuple[str, ...]:
-        named = (*self.columns, self.label, self.label_time, self.served_score)
+        named = (
+            *self.columns,
+            self.label,
+            self.label_time,
+            self.served_score,
+            self.served_version,
+            self.pass_chance,
+        )
         return tuple(dict.fromkeys(filter(None, named)))
 
     @property
     def numeric_fields(self) -> tuple[str, ...]:
         quantities = (name for name in self.features if name not in self.categorical)
         label = None if self.task == "multiclass" else self.label
-        named = (*quantities, label, self.amount, self.served_score)
+        named = (
+            *quantities,
+            label,
+            self.amount,
+            self.served_score,
+            self.served_version,
+            self.pass_chance,
+        )
         return tuple(dict.fromkeys(filter(None, named)))

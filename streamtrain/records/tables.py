@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.records.parser import Label, Record
-from streamtrain.records.schema import Schema
+from streamtrain.records.schema import Schema, segment_column
 from streamtrain.records.values import as_kind
 
 TIME = pa.timestamp("us", "UTC")
+_ADDED_IN_FORMAT_2 = ("pass_chance", "served_version")
 LABELS = pa.schema({"time": TIME, "id": pa.string(), "label": pa.float32()})
 
 
@@ -26,6 +27,7 @@ def table_schema(schema: Schema) -> pa.Schema:
         "observed": pa.bool_(),
         "served_score": pa.float32(),
         "amount": pa.float32(),
+        **dict.fromkeys(_ADDED_IN_FORMAT_2, pa.float32()),
     }
     # Parquet cannot hold a struct with no field.
     if schema.key_fields:
@@ -63,6 +65,20 @@ def labels(rows: pa.Table) -> NDArray[np.float32]:
     return np.asarray(rows["label"], np.float32)
 
 
+def weights_of(rows: pa.Table) -> NDArray[np.float64]:
+    """How many payments each row stands for: one that passed by chance, also those declined.
+
+    A declined one that had a chance is stood for already, whatever label it may have got.
+    """
+    if "weight" in rows.column_names:
+        return np.asarray(rows["weight"])
+    if "pass_chance" not in rows.column_names:
+        return np.ones(len(rows))
+    chances = np.asarray(rows["pass_chance"], np.float64)
+    by_chance = (chances > 0) & (chances < 1)
+    return np.where(by_chance, np.asarray(rows["observed"]) / np.where(by_chance, chances, 1), 1)
+
+
 def feature_columns(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
     names = [field.name for field in rows.schema.field("features").type]
     return dict(zip(names, rows["features"].flatten(), strict=True))
@@ -89,19 +105,33 @@ def _as_key(column: pa.ChunkedArray | None, length: int) -> pa.ChunkedArray:
     return _as_kind(column, True, length)
 
 
-def with_keys(rows: pa.Table, schema: Schema) -> pa.Table:
-    if not (fields := schema.key_fields):
-        return rows.drop_columns("keys") if "keys" in rows.column_names else rows
-    columns = [column.combine_chunks() for column in key_columns(rows, fields)]
-    # In one place among the columns, so that rows of any age can be concatenated.
-    others = rows.select([name for name in rows.column_names if name != "keys"])
-    keys = pa.StructArray.from_arrays(columns, fields)
-    return others.add_column(others.column_names.index("amount") + 1, "keys", keys)
+def as_landed(rows: pa.Table, schema: Schema) -> pa.Table:
+    """Rows of any age, in the columns that they would be landed with now."""
+    layout = table_schema(schema)
+    if (
+        rows.schema.types[: len(layout)] == layout.types
+        and rows.column_names[len(layout)] != "keys"
+    ):
+        return rows
+    for name in set(_ADDED_IN_FORMAT_2) - set(rows.column_names):
+        rows = with_column(rows, name, np.full(len(rows), np.nan, np.float32))
+    if fields := schema.key_fields:
+        columns = [column.combine_chunks() for column in key_columns(rows, fields)]
+        rows = with_column(rows, "keys", pa.StructArray.from_arrays(columns, fields))
+    return conformed(rows, schema).select([*layout.names, "sent_at", "offset"])
+
+
+def with_segments(rows: pa.Table, schema: Schema) -> pa.Table:
+    columns = zip(schema.segments, key_columns(rows, schema.segments), strict=True)
+    more = {segment_column(name): column.combine_chunks() for name, column in columns}
+    return with_features(rows, more) if more else rows
 
 
 def with_features(rows: pa.Table, more: Mapping[str, object]) -> pa.Table:
     columns = {name: column.combine_chunks() for name, column in feature_columns(rows).items()}
-    columns |= {name: pa.array(values, pa.float32()) for name, values in more.items()}
+    columns |= {
+        n: v if isinstance(v, pa.Array) else pa.array(v, pa.float32()) for n, v in more.items()
+    }
     return with_column(
         rows, "features", pa.StructArray.from_arrays([*columns.values()], [*columns])
     )

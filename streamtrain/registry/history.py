@@ -77,7 +77,7 @@ def read_events(store: Store, after: int = 0) -> list[VersionSummary | Event]:
             last = entry.window.start if isinstance(entry, Registered) else None
             events.append(_summary(entry.version, last, entry.reason, Quality(), time))
         elif isinstance(entry, Restated):
-            events.append(Event("repair", time, entry.reason))
+            events.append(Event(entry.event, time, entry.reason))
         elif isinstance(entry, actions.AnyAction):
             reason = "; ".join(filter(None, (describe_action(entry), entry.note)))
             events.append(Event(str(entry.__struct_config__.tag), time, reason, action=entry))
@@ -96,6 +96,10 @@ def describe_action(action: actions.AnyAction) -> str:
             return f"version {number} is live and pinned until `streamtrain resume`{rows}"
         case actions.Promoted(version=number, forced=forced):
             return f"version {number} is live" + (", overruling the gate" if forced else "")
+        case actions.Shadowed(version=chosen):
+            return f"version {chosen} is scored beside the live one" if chosen else "shadow is off"
+        case actions.Erased(ids=ids, keys=keys):
+            return f"{len(ids)} ids and {len(keys)} entities' keys are to be erased"
         case actions.Paused():
             return "promotion is paused until `streamtrain resume`; training goes on"
         case actions.Resumed():

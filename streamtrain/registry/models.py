@@ -38,6 +38,12 @@ def write_model(store: Store, number: int, model: Model, reference_rows: Matrix)
     return write_model_files(store, number, booster_bytes(model.booster), manifest)
 
 
+def plain_rows(model: Model) -> Matrix:
+    """Reference rows that are nobody's record."""
+    values = np.array([[np.nan], [0], [1]], np.float32)
+    return values.repeat(len(model.encoding.schema.features), axis=1)
+
+
 def read_model(store: Store, version: Version) -> Model:
     """The model, verified against its checksums and its reference scores."""
     manifest, booster = read_manifest(store, version.model), store.read_file(version.model.booster)
@@ -127,7 +133,11 @@ class ArtifactCache:
     def keep_in_use(self, state: CommitState) -> None:
         versions = state.versions
         # The one live before is about to be measured for drift.
-        numbers = (versions.parent_number, *(number for _, number in versions.timeline[-2:]))
+        numbers = (
+            versions.parent_number,
+            versions.shadow,
+            *(number for _, number in versions.timeline[-2:]),
+        )
         models = {versions.kept[number].model for number in numbers if number}
         samples = state.samples.files if state.samples else ()
         self._models = {files: kept for files, kept in self._models.items() if files in models}

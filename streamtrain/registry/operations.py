@@ -22,7 +22,10 @@ def act(store: Store, choose: Choice, note: str) -> str:
     logs = StoreLogs(store)
     while True:
         action, ingest = choose(logs.commits.state), logs.ingest.state
-        if isinstance(action, actions.RolledBack | actions.Promoted):
+        if (
+            isinstance(action, actions.RolledBack | actions.Promoted | actions.Shadowed)
+            and action.version
+        ):
             read_model(store, logs.commits.state.versions.kept[action.version])
         clock = ingest.clock
         if logs.commits.try_append(replace(action, at=clock or times.EARLIEST, note=note)):
@@ -57,6 +60,12 @@ def promote(number: int, force: bool, state: CommitState) -> AnyAction:
             "and --force promotes it anyway"
         )
     return actions.Promoted(number, forced=bool(version.objection))
+
+
+def shadow(number: int | None, state: CommitState) -> AnyAction:
+    if number is not None and state.versions.find(number) == state.live:
+        raise UsageError(f"version {number} is live: choose another to run beside it")
+    return actions.Shadowed(number)
 
 
 def exclude(start: str, end: str) -> AnyAction:

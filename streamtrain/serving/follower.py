@@ -11,11 +11,11 @@ from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
-from streamtrain.serving.memory import ServedMemory
 from streamtrain.serving.metrics import ServerMetrics
+from streamtrain.serving.scoring.memory import ServedMemory
 from streamtrain.serving.scoring.scorer import Scorer
 from streamtrain.store.backends import FolderStore, Store
-from streamtrain.store.commits.entries import Version
+from streamtrain.store.commits.entries import ModelFiles, Version
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.verify import read_past_holes
 
@@ -31,6 +31,8 @@ class Follower:
     def __init__(self, store: Store, config: Config, metrics: ServerMetrics) -> None:
         self.scorer: Scorer | None = None
         """Replaced whole, so a request that has read it finishes on one version."""
+        self.shadow: Scorer | None = None
+        self._shadow_files: ModelFiles | None = None
         self._store, self._commits, self._metrics = store, CommitLog(store), metrics
         self._decision, self._reader = config.decision, Schema.of(config)
         # Kept until the next poll, so that it is freed on this thread and not by a request.
@@ -56,6 +58,7 @@ class Follower:
                 faults.append(str(error))
             except Exception as error:  # noqa: BLE001  (the old version must keep serving)
                 faults.append(repr(error))
+        self._follow_shadow()
         fault = "; ".join(faults)
         self._metrics.observe_poll(failed=bool(fault))
         if fault and fault != self._last_fault:
@@ -74,6 +77,24 @@ class Follower:
             self._memory_at = state.entries
         self._metrics.observe_memory(self._memory.tables)
 
+    def _follow_shadow(self) -> None:
+        """One that cannot be loaded is tried once, and is no fault of the server's."""
+        versions = self._commits.state.versions
+        wanted = versions.kept.get(versions.shadow or 0)
+        if (files := wanted.model if wanted else None) == self._shadow_files:
+            return
+        self.shadow, self._shadow_files = None, files
+        try:
+            self.shadow = self._load(wanted) if wanted else None
+        except Exception as error:  # noqa: BLE001
+            log.warning("cannot load the shadow", reason=str(error))
+        self._metrics.observe_shadow_version(self.shadow.version.number if self.shadow else 0)
+
+    def _load(self, version: Version) -> Scorer:
+        # Checking the reference scores also warms the booster.
+        model = read_model(self._store, version)
+        return Scorer(version, model, self._decision, self._reader, self._memory)
+
     def _swap_to_live(self) -> None:
         versions = self._commits.state.versions
         if self.scorer is None and self._last_fault and not versions.live:
@@ -90,10 +111,7 @@ class Follower:
     def _swap_to(self, live: Version | None) -> None:
         if live is None or (self.scorer and self.scorer.version.model == live.model):
             return
-        # Checking the reference scores also warms the booster.
-        loaded = Scorer(
-            live, read_model(self._store, live), self._decision, self._reader, self._memory
-        )
+        loaded = self._load(live)
         self._metrics.expect_features(loaded.encoding.schema.features)
         self._retired, self.scorer = self.scorer, loaded
         self._metrics.observe_swap(self.scorer)

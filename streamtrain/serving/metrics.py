@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from streamtrain.serving.memory import EntityTable
+from streamtrain.serving.scoring.memory import EntityTable
 from streamtrain.serving.scoring.scorer import Result, Scorer
 
 _LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -41,6 +41,16 @@ class ServerMetrics:
             "feature",
         )
         self._missing_by_name: dict[str, Counter] = {}
+        self._shadow_version = self._gauge("shadow_version", "The shadow version, or 0")
+        self._shadow_rows, self._shadow_flagged, self._shadow_scores, self._shadow_dropped = (
+            self._counter(f"shadow_{name}", meaning).labels(model)
+            for name, meaning in {
+                "scored_rows": "Rows that the shadow version has scored",
+                "flagged_rows": "Rows that the shadow version would have flagged",
+                "scores": "The sum of the shadow version's scores that are above 0",
+                "dropped_requests": "Requests that the shadow version did not score",
+            }.items()
+        )
         self._load_failures = self._counter(
             "model_load_failures", "Failed attempts to read the registry or load a version"
         ).labels(model)
@@ -55,6 +65,17 @@ class ServerMetrics:
     def observe_poll(self, failed: bool) -> None:
         self._load_failures.inc(failed)
         self._stale.labels(self._model).set(failed)
+
+    def observe_shadow_version(self, number: int) -> None:
+        self._shadow_version.labels(self._model).set(number)
+
+    def observe_shadow(self, result: Result | None) -> None:
+        if result is None:
+            self._shadow_dropped.inc()
+            return
+        self._shadow_rows.inc(len(result.scores))
+        self._shadow_scores.inc(float(np.fmax(result.scores, 0).sum()))
+        self._shadow_flagged.inc(0 if result.flagged is None else int(result.flagged.sum()))
 
     def observe_memory(self, tables: Mapping[str, EntityTable]) -> None:
         for name, table in tables.items():

@@ -15,6 +15,7 @@ from streamtrain.serving.protocols.openapi import describe_api
 from streamtrain.serving.protocols.predict import read_records
 from streamtrain.serving.scoring.queues import BatchQueue, ThreadQueue, reply_for
 from streamtrain.serving.scoring.scorer import FEW_ROWS, Query, Scorer
+from streamtrain.serving.scoring.shadow import ShadowQueue
 
 _MODEL_ROUTE = re.compile(r"/v2/models/(.+?)(?:/versions/([^/]+))?(/infer|/ready)?/?")
 # Larger bodies take over a millisecond to read, which is too long for the event loop.
@@ -32,6 +33,7 @@ class Routes:
             metrics.registry, lambda: follower.scorer is not None
         )
         self._batches = BatchQueue(queue, metrics.observe_result)
+        self._shadow = ShadowQueue(metrics.observe_shadow)
         self._bulk, self._reasons = (
             ThreadQueue(name, queue, _WAITING_BODIES * config.serving.max_body_bytes)
             for name in ("bulk", "reasons")
@@ -96,17 +98,23 @@ class Routes:
             raise HttpError(413, f"the body is over {most}: send fewer rows")
         if headers.get(b"content-encoding", b"identity") != b"identity":
             raise HttpError(415, "the body is compressed: send it plain")
-        if as_tensors:
+
+        def read(reader: Scorer) -> Query:
+            if not as_tensors:
+                return read_records(reader, body, request.query, limits.max_rows)
             length = headers.get(open_inference.JSON_LENGTH)
-            read = partial(
-                open_inference.read_tensors, scorer, self._name, body, length, limits.max_rows
-            )
-        else:
-            read = partial(read_records, scorer, body, request.query, limits.max_rows)
+            return open_inference.read_tensors(reader, self._name, body, length, limits.max_rows)
+
+        shadow = self._follower.shadow
         if len(body) <= _QUICK_BODY_BYTES:
-            self._enqueue(scorer, respond, read())
+            self._enqueue(scorer, respond, read(scorer))
+            if shadow:
+                self._shadow.add(shadow, read)
         else:
-            self._bulk.add(read, len(body), partial(self._enqueue, scorer, respond), respond)
+            then = partial(self._enqueue, scorer, respond)
+            self._bulk.add(partial(read, scorer), len(body), then, respond)
+            if shadow:
+                self._metrics.observe_shadow(None)
 
     def _enqueue(self, scorer: Scorer, respond: Respond, query: Query) -> None:
         if not query.explain and len(query.features) <= FEW_ROWS:
@@ -116,7 +124,7 @@ class Routes:
             queue.add(partial(self._answer, scorer, query), query.features.nbytes, respond, respond)
 
     def _answer(self, scorer: Scorer, query: Query) -> Reply:
-        result = scorer.result(query.features, query.explain)
+        result = scorer.result(query.features, query.payments, query.explain)
         self._metrics.observe_result(result)
         return query.render(result)
 

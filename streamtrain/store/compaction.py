@@ -124,9 +124,11 @@ class Compactor:
         return [DeadLetterFile.write(store, letters, max(listed.latest for listed in files))]
 
 
-def sweep(logs: StoreLogs, trainer: int) -> None:
+def sweep(logs: StoreLogs, trainer: int, written_before: int | None = None) -> None:
     """Deletes the old files that no entry lists."""
     before = datetime.now(UTC) - ORPHAN_AGE
+    if written_before is not None:
+        before = datetime.fromtimestamp(written_before / 1e6, UTC)
     # Listed before the logs are read, so that a trainer that was paused deletes nothing new.
     old = {
         folder: {path for path, written in logs.store.list(folder).items() if written < before}

@@ -34,6 +34,7 @@ class Restated(msgspec.Struct, frozen=True, tag="repair"):
 
     state: msgspec.Raw
     reason: str
+    event: str = "repair"
 
 
 Repair = Lost | Restated

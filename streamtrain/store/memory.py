@@ -45,7 +45,7 @@ class MemoryState(msgspec.Struct, frozen=True):
     floor: tuple[int, int] = (-(2**62), 0)
     """The cap has evicted all that were last seen before this unit of time, and in it, this key."""
     origin: str = ""
-    """That of the memory which it was a state of. Only within one do runs follow on."""
+    """The `lineage` of the memory that it was a state of. Only within one do runs follow on."""
 
 
 class Pending(msgspec.Struct, frozen=True):
@@ -71,6 +71,12 @@ class EntityMemory(msgspec.Struct, frozen=True):
     exclusions: int = 0
     """How many of the log's exclusions have been taken out."""
     pending: tuple[Pending, ...] = ()
+    rewrites: int = 0
+    """How often an erasure has changed its runs in place."""
+
+    @property
+    def lineage(self) -> str:
+        return f"{self.origin}-{self.rewrites}"
 
     def state_at(self, instant: int) -> MemoryState | None:
         return next((state for state in reversed(self.states) if state.since <= instant), None)

@@ -90,4 +90,7 @@ def _without_damage(state: CommitState, damaged: Container[str]) -> tuple[Commit
         notes += [f"the memory of {name} starts afresh" for name in sorted(lost_entities)]
         notes += ["the entity memory is kept without its damaged files"] * (not lost_entities)
     mended = replace(state, versions=versions, samples=samples, held=held, released=released)
+    if state.shadow and state.shadow.scores and not is_whole(state.shadow.scores):
+        mended = replace(mended, last_shadow=None)
+        notes.append("the shadow's figures start again")
     return replace(mended, memory=memory), notes

@@ -44,17 +44,20 @@ class Retention:
         """The last window that has been measured for drift, and is past the time for a label."""
         plan, closed, covered = self.state.last_plan, self.state.last_closed, self.state.covered
         last = plan.window if plan else covered
-        closings = [window.start for window in (closed and closed.window, covered) if window]
+        closings = [each.start for each in (closed and closed.window, covered) if each]
         if last is None or not closings:
             return -(2**63)
+        window = self.config.window
         return min(
             max(closings),
-            last.matures - micros(self.config.window.size + self.config.window.horizon),
+            last.matures - micros(window.size + max(window.horizon, self.config.retention.records)),
         )
 
     @property
     def forgotten_before(self) -> int:
-        return self.state.moment.time - micros(self.config.id_memory)
+        return self.state.moment.time - micros(
+            max(self.config.id_memory, self.config.retention.records + self.config.window.size)
+        )
 
     def is_spent(self, window_start: int, entry: int) -> bool:
         return window_start <= self.spent_through and is_taken(

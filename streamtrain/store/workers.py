@@ -9,7 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import conformed, to_table, window_starts, with_keys, with_order
+from streamtrain.records.tables import (
+    as_landed,
+    to_table,
+    window_starts,
+    with_order,
+)
 from streamtrain.store.backends import Store
 from streamtrain.store.catalog import LabelFile, RowFile, Selection
 
@@ -46,7 +51,7 @@ class Workers:
             return table
         if "offset" not in table.column_names:  # format 1 has only the order of landing
             table = with_order(table, listed.entry, np.arange(len(table)))
-        return conformed(with_keys(table, self.schema), self.schema)
+        return as_landed(table, self.schema)
 
     def rows_of(self, selection: Selection) -> pa.Table:
         rows = self.read(selection.listed, selection.times)

@@ -1,5 +1,6 @@
 """The trainer's metrics. All but the histogram come from the logs, so they survive a restart."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,12 @@ from streamtrain.trainer.heartbeat import Heartbeat
 _FIT_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 900, 3600)
 _WINDOW = "in the latest matured window"
 _CLOSED = "in the latest closed window"
+_SEGMENT_FIGURES = {
+    "rows": "Scored rows",
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "flag_rate": "Flag rate",
+}
 _GAUGES = {
     "auc": f"AUC {_WINDOW}",
     "auc_low": f"Bottom of the AUC's 95% interval {_WINDOW}",
@@ -38,6 +45,16 @@ _GAUGES = {
     "rmse": f"Root mean squared error {_WINDOW}",
     "unscored_share": f"Share of rows without their served score {_WINDOW}",
     "window_positives": f"Scored frauds {_WINDOW}",
+    "flag_rate": f"Share of payments that the decision would flag {_WINDOW}",
+    "recall": f"Share of frauds that the decision would flag {_WINDOW}",
+    "money{outcome}": f"Fraud stopped, fraud missed and good money declined {_WINDOW}",
+    "money_lost{rule}": f"Loss by the costs, by the best threshold and flagging nothing {_WINDOW}",
+    **{
+        f"segment_{name}{{segment,value}}": f"{meaning} of each segment {_WINDOW}"
+        for name, meaning in _SEGMENT_FIGURES.items()
+    },
+    "shadow_version": "Number of the shadow version",
+    "shadow_average_precision{version}": "Average precision of shadow and live, on the same rows",
     "score_psi": f"Population stability index of the scores {_CLOSED}",
     "feature_psi{feature}": f"Population stability index of each feature {_CLOSED}",
     "missing_rate{feature}": f"Share of rows that lack each feature {_CLOSED}",
@@ -114,11 +131,12 @@ class TrainerMetrics:
         values = _learning(self._logs.commits.state, self._config) | self._ingest()
         for kind, helps in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for key, meaning in helps.items():
-                name, *label = key.removesuffix("}").split("{")
+                name, *label = re.findall(r"\w+", key)
                 family = kind(f"streamtrain_{name}", meaning, labels=["model", *label])
                 for series, value in (values[name] if label else {"": values[name]}).items():
                     if value is not None:
-                        family.add_metric([self._model, *[series] * len(label)], float(value))
+                        own = series if len(label) > 1 else [series] * len(label)
+                        family.add_metric([self._model, *own], float(value))
                 yield family
 
     def _ingest(self) -> dict[str, Any]:
@@ -141,9 +159,35 @@ def _learning(state: CommitState, config: Config) -> dict[str, Any]:
     quality = state.last_commit.quality if state.last_commit else Quality()
     drift = state.last_closed.drift if state.last_closed else Drift(0, {})
     live, new, counts = state.live, state.versions.kept.get(state.versions.count), state.counts
-    reports = fraud_reports(state.fraud_delays, config)
+    reports, shadow = (
+        fraud_reports(state.fraud_delays, config),
+        state.shadow and state.shadow.quality,
+    )
+    money = msgspec.structs.asdict(quality.money) if quality.money else {}
+    segments = state.last_commit.segments if state.last_commit else {}
     return msgspec.structs.asdict(quality) | {
         "window_positives": quality.positives,
+        "money": {
+            name: money.get(name) for name in ("fraud_stopped", "fraud_missed", "good_declined")
+        },
+        "money_lost": {
+            "costs": money.get("loss"),
+            "best_threshold": money.get("loss_at_best_threshold"),
+            "flagging_nothing": money.get("loss_flagging_nothing"),
+        },
+        **{
+            f"segment_{figure}": {
+                (name, value): getattr(found, figure)
+                for name, values in segments.items()
+                for value, found in values.items()
+            }
+            for figure in _SEGMENT_FIGURES
+        },
+        "shadow_version": shadow and shadow.version,
+        "shadow_average_precision": {
+            "shadow": shadow and shadow.average_precision,
+            "live": shadow and shadow.live_average_precision,
+        },
         "score_psi": drift.score_psi,
         "feature_psi": drift.feature_psi,
         "missing_rate": drift.missing,

@@ -11,6 +11,7 @@ from streamtrain.ingest.offsets import lags
 from streamtrain.labels.advice import FraudReports, fraud_reports
 from streamtrain.records.times import iso
 from streamtrain.store.backends import open_store
+from streamtrain.store.commits.measurements import ShadowQuality
 from streamtrain.store.logs import StoreLogs
 
 _BROKER_TIMEOUT_SECONDS = 2
@@ -31,6 +32,9 @@ class Status(msgspec.Struct, frozen=True):
     auc: float | None
     auc_drift: float | None
     fraud_reports: FraudReports | None
+    shadow: ShadowQuality | None
+    is_erasing: bool
+    """Whether an erasure waits for the trainer's housekeeping."""
 
 
 def read_status(config: Config) -> Status:
@@ -51,6 +55,8 @@ def read_status(config: Config) -> Status:
         auc=commit.quality.auc if commit else None,
         auc_drift=commit.quality.auc_drift if commit else None,
         fraud_reports=fraud_reports(state.fraud_delays, config),
+        shadow=state.shadow.quality if state.shadow else None,
+        is_erasing=state.erasures.asked_at is not None,
     )
 
 

@@ -8,12 +8,16 @@ import socket
 import struct
 import subprocess
 from contextlib import ExitStack
+from functools import partial
 from urllib.parse import urlencode
 
 import yaml
 
 from connectors.kafka.broker import embedded_broker
 from connectors.processes import child_process
+from streamtrain.registry import operations
+from streamtrain.store.backends import open_store
+from streamtrain.store.commits.log import CommitLog
 from tests.deploy.manifests import K8S, MONITORING, pod_of, render, run_container
 from tests.services import fetched, minio
 from tests.streaming import wait_until
@@ -63,7 +67,7 @@ def prometheus(folder):
     )
 
 
-def test_dev_overlay(tmp_path):
+def test_dev_overlay(tmp_path, monkeypatch):
     assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
     with socket.socket() as control:
         fcntl.ioctl(control, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
@@ -79,7 +83,9 @@ def test_dev_overlay(tmp_path):
         stack.enter_context(embedded_broker(tmp_path / "kafka", 9092))
         stack.enter_context(minio(tmp_path / "minio", 9000))
         stack.enter_context(prometheus(tmp_path))
-        pods = {}
+        for line in (K8S / "overlays" / "dev" / "store.env").read_text().splitlines():
+            monkeypatch.setenv(*line.replace("minio", "127.0.0.1").split("="))
+        store, pods = open_store("s3://streamtrain/payments"), {}
         for name, programs in {
             "server": os.environ["SERVER_PROGRAMS"],
             "trainer": None,
@@ -93,6 +99,8 @@ def test_dev_overlay(tmp_path):
         def is_done():
             for name, process in pods.items():
                 assert process.poll() is None, (tmp_path / name / "log").read_text()
+            if (state := CommitLog(store).refresh()).versions.count > 2 and not state.shadow:
+                operations.act(store, partial(operations.shadow, 1), "")
             while queries and samples(queries[-1]):
                 queries.pop()
             return not queries

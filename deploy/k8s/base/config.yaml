@@ -13,10 +13,14 @@ schema:
   amount: amount
   features: [amount, merchant, online, km_from_home, device_days, recent_payments]
   categorical: [merchant]
+  entities: {terminal: [terminal]}
+  segments: [merchant]
 window:
   size: 1m
   label_delay: 1m
   label_horizon: 15m
   unlabelled: negative
 decision:
-  flag_share: 0.01
+  costs:
+    fraud: {fixed: 15, share: 1.0}
+    wrong_decline: {fixed: 5, share: 0.02}

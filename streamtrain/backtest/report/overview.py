@@ -1,5 +1,7 @@
 """The policies side by side, for the terminal and the report alike."""
 
+from collections.abc import Iterator
+
 from streamtrain.backtest.results import BacktestResult
 
 _FIGURES = {
@@ -8,10 +10,20 @@ _FIGURES = {
     "rmse": "RMSE",
     "log_loss": "log loss",
     "calibration": "predicted / actual",
+    "flag_rate": "flag rate",
+    "recall": "recall when flagging",
     "review_precision": "precision at {budget}",
     "review_recall": "recall at {budget}",
 }
 
+_MONEY = {
+    "loss": "money lost",
+    "loss_at_best_threshold": "  at the best fixed threshold",
+    "loss_flagging_nothing": "  flagging nothing",
+    "fraud_stopped": "fraud stopped",
+    "fraud_missed": "fraud missed",
+    "good_declined": "good money declined",
+}
 _ONLY_FRAUDS = (
     "The labelled rows are all frauds, so nothing can be ranked: if a record with no label is a "
     "good one, set window.unlabelled to negative."
@@ -34,6 +46,9 @@ def overview(result: BacktestResult) -> list[list[str]]:
     for name, title in figure_names(result).items():
         values = (getattr(policy.quality, name) for policy in policies)
         rows.append([title, *("-" if value is None else f"{value:.4f}" for value in values)])
+    for name, title in _MONEY.items() if any(p.quality.money for p in policies) else ():
+        sums = (getattr(p.quality.money, name, None) for p in policies)
+        rows.append([title, *("-" if money is None else f"{money:,.0f}" for money in sums)])
     amounts = [(p.quality.fraud_amount_caught, p.quality.fraud_amount) for p in policies]
     if all(total for _, total in amounts):
         rows.append(["fraud amount caught", *(f"{c:,.0f} of {t:,.0f}" for c, t in amounts)])
@@ -45,6 +60,25 @@ def overview(result: BacktestResult) -> list[list[str]]:
         ["rejected", *(f"{policy.decisions.get('rejected', 0):,}" for policy in policies)],
         ["windows held", *(f"{policy.decisions.get('held', 0):,}" for policy in policies)],
     ]
+
+
+def segment_tables(result: BacktestResult) -> Iterator[list[list[str]]]:
+    """For each field, a row for each of its commonest values."""
+    figures = {
+        n: t
+        for n, t in figure_names(result).items()
+        if n in ("average_precision", "rmse", "flag_rate")
+    }
+    columns = [(policy, name) for name in figures for policy in result.policies]
+    for field, values in result.policies[0].segments.items():
+        titles = (figures[n] + f", {p.policy}" * (len(result.policies) > 1) for p, n in columns)
+        table = [[field, "rows", *titles]]
+        for value, quality in values.items():
+            found = (getattr(p.segments.get(field, {}).get(value), n, None) for p, n in columns)
+            table.append(
+                [value, f"{quality.rows:,}", *("-" if x is None else f"{x:.4f}" for x in found)]
+            )
+        yield table
 
 
 def notes(result: BacktestResult) -> list[str]:

@@ -3,7 +3,8 @@
 import jinja2
 
 from streamtrain.backtest.report.charts import draw_charts
-from streamtrain.backtest.report.overview import notes, overview
+from streamtrain.backtest.report.overview import notes, overview, segment_tables
+from streamtrain.backtest.report.verdicts import recommendation, sentences
 from streamtrain.backtest.results import BacktestResult
 
 
@@ -14,5 +15,11 @@ def render_report(result: BacktestResult) -> str:
         undefined=jinja2.StrictUndefined,
     )
     return templates.get_template("page.html").render(
-        result=result, table=overview(result), notes=notes(result), charts=draw_charts(result)
+        result=result,
+        advice=recommendation(result),
+        verdicts=sentences(result),
+        segments=list(segment_tables(result)),
+        table=overview(result),
+        notes=notes(result),
+        charts=draw_charts(result),
     )

@@ -1,6 +1,9 @@
 """The commands that work on a file, with no broker."""
 
+import re
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -22,8 +25,8 @@ from streamtrain.cli.options import (
     ThousandsComma,
 )
 from streamtrain.cli.output import prepare_output, print_json, print_table, warn
-from streamtrain.config.loading import load_config
-from streamtrain.config.settings import MAX_REJECTED_SHARE, EngineName, PolicyName, TimeUnit
+from streamtrain.config.loading import load_config, load_varied
+from streamtrain.config.settings import MAX_REJECTED_SHARE, Config, EngineName, PolicyName, TimeUnit
 
 _POLICIES = get_args(PolicyName)
 _TEST_SHARE = 0.2
@@ -86,6 +89,13 @@ def backtest(
         list[Path] | None, typer.Option(help="An XGBoost model to compare with. May be repeated.")
     ] = None,
     missing: MissingValue = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Other values of a config key to compare with."),
+    ] = None,
+    against: Annotated[
+        list[Path] | None, typer.Option(help="Another config to compare with.")
+    ] = None,
     scores: Annotated[Path | None, typer.Option(help="Write each row's score, as Parquet.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write an HTML report.")] = None,
     as_json: AsJson = False,
@@ -100,20 +110,24 @@ def backtest(
     """Replay a file as the stream would have lived it, and compare policies."""
     import pyarrow.parquet as pq
 
-    from streamtrain.backtest.report.overview import notes, overview
-    from streamtrain.backtest.run import run_backtest
+    from streamtrain.backtest.report.overview import notes, overview, segment_tables
+    from streamtrain.backtest.report.verdicts import recommendation, sentences
+    from streamtrain.backtest.run import run_backtest, unused_name
     from streamtrain.records.files.options import FileOptions
     from streamtrain.records.schema import Schema
 
     config = load_config(config_path)
+    others = dict(chain(*(_varied(config_path, given) for given in vary or ())))
+    for other in against or ():
+        others[unused_name(other.stem, others)] = load_config(other)
     for output in filter(None, (scores, report)):
-        prepare_output(output, inputs=(path, config_path, labels, *(model or ())))
+        prepare_output(output, inputs=(path, config_path, labels, *(model or ()), *(against or ())))
     options = FileOptions(
         encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope
     )
     records, names = options.records(path, Schema.of(config), labels), policy or []
     done = run_backtest(
-        records, config, cast(list[PolicyName], names), engine, model or (), missing
+        records, config, cast(list[PolicyName], names), engine, model or (), missing, others
     )
     if scores:
         pq.write_table(done.scores, scores)
@@ -125,7 +139,21 @@ def backtest(
         print_json(done.result)
     else:
         print_table(overview(done.result))
-        print("", *notes(done.result), sep="\n")
+        for table in segment_tables(done.result):
+            print()
+            print_table(table)
+        verdicts = [*sentences(done.result), *filter(None, [recommendation(done.result)])]
+        print("", *notes(done.result), *verdicts, sep="\n")
+
+
+def _varied(config_path: Path, given: str) -> Iterator[tuple[str, Config]]:
+    key, _, values = given.partition("=")
+    # A comma inside brackets is part of a value.
+    if not (key and (found := re.findall(r"(?:\[[^]]*\]|\{[^}]*\}|[^,])+", values))):
+        raise UsageError("--vary: write a key and its values, as in window.label_delay=1d,7d")
+    return (
+        (f"{key}={value.strip()}", load_varied(config_path, key, value.strip())) for value in found
+    )
 
 
 @commands.command()

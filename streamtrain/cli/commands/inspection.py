@@ -1,6 +1,6 @@
 """The commands that only look."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
@@ -9,6 +9,17 @@ from streamtrain.cli.options import AsJson, ConfigPath, store_of
 from streamtrain.cli.output import print_json, print_table
 from streamtrain.config.loading import load_config
 
+if TYPE_CHECKING:
+    from streamtrain.store.commits.measurements import ShadowQuality
+
+_MONEY = [
+    "fraud_stopped",
+    "fraud_missed",
+    "good_declined",
+    "loss",
+    "loss_at_best_threshold",
+    "loss_flagging_nothing",
+]
 commands = typer.Typer()
 
 
@@ -46,7 +57,11 @@ def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
         [
             ("model", found.name),
             ("live version", found.live_version),
-            ("promotion", found.promotion),
+            (
+                "promotion",
+                found.promotion + ", and an erasure waits for the trainer" * found.is_erasing,
+            ),
+            ("shadow", found.shadow and _shadow(found.shadow)),
             ("lag", lag),
             ("records", ", ".join(counts)),
             ("late labels", "{learned:,} learned, {expired:,} expired".format(**found.late_labels)),
@@ -85,4 +100,25 @@ def history(
         measures = ["rmse"] if config.task == "regression" else ["auc", "auc_drift"]
         columns = ["version", "parent", "window_start", "mode", "rounds", "train_seconds"]
         columns += [*measures, "promoted", "reason"]
-        print_table([columns, *([getattr(row, name) for name in columns] for row in versions)])
+        money = _MONEY if config.decision.costs else []
+        cells = (
+            [
+                *(getattr(row, n) for n in columns[:-1]),
+                *(_rounded(row, n) for n in money),
+                row.reason,
+            ]
+            for row in versions
+        )
+        print_table([[*columns[:-1], *money, columns[-1]], *cells])
+
+
+def _rounded(row: Any, figure: str) -> int | None:
+    return round(getattr(row.quality.money, figure)) if row.quality.money else None
+
+
+def _shadow(found: "ShadowQuality") -> str:
+    text = f"version {found.version}, on {found.rows:,} matured rows"
+    if found.average_precision is None:
+        return text
+    ours, live = found.average_precision, found.live_average_precision
+    return f"{text}: average precision {ours:.4f}, against {live:.4f} live"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from connectors.errors import UsageError
 from streamtrain.cli.options import ConfigPath, store_of
 from streamtrain.store.commits import actions
 
@@ -52,6 +53,21 @@ def promote(
     from streamtrain.registry import operations
 
     _act(config_path, partial(operations.promote, version, force), note)
+
+
+@commands.command()
+def shadow(
+    config_path: ConfigPath,
+    version: Annotated[int | None, typer.Argument()] = None,
+    off: Annotated[bool, typer.Option("--off", help="Stop.")] = False,
+    note: Note = "",
+) -> None:
+    """Score a version beside the live one, without changing an answer."""
+    from streamtrain.registry import operations
+
+    if off == (version is not None):
+        raise UsageError("name a version, or pass --off")
+    _act(config_path, partial(operations.shadow, version), note)
 
 
 @commands.command()

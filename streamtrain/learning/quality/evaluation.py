@@ -1,18 +1,25 @@
 """Measures scores against labels, through totals that merge."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Scores
-from streamtrain.config.settings import Task
+from streamtrain.config.settings import Config, Task
+from streamtrain.labels.rules import Labels
+from streamtrain.learning.decisions import Floats, would_flag
 from streamtrain.learning.quality.histogram import ScoreHistogram
+from streamtrain.learning.quality.money import DecisionTotals
+from streamtrain.records.profile import single_scores
+from streamtrain.records.tables import weights_of
 from streamtrain.store.commits.measurements import Quality
 
 _LEAST_CHANCE = float(np.finfo(np.float32).eps)
@@ -38,21 +45,33 @@ class ScoreTotals:
     actual: float = 0
     histograms: tuple[ScoreHistogram, ...] = ()
     """One for a binary task, one for each class of a multiclass one, none for regression."""
+    weight: float = 0
+    """The payments that the rows stand for. Every sum but `rows` is weighted."""
+    decisions: DecisionTotals | None = None
 
     @classmethod
     def of(
-        cls, task: Task, scores: Scores, labels: NDArray[np.float32], amounts: Scores | None = None
+        cls,
+        task: Task,
+        scores: Scores,
+        labels: NDArray[np.float32],
+        amounts: Scores | None = None,
+        weights: Floats | None = None,
     ) -> Self:
         if not len(labels):
             return cls()
         histograms: Iterable[ScoreHistogram] = ()
+        by: Any = 1.0 if weights is None or task != "binary" else weights
         if task == "binary":
-            histograms = [ScoreHistogram.of(scores, labels == 1, amounts)]
+            histograms = [ScoreHistogram.of(scores, labels == 1, amounts, by)]
         elif task == "multiclass":
             histograms = (ScoreHistogram.of(c, labels == at) for at, c in enumerate(scores.T))
-        sums = (float(x.sum(dtype=float)) for x in (losses(task, scores, labels), scores, labels))
+        sums = (
+            float((x * by).sum(dtype=float)) for x in (losses(task, scores, labels), scores, labels)
+        )
         loss, predicted, actual = sums
-        return cls(len(labels), loss, predicted, actual, tuple(histograms))
+        weight = float(np.broadcast_to(by, len(labels)).sum())
+        return cls(len(labels), loss, predicted, actual, tuple(histograms), weight)
 
     def __add__(self, other: "ScoreTotals") -> "ScoreTotals":
         if not self.rows or not other.rows:
@@ -64,13 +83,15 @@ class ScoreTotals:
             self.predicted + other.predicted,
             self.actual + other.actual,
             tuple(ours + theirs for ours, theirs in pairs),
+            self.weight + other.weight,
+            self.decisions + other.decisions if self.decisions and other.decisions else None,
         )
 
 
 def measure(totals: ScoreTotals, review_share: float, recent_aucs: Sequence[float] = ()) -> Quality:
     if not totals.rows:
         return Quality()
-    loss = totals.loss / totals.rows
+    loss = totals.loss / totals.weight
     calibration = totals.predicted / totals.actual if totals.actual else None
     if not totals.histograms:
         return Quality(rows=totals.rows, rmse=math.sqrt(loss), calibration=calibration)
@@ -89,9 +110,9 @@ def measure(totals: ScoreTotals, review_share: float, recent_aucs: Sequence[floa
     reviewed, caught, amount_caught = histogram.reviewed(review_share)
     amount = float(histogram.amounts.sum())
     # Among frauds alone any ranking is perfect.
-    has_negatives = totals.actual < totals.rows
+    has_negatives = histogram.negatives.any()
     return replace(
-        quality,
+        totals.decisions.added_to(quality) if totals.decisions else quality,
         positives=round(totals.actual),
         auc_low=intervals[0][0] if intervals else None,
         auc_high=intervals[0][1] if intervals else None,
@@ -101,6 +122,26 @@ def measure(totals: ScoreTotals, review_share: float, recent_aucs: Sequence[floa
         review_recall=caught / totals.actual if totals.actual else None,
         fraud_amount=amount or None,
         fraud_amount_caught=amount_caught if amount else None,
+    )
+
+
+def totals_of(
+    rows: pa.Table, scores: Scores, known: Labels, config: Config, thresholds: Any
+) -> ScoreTotals:
+    """Of the rows that have both a score and a label. `thresholds` may differ by row, or be NaN."""
+    weights, decision = weights_of(rows), config.decision
+    counts = ~np.isnan(known) & ~np.isnan(single_scores(scores)) & (weights > 0)
+    scores, known, weights = scores[counts], known[counts], weights[counts]
+    amounts, limits = (
+        np.asarray(rows["amount"])[counts],
+        np.broadcast_to(thresholds, len(rows))[counts],
+    )
+    totals = ScoreTotals.of(config.task, scores, known, amounts, weights)
+    if not (totals.rows and decision.is_set and config.task == "binary"):
+        return totals
+    flags = would_flag(decision, scores, amounts, limits)
+    return dataclasses.replace(
+        totals, decisions=DecisionTotals.of(decision, flags, scores, known == 1, amounts, weights)
     )
 
 

@@ -1,8 +1,8 @@
 """Ranking metrics from a histogram of scores, which merges across shards."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,28 +24,49 @@ class ScoreHistogram:
     negatives: NDArray[np.float64]
     amounts: NDArray[np.float64]
     """The money in each bin's positives."""
+    squares: tuple[float, float] = (0, 0)
+    """The sums of the squared weights of positives and of negatives."""
 
     @classmethod
     def of(
-        cls, scores: Scores, is_positive: NDArray[np.bool_], amounts: Scores | None = None
+        cls,
+        scores: Scores,
+        is_positive: NDArray[np.bool_],
+        amounts: Scores | None = None,
+        weights: Any = 1.0,
     ) -> Self:
         bits = np.ascontiguousarray(scores, np.float32).view(np.uint32)
         at_stake = is_positive * (0.0 if amounts is None else np.nan_to_num(amounts))
-        return cls._summed(bits, 0, np.array([is_positive, ~is_positive, at_stake], float))
+        sums = np.array([is_positive, ~is_positive, at_stake], float) * weights
+        of_positives, of_negatives = np.square(sums[:2]).sum(axis=1).tolist()
+        return replace(cls._summed(bits, 0, sums), squares=(of_positives, of_negatives))
 
     @classmethod
-    def _summed(cls, bits: NDArray[np.uint32], dropped: int, sums: NDArray[np.float64]) -> Self:
+    def _summed(
+        cls,
+        bits: NDArray[np.uint32],
+        dropped: int,
+        sums: NDArray[np.float64],
+        most: int | None = None,
+    ) -> Self:
         shift = np.uint32(dropped)
         bins, places = np.unique(bits >> shift << shift, return_inverse=True)
         sums = np.array([np.bincount(places, column) for column in sums], float)
-        if len(bins) > MAX_BINS:
-            return cls._summed(bins, dropped + 1, sums)
+        if len(bins) > (most or MAX_BINS):
+            return cls._summed(bins, dropped + 1, sums, most)
         return cls(bins, dropped, *sums)
 
     def __add__(self, other: "ScoreHistogram") -> "ScoreHistogram":
         sums = np.hstack([(h.positives, h.negatives, h.amounts) for h in (self, other)])
         dropped = max(self.dropped_bits, other.dropped_bits)
-        return self._summed(np.concatenate([self.bins, other.bins]), dropped, sums)
+        squares = (self.squares[0] + other.squares[0], self.squares[1] + other.squares[1])
+        return replace(
+            self._summed(np.concatenate([self.bins, other.bins]), dropped, sums), squares=squares
+        )
+
+    def coarsened(self, most: int) -> "ScoreHistogram":
+        sums = np.array([self.positives, self.negatives, self.amounts])
+        return replace(self._summed(self.bins, self.dropped_bits, sums, most), squares=self.squares)
 
     def auc(self) -> float | None:
         """The AUC, or None without both a positive and a negative. A tie counts half."""
@@ -56,20 +77,22 @@ class ScoreHistogram:
     def auc_interval(self) -> tuple[float, float] | None:
         """95%, from DeLong's variance in Wilson's form, which stays open when the AUC is 1."""
         auc, positives, negatives = self.auc(), self.positives.sum(), self.negatives.sum()
-        if auc is None or min(positives, negatives) < 2:
+        if auc is None:
             return None
-        of_positives = self.positives @ (_ranks(self.negatives) - auc) ** 2
-        of_negatives = self.negatives @ (1 - _ranks(self.positives) - auc) ** 2
+        # Unequal weights are worth fewer rows than their sum.
+        worth = (positives / self.squares[0], negatives / self.squares[1])
+        positives, negatives = positives * worth[0], negatives * worth[1]
+        if min(positives, negatives) < 2:
+            return None
+        of_positives = worth[0] * self.positives @ (_ranks(self.negatives) - auc) ** 2
+        of_negatives = worth[1] * self.negatives @ (1 - _ranks(self.positives) - auc) ** 2
         variance = of_positives / (positives**2 - positives) + of_negatives / (
             negatives**2 - negatives
         )
         # A few positives that all rank high by luck must not pass for a large sample.
         most = 3 * min(positives, negatives)
         size = min(auc * (1 - auc) / variance, most) if variance > 1e-30 else most
-        pull = _Z_95**2 / size
-        spread = math.sqrt(pull * auc * (1 - auc) + pull**2 / 4)
-        low, high = ((auc + pull / 2 + sign * spread) / (1 + pull) for sign in (-1, 1))
-        return max(float(low), 0.0), min(float(high), 1.0)
+        return wilson_interval(auc, size)
 
     def average_precision(self) -> float | None:
         if not self.positives.sum():
@@ -84,6 +107,13 @@ class ScoreHistogram:
         above = rows.sum() - np.cumsum(rows)
         taken = np.clip((budget - above) / rows, 0, 1)
         return budget, float(taken @ self.positives), float(taken @ self.amounts)
+
+
+def wilson_interval(share: float, size: float) -> tuple[float, float]:
+    pull = _Z_95**2 / size
+    spread = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    low, high = ((share + pull / 2 + sign * spread) / (1 + pull) for sign in (-1, 1))
+    return max(float(low), 0.0), min(float(high), 1.0)
 
 
 def _ranks(counts: NDArray[np.float64]) -> NDArray[np.float64]:

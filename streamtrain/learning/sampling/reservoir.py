@@ -1,7 +1,8 @@
 """A bounded sample of all history, by priority sampling, that leans towards recent and hard rows.
 
 A sampled row has a `key`, a `hardness` and the probability of its `inclusion`. Weighting it by
-the inverse of that undoes the sampling, so scores stay calibrated.
+the inverse of that undoes the sampling, so scores stay calibrated. Its `weight` is how many
+payments it stood for before that.
 """
 
 from collections.abc import Iterator
@@ -16,16 +17,16 @@ from streamtrain.learning.sampling.ages import ages_of
 from streamtrain.learning.scan import Spans
 from streamtrain.records.keys import keys_of, uniforms, without_keys
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import event_times, labels, to_table, with_column
+from streamtrain.records.tables import event_times, labels, to_table, weights_of, with_column
 from streamtrain.store.commits.entries import Window
 
 
 def as_sample(rows: pa.Table, hardness: Floats | None = None) -> pa.Table:
     """Keyed rows in a sample's columns, each with an inclusion probability of 1."""
-    ones = np.ones(rows.num_rows)
+    ones, weights = np.ones(rows.num_rows), weights_of(rows)
     rows = rows.select(["time", "id", "label", "features", "key"])
     rows = with_column(rows, "hardness", ones if hardness is None else hardness)
-    return with_column(rows, "inclusion", ones)
+    return with_column(with_column(rows, "inclusion", ones), "weight", weights)
 
 
 def empty_sample(schema: Schema) -> pa.Table:
@@ -68,7 +69,12 @@ class Sampler:
         self, rows: pa.Table, size: int, decay: float, seed: int, factors: Floats | float = 1
     ) -> tuple[pa.Table, Floats]:
         """Up to `size` rows from each pool, and their weights, which fall with age by `decay`."""
-        weights = (1 + self.ages(rows)) ** -decay / np.asarray(rows["inclusion"]) * factors
+        weights = (
+            (1 + self.ages(rows)) ** -decay
+            / np.asarray(rows["inclusion"])
+            * factors
+            * weights_of(rows)
+        )
         if rows.num_rows > size:
             hardness = np.asarray(rows["hardness"])
             draws = uniforms(keys_of(rows), f"draw {seed} {self.window.start}")
@@ -83,7 +89,8 @@ class Sampler:
         return ages_of(event_times(rows), self.window, self.silences)
 
     def _priority(self, rows: pa.Table) -> Floats:
-        return np.asarray(np.asarray(rows["hardness"]) * (1 + self.ages(rows)) ** -self.decay)
+        worth = np.asarray(rows["hardness"]) * (weights_of(rows) if self.pool_by_label else 1)
+        return np.asarray(worth * (1 + self.ages(rows)) ** -self.decay)
 
     def _uniforms(self, rows: pa.Table) -> Floats:
         return uniforms(keys_of(rows), f"reservoir {self.seed}")

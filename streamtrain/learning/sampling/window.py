@@ -21,11 +21,12 @@ from streamtrain.learning.scan import (
 )
 from streamtrain.records.keys import keys_of, without_keys
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import conformed, labels
+from streamtrain.records.tables import conformed, labels, weights_of, with_column
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Samples
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.cutoffs import RowRange
+from streamtrain.store.formats import StoredFile
 from streamtrain.store.samples import SampleState
 from streamtrain.store.workers import ReduceShards
 
@@ -47,7 +48,7 @@ class SampledRows:
     def load(cls, samples: Samples | None, cache: ArtifactCache, schema: Schema) -> Self:
         if samples is None:
             return cls(*[empty_sample(schema)] * 3)
-        return cls(*(conformed(cache.table(file), schema) for file in samples.tables))
+        return cls(*(load_sample(file, cache, schema) for file in samples.tables))
 
     def save(
         self, cache: ArtifactCache, stem_of: Callable[[str], str], state: SampleState
@@ -73,7 +74,7 @@ class WindowSampler:
     def of(cls, sampler: Sampler, summary: WindowSummary, hold_out: bool) -> Self:
         from_the_end = np.cumsum(summary.slots[::-1])
         held_slots = int((from_the_end <= HOLDOUT_SHARE * from_the_end[-1]).sum()) * hold_out
-        negatives = summary.learnable.rows - summary.learnable.actual
+        negatives = summary.scored_negatives
         units = summary.negative_score_units
         mean = units / SCORE_UNITS / negatives if units else None
         return cls(sampler, len(summary.slots) - held_slots, mean)
@@ -136,6 +137,12 @@ class WindowSampler:
             return None
         relative = np.nan_to_num(scores_of(rows).astype(float) / self.mean_negative_score, nan=1)
         return np.where(labels(rows) == 0, _LEAST_HARDNESS + (1 - _LEAST_HARDNESS) * relative, 1)
+
+
+def load_sample(file: StoredFile, cache: ArtifactCache, schema: Schema) -> pa.Table:
+    """Samples of format 1 have no weights."""
+    rows = conformed(cache.table(file), schema)
+    return with_column(rows, "weight", weights_of(rows))
 
 
 def load_sample_state(state: CommitState, cache: ArtifactCache, seed: int) -> SampleState:

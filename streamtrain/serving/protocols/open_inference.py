@@ -13,7 +13,7 @@ from streamtrain.records.encoding import Matrix
 from streamtrain.records.json_text import decode_json
 from streamtrain.serving.http.messages import Reply
 from streamtrain.serving.protocols.tensors import Tensor, TensorOptions, as_numbers
-from streamtrain.serving.scoring.scorer import Query, Result, Scorer, check_rows
+from streamtrain.serving.scoring.scorer import Payments, Query, Result, Scorer, check_rows
 
 JSON_LENGTH = b"inference-header-content-length"
 
@@ -43,7 +43,7 @@ def server_metadata() -> dict[str, object]:
 
 def model_metadata(scorer: Scorer, name: str) -> dict[str, object]:
     schema, categories = scorer.schema, scorer.encoding.categories
-    texts = {*categories, *schema.key_fields} - set(schema.numeric_fields)
+    texts = {*categories, *schema.key_fields, schema.id} - set(schema.numeric_fields)
     return {
         "name": name,
         "versions": [str(scorer.version.number)],
@@ -79,7 +79,7 @@ def read_tensors(
         explain |= wanted.name in _REASONS
     check_rows(request.inputs[0].shape[0], max_rows, explain)
     features = _features(scorer, request.inputs, raw)
-    return Query(features, explain, partial(_render, name, scorer.version.number, request))
+    return Query(*features, explain, partial(_render, name, scorer.version.number, request))
 
 
 def _output_shapes(scorer: Scorer) -> dict[str, list[int]]:
@@ -87,7 +87,8 @@ def _output_shapes(scorer: Scorer) -> dict[str, list[int]]:
     classes = [len(schema.classes)] if schema.classes else []
     return {
         "score": [-1, *classes],
-        **({} if scorer.threshold is None else {"flagged": [-1]}),
+        **({"flagged": [-1]} if scorer.has_flags else {}),
+        **({"pass_chance": [-1]} if scorer.has_flags and scorer.decision.gives_chances else {}),
         "contributions": [-1, len(schema.features), *classes],
         "bias": [-1, *classes],
     }
@@ -106,7 +107,7 @@ def _split(body: bytes, json_length: bytes | None) -> tuple[InferenceRequest, by
         raise RecordRejected(f"not an inference request: {error}") from None
 
 
-def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> Matrix:
+def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> tuple[Matrix, Payments]:
     values, at = {}, 0
     for tensor in inputs:
         start, at = at, at + (tensor.binary_size or 0)
@@ -128,7 +129,7 @@ def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> Matrix:
 
 def _named_features(
     scorer: Scorer, inputs: list[Tensor], values: dict[str, list[Any] | NDArray[Any]]
-) -> Matrix:
+) -> tuple[Matrix, Payments]:
     rows = inputs[0].shape[0]
     for tensor in inputs:
         if tensor.shape not in ([rows], [rows, 1]):
@@ -143,6 +144,8 @@ def _render(name: str, version: int, request: InferenceRequest, result: Result) 
     arrays: dict[str, NDArray[Any]] = {"score": result.scores}
     if result.flagged is not None:
         arrays["flagged"] = result.flagged
+    if result.pass_chances is not None:
+        arrays["pass_chance"] = result.pass_chances.astype(np.float32)
     if (shares := result.contributions) is not None:
         arrays |= {"contributions": shares[:, :-1], "bias": shares[:, -1]}
     outputs, raw = [], b""

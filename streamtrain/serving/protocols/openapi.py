@@ -17,6 +17,7 @@ _ANSWER = {
         "score": _NUMBERS,
         "version": {"type": "integer"},
         "flagged": {"type": "boolean"},
+        "pass_chance": {"type": "number"},
         "contributions": {"type": "object", "additionalProperties": _NUMBERS},
         "bias": _NUMBERS,
     },

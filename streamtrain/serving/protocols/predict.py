@@ -14,9 +14,9 @@ def read_records(scorer: Scorer, body: bytes, query_string: bytes, max_rows: int
     request, explain = decode_json(body), bool(query_string) and _wants_reasons(query_string)
     if not isinstance(request, list):
         check_size(body)
-        return Query(scorer.encode_one(request), explain, partial(_render, scorer, False))
+        return Query(*scorer.encode_one(request), explain, partial(_render, scorer, False))
     check_rows(len(request), max_rows, explain)
-    return Query(scorer.encode(request), explain, partial(_render, scorer, True))
+    return Query(*scorer.encode(request), explain, partial(_render, scorer, True))
 
 
 def _wants_reasons(query_string: bytes) -> bool:
@@ -33,6 +33,9 @@ def _render(scorer: Scorer, as_list: bool, result: Result) -> Reply:
     if result.flagged is not None:
         for answer, flagged in zip(answers, result.flagged.tolist(), strict=True):
             answer["flagged"] = flagged
+    if result.pass_chances is not None:
+        for answer, chance in zip(answers, result.pass_chances.tolist(), strict=True):
+            answer["pass_chance"] = chance
     if result.contributions is not None:
         for answer, (*shares, bias) in zip(answers, result.contributions.tolist(), strict=True):
             by_name = dict(zip(scorer.encoding.schema.features, shares, strict=True))

@@ -85,9 +85,11 @@ class BatchQueue:
 
 def _scored_together(scorer: Scorer, queries: list[Query]) -> tuple[Result, list[Reply]]:
     if len(queries) == 1:
-        result = scorer.result(queries[0].features, explain=False)
+        result = scorer.result(queries[0].features, queries[0].payments, explain=False)
         return result, [queries[0].render(result)]
-    result = scorer.result(np.concatenate([query.features for query in queries]), explain=False)
+    payments = [payment for query in queries for payment in query.payments]
+    features = np.concatenate([query.features for query in queries])
+    result = scorer.result(features, payments, explain=False)
     replies, end = [], 0
     for query in queries:
         start, end = end, end + len(query.features)

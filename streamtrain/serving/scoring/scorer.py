@@ -4,14 +4,21 @@ import struct
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import structlog
-import xgboost
 from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Model, Scores
-from streamtrain.config.settings import DecisionSettings
+from streamtrain.config.decision import DecisionSettings
 from streamtrain.errors import RecordRejected
+from streamtrain.learning.decisions import (
+    Floats,
+    let_through,
+    pass_chances,
+    threshold_of,
+    would_flag,
+)
 from streamtrain.records.batches import opened
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.envelopes import envelope_of
@@ -21,8 +28,8 @@ from streamtrain.records.parser import FeatureValues, RecordParser
 from streamtrain.records.reasons import missing_required
 from streamtrain.records.schema import Schema
 from streamtrain.serving.http.messages import HttpError, Reply
-from streamtrain.serving.memory import ServedMemory
 from streamtrain.serving.scoring.forest import CompileError
+from streamtrain.serving.scoring.memory import ServedMemory
 from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
 from streamtrain.store.commits.entries import Version
 
@@ -47,6 +54,10 @@ def check_rows(rows: int, max_rows: int, explain: bool) -> None:
         )
 
 
+Payments = list[tuple[float, str | None]]
+"""Each row's amount and id, if the decision needs them."""
+
+
 @dataclass(slots=True)
 class Result:
     scores: Scores
@@ -55,10 +66,12 @@ class Result:
     """To the margin, by row and feature (and class), with the bias as a last feature."""
     missing: Mapping[str, int] | None = None
     """How many of the rows lack each feature, if any does."""
+    pass_chances: Floats | None = None
 
     def part(self, start: int, end: int) -> "Result":
         flagged = None if self.flagged is None else self.flagged[start:end]
-        return Result(self.scores[start:end], flagged, None)
+        chances = None if self.pass_chances is None else self.pass_chances[start:end]
+        return Result(self.scores[start:end], flagged, None, None, chances)
 
 
 @dataclass(slots=True)
@@ -66,6 +79,7 @@ class Query:
     """A request in either protocol, once it has been read."""
 
     features: Matrix
+    payments: Payments
     explain: bool
     render: Callable[[Result], Reply]
 
@@ -82,18 +96,29 @@ class Scorer:
         memory: ServedMemory,
     ) -> None:
         self.version, self.encoding, self._model = version, model.encoding, model
-        self.threshold = decision.threshold
-        if decision.flag_share and model.profile:
-            self.threshold = model.profile.threshold_for(decision.flag_share)
-        self.schema = schema = model.encoding.schema.for_scoring(reader)
+        self.threshold, self.decision = threshold_of(decision, model), decision
+        self.has_flags = self.threshold is not None or decision.costs is not None
+        schema = model.encoding.schema.for_scoring(reader)
+        if decision.gives_chances:
+            needs_id = reader.id if decision.let_through else None
+            schema = msgspec.structs.replace(
+                schema, amount=schema.amount or reader.amount, id=needs_id
+            )
+        self.schema = schema
         self._parser, self._memory = RecordParser(schema), memory
         self._entities = [
-            (e, [schema.key_fields.index(n) for n in e.fields], len(e.columns(bool(schema.amount))))
+            (
+                e,
+                [schema.key_fields.index(n) for n in e.fields],
+                len(e.columns(bool(self.encoding.schema.amount))),
+            )
             for e in schema.entities
         ]
         self._required = [at for at, name in enumerate(schema.features) if name in schema.required]
         self._codes = {
-            self.encoding.schema.features.index(name): np.array([*sorted(field.codes.values()), -1])
+            self.encoding.schema.features.index(name): np.array(
+                [*sorted((field.codes | field.erased).values()), -1]
+            )
             for name, field in self.encoding.categories.items()
         }
         self._fast: OnnxScorer | None = None
@@ -107,48 +132,55 @@ class Scorer:
     def is_fast(self) -> bool:
         return self._fast is not None
 
-    def encode_one(self, record: object) -> Matrix:
-        return self.encoding.encode_values([self._features(record)])
+    def encode_one(self, record: object) -> tuple[Matrix, Payments]:
+        payments: Payments = []
+        return self.encoding.encode_values([self._features(record, payments)]), payments
 
-    def encode(self, records: Iterable[object]) -> Matrix:
-        rows = []
+    def encode(self, records: Iterable[object]) -> tuple[Matrix, Payments]:
+        rows, payments = [], Payments()
         for position, record in enumerate(records):
             try:
-                rows.append(self._features(record))
+                rows.append(self._features(record, payments))
             except RecordRejected as rejection:
                 raise RecordRejected(f"record {position}: {rejection}") from None
-        return self.encoding.encode_values(rows)
+        return self.encoding.encode_values(rows), payments
 
-    def _features(self, record: object) -> FeatureValues:
+    def _features(self, record: object, payments: Payments) -> FeatureValues:
         if self.schema.envelope != "none" and envelope_of(as_object(record) or {}) != "none":
             record = decode_json(opened(encode_json(record), self.schema).row or b"null")
-        if not self._entities:
+        if not (self._entities or self.decision.gives_chances):
             return self._parser.features(record)
-        features, keys, amount = self._parser.with_keys(record)
+        features, keys, amount, given_id = self._parser.request(record)
+        payments.append((amount, given_id))
         amount = _AS_LANDED.unpack(_AS_LANDED.pack(amount))[0]
         for entity, places, width in self._entities:
             features += self._memory.columns(entity, [keys[at] for at in places], amount)[:width]
         return features
 
-    def from_matrix(self, features: Matrix) -> Matrix:
-        """A code that this version has not given out is missing. A matrix has no entity's key."""
+    def from_matrix(self, features: Matrix) -> tuple[Matrix, Payments]:
+        """A code that this version has not given out is missing. A matrix has no key and no id."""
         for column in self._required:
             if np.isnan(features[:, column]).any():
                 raise missing_required(self.schema.features[column])
+        payments = Payments()
+        if self.decision.gives_chances:
+            by_name = dict(zip(self.schema.features, features.T, strict=True))
+            amounts = by_name.get(self.schema.amount or "", np.full(len(features), np.nan))
+            payments = [(amount, None) for amount in amounts.tolist()]
         self.encoding.without_missing(features)
         for column, known in self._codes.items():
             codes = features[:, column]
             nearest = known[np.searchsorted(known[:-1], codes)]
             codes[(nearest != codes) | (codes < 0)] = np.nan
         unknown = np.full((len(features), len(self.encoding.schema.remembered)), np.nan, np.float32)
-        return np.hstack([features, unknown]) if self._entities else features
+        return np.hstack([features, unknown]) if self._entities else features, payments
 
     def score(self, features: Matrix) -> Scores:
         if self._fast and len(features) <= FEW_ROWS:
             return self._fast.score(features)
         return self._model.score(features)
 
-    def result(self, features: Matrix, explain: bool) -> Result:
+    def result(self, features: Matrix, payments: Payments, explain: bool) -> Result:
         rows, is_missing, missing = len(features), np.isnan(features), None
         if is_missing.any():
             counts = is_missing.sum(axis=0)
@@ -158,13 +190,20 @@ class Scorer:
         # XGBoost loses the shape of its output when it is given no row.
         features = features if rows else np.zeros((1, features.shape[1]), np.float32)
         scores = self.score(features)[:rows]
-        flagged = None if self.threshold is None else scores >= self.threshold
-        return Result(scores, flagged, self._explain(features)[:rows] if explain else None, missing)
-
-    def _explain(self, features: Matrix) -> Scores:
-        booster = self._model.booster
-        matrix = xgboost.DMatrix(
-            features, feature_types=booster.feature_types, enable_categorical=True, nthread=1
+        flagged, chances = self._decide(scores, payments) if self.has_flags else (None, None)
+        return Result(
+            scores,
+            flagged,
+            self._model.contributions(features)[:rows] if explain else None,
+            missing,
+            chances,
         )
-        found = booster.predict(matrix, pred_contribs=True, strict_shape=True).swapaxes(1, 2)
-        return np.asarray(found if self.encoding.schema.classes else found[:, :, 0])
+
+    def _decide(
+        self, scores: Scores, payments: Payments
+    ) -> tuple[NDArray[np.bool_], Floats | None]:
+        amounts, ids = zip(*payments, strict=True) if payments else ((), ())
+        flags = would_flag(self.decision, scores, amounts, self.threshold)
+        if not self.decision.gives_chances:
+            return flags, None
+        return let_through(pass_chances(self.decision, flags, amounts), ids, self._memory.secret)

@@ -41,4 +41,25 @@ class Discarded(Action, frozen=True, tag="discard"):
     windows: tuple[int, ...]
 
 
-AnyAction = RolledBack | Promoted | Paused | Resumed | Excluded | Released | Discarded
+class Shadowed(Action, frozen=True, tag="shadow"):
+    version: int | None
+
+
+class ErasedKey(msgspec.Struct, frozen=True):
+    entity: str
+    fields: tuple[str, ...]
+    hash: int
+    until: int
+    """The last event time that it covers."""
+
+
+class Erased(Action, frozen=True, tag="erase"):
+    """It has only keyed hashes."""
+
+    ids: tuple[int, ...]
+    keys: tuple[ErasedKey, ...]
+
+
+AnyAction = (
+    Shadowed | Erased | RolledBack | Promoted | Paused | Resumed | Excluded | Released | Discarded
+)

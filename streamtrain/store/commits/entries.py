@@ -1,5 +1,6 @@
 """What the commit log holds. Times are microseconds since the Unix epoch."""
 
+import os
 from typing import Literal, Self
 
 import msgspec
@@ -8,7 +9,15 @@ from streamtrain.config.settings import Config
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import micros
 from streamtrain.store.commits.actions import AnyAction
-from streamtrain.store.commits.measurements import Comparison, Drift, LabelCheck, Quality, RowCounts
+from streamtrain.store.commits.measurements import (
+    Comparison,
+    Drift,
+    LabelCheck,
+    Quality,
+    RowCounts,
+    Segments,
+    ShadowQuality,
+)
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, RowRange
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.memory import MemoryChange
@@ -25,7 +34,7 @@ Cause = Literal[
     "damage",
     "imported",
 ]
-RejectionReason = Literal["loss", "not_finite", "flag_rate"]
+RejectionReason = Literal["loss", "segment", "not_finite", "flag_rate"]
 
 
 class Window(msgspec.Struct, frozen=True):
@@ -87,6 +96,8 @@ class Version(msgspec.Struct, frozen=True):
     """For each categorical field, the first code that had not been given out."""
     entities: tuple[str, ...] = ()
     """Those whose columns it takes."""
+    trained_at: int | None = None
+    """The stream time at which its window matured, if it has one."""
 
     @property
     def files(self) -> tuple[StoredFile, ...]:
@@ -115,15 +126,23 @@ class HeldWindow(msgspec.Struct, frozen=True):
         return self.taken or only_its_own
 
 
+class Shadow(msgspec.Struct, frozen=True):
+    quality: ShadowQuality
+    scores: StoredFile | None = None
+    """The histograms that the figures come from."""
+
+
 class TrainerStarted(msgspec.Struct, frozen=True, tag="trainer"):
     """Fences every earlier trainer. The entry's number identifies this one."""
 
     schema: Schema
     window_size: int
+    secret: bytes = b""
+    """The key of the store's keyed hashes, if it has none yet."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        return cls(Schema.of(config), micros(config.window.size))
+        return cls(Schema.of(config), micros(config.window.size), os.urandom(32))
 
 
 class StepPlanned(msgspec.Struct, frozen=True, tag="plan"):
@@ -166,6 +185,10 @@ class WindowCommitted(msgspec.Struct, frozen=True, tag="window"):
     newly_held: tuple[int, ...] = ()
     """The starts of the windows whose late labels this step began to hold."""
     memory: MemoryChange | None = None
+    segments: Segments = {}
+    shadow: Shadow | None = None
+    versions_kept_for: int = 0
+    """How long before this window's maturity a version may have been live, and still be kept."""
 
 
 class Registered(msgspec.Struct, frozen=True, tag="register"):

@@ -16,6 +16,7 @@ from streamtrain.store.commits.entries import (
     Imported,
     Registered,
     Samples,
+    Shadow,
     StepPlanned,
     TrainerStarted,
     Version,
@@ -23,7 +24,7 @@ from streamtrain.store.commits.entries import (
     WindowClosed,
     WindowCommitted,
 )
-from streamtrain.store.commits.measurements import RowCounts
+from streamtrain.store.commits.measurements import RowCounts, ShadowQuality
 from streamtrain.store.commits.trend import Trend
 from streamtrain.store.commits.versions import VersionSet
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, Moment, with_cutoff
@@ -40,6 +41,16 @@ _DELAYS_KEPT = 20_000
 
 Gaps = tuple[tuple[int, int], ...]
 """Spans of event time that were passed over for having no rows."""
+
+
+class Erasures(msgspec.Struct, frozen=True):
+    """What must not be in the store, as keyed hashes."""
+
+    ids: frozenset[int] = frozenset()
+    keys: tuple[actions.ErasedKey, ...] = ()
+    asked_at: int | None = None
+    """The wall time of the latest that has yet to be carried out."""
+    is_under_way: bool = False
 
 
 class CommitState(LogState, frozen=True):
@@ -72,10 +83,22 @@ class CommitState(LogState, frozen=True):
     """For each categorical field, the first code that no version has given out."""
     fraud_delays: dict[int, float] = {}
     memory: Memory = Memory()
+    last_shadow: Shadow | None = None
+    erasures: Erasures = Erasures()
 
     @property
     def live(self) -> Version | None:
         return self.versions.live
+
+    @property
+    def secret(self) -> bytes:
+        return self.memory.secret
+
+    @property
+    def shadow(self) -> Shadow | None:
+        if (number := self.versions.shadow) is None:
+            return None
+        return self.last_shadow or Shadow(ShadowQuality(number))
 
     @property
     def last_plan(self) -> StepPlanned | None:
@@ -106,6 +129,7 @@ class CommitState(LogState, frozen=True):
         yield from (window.rows for window in (*self.held, *self.released))
         yield from self.samples.files if self.samples else ()
         yield from self.memory.files()
+        yield from filter(None, [self.shadow.scores] if self.shadow else ())
         for version in self.versions.kept.values():
             yield from version.files
 
@@ -115,7 +139,7 @@ class CommitState(LogState, frozen=True):
     def after(self, logged: Logged[Entry]) -> "CommitState":
         match entry := logged.entry:
             case TrainerStarted():
-                return replace(self, trainer=logged.number, started=entry)
+                return replace(self, trainer=logged.number, started=entry)._with_secret(entry)
             case StepPlanned():
                 return replace(self, open_plan=entry)
             case WindowClosed():
@@ -125,11 +149,16 @@ class CommitState(LogState, frozen=True):
             case WindowCommitted():
                 return self._after_commit(entry, logged.wall_time)
             case Registered():
-                return self._after_registration(entry, logged.wall_time)
+                return self._after_registration(entry, logged.wall_time)._with_secret(
+                    entry.settings
+                )
             case Imported():
-                return self._after_import(entry, logged.wall_time)
+                return self._after_import(entry, logged.wall_time)._with_secret(entry.settings)
             case _:
-                return self._after_action(entry)
+                return self._after_action(entry, logged.wall_time)
+
+    def _with_secret(self, settings: TrainerStarted) -> "CommitState":
+        return replace(self, memory=replace(self.memory, secret=self.secret or settings.secret))
 
     def _with_version(self, version: Version, at: int, wall_time: int) -> "CommitState":
         return replace(
@@ -178,7 +207,10 @@ class CommitState(LogState, frozen=True):
             open_plan=None,
             last_commit=commit,
             windows=self.windows + 1,
-            versions=state.versions.forgetting_before(window.start),
+            versions=state.versions.forgetting_before(
+                window.start, window.matures - commit.versions_kept_for
+            ),
+            last_shadow=commit.shadow,
             trend=self.trend.after(commit, [*self.released, *freed]),
             samples=commit.samples,
             held=tuple(now_held.values()),
@@ -191,7 +223,7 @@ class CommitState(LogState, frozen=True):
             fraud_delays=_delays_after(self.fraud_delays, commit.fraud_delays),
         )
 
-    def _after_action(self, action: actions.AnyAction) -> "CommitState":
+    def _after_action(self, action: actions.AnyAction, wall_time: int) -> "CommitState":
         kept = self.versions.kept
         match action:
             case actions.RolledBack(version=wanted):
@@ -207,6 +239,14 @@ class CommitState(LogState, frozen=True):
                     self.versions.with_live(number, action.at) if number in kept else self.versions
                 )
                 return replace(self, versions=versions, trend=replace(self.trend, rejections=0))
+            case actions.Shadowed(version=chosen):
+                versions = replace(self.versions, shadow=chosen if chosen in kept else None)
+                return replace(self, versions=versions, last_shadow=None)
+            case actions.Erased(ids=ids, keys=keys):
+                erasures = Erasures(
+                    self.erasures.ids.union(ids), (*self.erasures.keys, *keys), wall_time
+                )
+                return replace(self, erasures=erasures, tainted_through=self.versions.count)
             case actions.Paused():
                 return replace(self, versions=replace(self.versions, promotion="paused"))
             case actions.Resumed():

@@ -32,6 +32,19 @@ class RowCounts(msgspec.Struct, frozen=True):
         return RowCounts(*(ours + theirs for ours, theirs in pairs))
 
 
+class Money(msgspec.Struct, frozen=True):
+    """The first three are amounts. The losses are by `decision.costs`."""
+
+    fraud_stopped: float
+    fraud_missed: float
+    good_declined: float
+    loss: float
+    loss_flagging_nothing: float
+    loss_at_best_threshold: float
+    best_threshold: float | None
+    """Chosen in hindsight. None if flagging nothing is best."""
+
+
 class Quality(msgspec.Struct, frozen=True, omit_defaults=True):
     rows: int = 0
     positives: int | None = None
@@ -50,6 +63,25 @@ class Quality(msgspec.Struct, frozen=True, omit_defaults=True):
     rmse: float | None = None
     unscored_share: float | None = None
     """The share of rows without their `schema.served_score`."""
+    flag_rate: float | None = None
+    recall: float | None = None
+    """The share of frauds that `decision` would flag. The next two are its 95% interval."""
+    recall_low: float | None = None
+    recall_high: float | None = None
+    money: Money | None = None
+
+
+Segments = dict[str, dict[str, Quality]]
+"""By field, and then by value."""
+
+
+class ShadowQuality(msgspec.Struct, frozen=True):
+    """A shadow version beside the live ones, on the same matured rows."""
+
+    version: int
+    rows: int = 0
+    average_precision: float | None = None
+    live_average_precision: float | None = None
 
 
 class Drift(msgspec.Struct, frozen=True):

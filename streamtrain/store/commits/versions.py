@@ -1,6 +1,7 @@
 """Which versions are kept, which was live when, and which the next fit continues."""
 
 from collections.abc import Collection
+from itertools import dropwhile
 from typing import Literal
 
 import msgspec
@@ -21,6 +22,9 @@ class VersionSet(msgspec.Struct, frozen=True):
     promotion: Literal["on", "paused", "pinned"] = "on"
     live_order: tuple[int, ...] = ()
     """The versions that a rollback goes back through, the live one last."""
+    earlier: tuple[tuple[int, int], ...] = ()
+    """What has left `timeline`, as far back as its versions are kept."""
+    shadow: int | None = None
 
     @property
     def live(self) -> Version | None:
@@ -33,7 +37,7 @@ class VersionSet(msgspec.Struct, frozen=True):
     @property
     def in_use(self) -> list[Version]:
         """The parent, and the versions that score windows that have not matured yet."""
-        numbers = {self.parent_number, *(number for _, number in self.timeline)}
+        numbers = {self.parent_number, self.shadow, *(number for _, number in self.timeline)}
         return [version for number, version in self.kept.items() if number in numbers]
 
     @property
@@ -53,12 +57,21 @@ class VersionSet(msgspec.Struct, frozen=True):
             raise UsageError("no version is live: name one, or promote one")
         if number in self.kept:
             return self.kept[number]
-        fate = "is no longer kept" if 1 <= number <= self.count else "does not exist"
+        fate = (
+            "is no longer kept (see retention.versions)"
+            if 1 <= number <= self.count
+            else "does not exist"
+        )
         raise UsageError(f"version {number} {fate}: choose from {min(self.kept)} to {self.count}")
 
     def live_during(self, start: int, end: int) -> list[tuple[int, Version]]:
         """The versions live in a span, oldest first, each with the time at which it went live."""
         return [(since, self.kept[n]) for since, n in self._timeline_from(start) if since < end]
+
+    def live_at(self, instant: int) -> int | None:
+        """None if none was, or that is forgotten. The version may no longer be kept."""
+        changes = reversed((*self.earlier, *self.timeline))
+        return next((number for since, number in changes if since <= instant), None)
 
     def with_version(self, version: Version, at: int) -> "VersionSet":
         versions = replace(self, count=version.number, kept=self.kept | {version.number: version})
@@ -75,6 +88,7 @@ class VersionSet(msgspec.Struct, frozen=True):
             kept=self.kept | {number: replace(self.kept[number], promoted=True)},
             timeline=(*earlier, (since, number)),
             parent_number=number,
+            shadow=None if self.shadow == number else self.shadow,
             live_order=(*(n for n in self.once_live[-VERSIONS_KEPT:] if n != number), number),
         )
 
@@ -100,19 +114,27 @@ class VersionSet(msgspec.Struct, frozen=True):
         if self.live and self.live.number in numbers:
             timeline = (*timeline, (self.timeline[-1][0], order[-1])) if order else ()
         parent = self.parent_number if self.parent_number in kept else next(reversed(order), None)
-        return replace(self, kept=kept, timeline=timeline, parent_number=parent, live_order=order)
+        versions = replace(self, shadow=self.shadow if self.shadow in kept else None)
+        return replace(
+            versions, kept=kept, timeline=timeline, parent_number=parent, live_order=order
+        )
 
-    def forgetting_before(self, instant: int) -> "VersionSet":
+    def forgetting_before(self, instant: int, audited_from: int = 2**62) -> "VersionSet":
         """Keeps what later windows are scored by, and what an operator may go back to."""
         timeline = self._timeline_from(instant)
         numbers = sorted(self.kept)
         once_live = [number for number in numbers if self.kept[number].promoted]
         needed = {*numbers[-VERSIONS_KEPT:], *once_live[-VERSIONS_KEPT:], self.parent_number}
         needed.update(number for _, number in timeline[-1:])
-        scoring = {number for _, number in timeline} - needed
+        changes = (*self.earlier, *self.timeline)
+        audited = changes[
+            max(sum(since <= min(instant, audited_from) for since, _ in changes) - 1, 0) :
+        ]
+        scoring = {self.shadow, *(number for _, number in audited)}.intersection(numbers) - needed
         kept = {n: self.kept[n] for n in numbers if n in needed or n in scoring}
-        kept |= {n: replace(kept[n], samples=None) for n in scoring if kept[n].samples}
-        return replace(self, timeline=timeline, kept=kept)
+        kept |= {n: replace(kept[n], samples=None) for n in scoring if n and kept[n].samples}
+        earlier = dropwhile(lambda change: change[1] not in kept, changes[: -len(timeline)])
+        return replace(self, timeline=timeline, earlier=tuple(earlier), kept=kept)
 
     def _timeline_from(self, instant: int) -> tuple[tuple[int, int], ...]:
         by_then = sum(since <= instant for since, _ in self.timeline)

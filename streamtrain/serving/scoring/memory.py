@@ -88,9 +88,10 @@ class ServedMemory:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.tables: dict[str, EntityTable] = {}
+        self.secret = b""
 
     def follow(self, commits: CommitState) -> None:
-        now, memory = served_time(commits), commits.memory
+        now, memory, self.secret = served_time(commits), commits.memory, commits.secret
         self.tables = {
             name: table for name, table in self.tables.items() if name in memory.entities
         }

@@ -1,0 +1,143 @@
+"""A backtest's contenders: their runs side by side, and how each differs from the first."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from rich.markup import escape
+
+from connectors.progress import progress_bar
+from streamtrain.backtest.differences import Difference, Resamples
+from streamtrain.backtest.replay import Landed, Replay, replay
+from streamtrain.boosting.engines.contract import Engine
+from streamtrain.learning.decisions import Floats, expected_losses, pass_chances, would_flag
+from streamtrain.learning.learner import CpuMeter
+from streamtrain.learning.policy import Policy
+from streamtrain.learning.quality.evaluation import losses
+from streamtrain.records.profile import single_scores
+from streamtrain.records.tables import weights_of, window_starts
+from streamtrain.records.times import micros
+from streamtrain.store.commits.measurements import Quality
+
+
+@dataclass(frozen=True)
+class Contender:
+    landed: Landed
+    run: Replay
+
+    def in_file_order(
+        self, by_window: Mapping[int, NDArray[Any]], rows: int, fill: float = np.nan
+    ) -> NDArray[Any]:
+        values = np.concatenate([by_window[start] for start in self.landed.windows])
+        found = np.full((rows, *values.shape[1:]), fill, values.dtype)
+        found[np.concatenate([table["offset"] for table in self.landed.windows.values()])] = values
+        return found
+
+    def only_on(self, is_common: NDArray[np.bool_]) -> "Contender":
+        scores = {start: values.copy() for start, values in self.run.scores.items()}
+        for start, rows in self.landed.windows.items():
+            scores[start][~is_common[rows["offset"]]] = np.nan
+        return Contender(self.landed, replace(self.run, scores=scores))
+
+
+class _Interrupted(Exception):
+    pass
+
+
+def replay_all(
+    entered: Mapping[str, tuple[Landed, Policy]], engine: Engine
+) -> dict[str, Contender]:
+    """On as many threads as there are cores, if each fit takes one. XGBoost frees the GIL."""
+    fits = (spec.parameters for _, policy in entered.values() for spec in policy.spec.all)
+    is_light = engine.name == "local" and all(given.get("nthread", 1) == 1 for given in fits)
+    threads, stop = min(os.cpu_count() or 1, len(entered)) if is_light else 1, threading.Event()
+
+    def run(name: str) -> Contender:
+        (landed, policy), task = entered[name], tasks[name]
+
+        def on_window() -> None:
+            if stop.is_set():
+                raise _Interrupted
+            progress.advance(task)
+
+        cpu = CpuMeter(clock=time.thread_time if threads > 1 else time.process_time)
+        return Contender(landed, replay(landed, policy, engine, on_window, cpu))
+
+    with progress_bar() as progress, ThreadPoolExecutor(threads) as pool:
+        tasks = {
+            n: progress.add_task(f"Replaying {escape(n)}", total=len(e[0].windows))
+            for n, e in entered.items()
+        }
+        try:
+            return dict(zip(entered, (pool.map if threads > 1 else map)(run, entered), strict=True))
+        finally:
+            stop.set()
+
+
+def on_common_rows(contenders: Mapping[str, Contender], rows: int) -> dict[str, Contender]:
+    """Without the scores of rows that another did not score, unless that one scored none."""
+    scored = [
+        ~np.isnan(single_scores(c.in_file_order(c.run.scores, rows))) for c in contenders.values()
+    ]
+    is_common = np.all([each for each in scored if each.any()] or scored, axis=0)
+    return {name: contender.only_on(is_common) for name, contender in contenders.items()}
+
+
+def differences(
+    contenders: Mapping[str, Contender], qualities: Mapping[str, Quality], rows: int
+) -> Iterator[Difference]:
+    """From the first, by the task's main figure, and in money where both have the same costs."""
+    (first_name, first), *others = contenders.items()
+    config, landed = first.run.policy.config, first.landed
+
+    def column(of: Callable[[pa.Table], Any], fill: float = np.nan) -> NDArray[Any]:
+        return first.in_file_order(
+            {s: np.asarray(of(t)) for s, t in landed.windows.items()}, rows, fill
+        )
+
+    truth, weights = first.in_file_order(landed.truth, rows), column(weights_of, 0)
+    counts = ~np.isnan(truth + single_scores(first.in_file_order(first.run.scores, rows))) & (
+        weights > 0
+    )
+    if not others or not counts.any():
+        return
+    starts = column(partial(window_starts, window_size=micros(config.window.size)), 0)
+    resamples, known = Resamples.of(starts[counts], weights[counts]), truth[counts]
+    amounts = column(itemgetter("amount"))[counts]
+
+    def figures(contender: Contender) -> dict[str, Floats]:
+        scores, decision = (
+            contender.in_file_order(contender.run.scores, rows)[counts],
+            contender.run.policy.config.decision,
+        )
+        if config.task != "binary":
+            mean = resamples.mean(losses(config.task, scores, known))
+            return {"rmse": np.sqrt(mean)} if config.task == "regression" else {"log_loss": mean}
+        found = {"average_precision": resamples.average_precision(scores, known == 1)}
+        if decision.costs and decision.costs == config.decision.costs:
+            passes = pass_chances(decision, would_flag(decision, scores, amounts, None), amounts)
+            found["loss"] = resamples.total(
+                expected_losses(decision.costs, passes, known == 1, amounts)
+            )
+        return found
+
+    theirs = figures(first)
+    for name, contender in others:
+        for figure, values in figures(contender).items() if qualities[name].rows else ():
+            ours, base = (
+                getattr(q.money if figure == "loss" else q, figure)
+                for q in (qualities[name], qualities[first_name])
+            )
+            if ours is not None and base is not None:
+                yield resamples.difference(
+                    (name, first_name), figure, ours - base, values - theirs[figure]
+                )

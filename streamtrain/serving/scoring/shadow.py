@@ -1,0 +1,44 @@
+"""Scores requests again with the shadow version, once they are answered and if there is time."""
+
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from streamtrain.serving.scoring.forest import release_gil
+from streamtrain.serving.scoring.queues import run_in_the_background
+from streamtrain.serving.scoring.scorer import Query, Result, Scorer
+
+_WAITING_REQUESTS = 64
+
+ReadQuery = Callable[[Scorer], Query]
+
+
+class ShadowQueue:
+    """It rests after each request and drops what does not fit, so under load it gives way first."""
+
+    def __init__(self, on_result: Callable[[Result | None], None]) -> None:
+        """`on_result` gets None for a request that is dropped."""
+        self._on_result = on_result
+        self._waiting = queue.Queue[tuple[Scorer, ReadQuery]](_WAITING_REQUESTS)
+        self._thread: threading.Thread | None = None
+
+    def add(self, scorer: Scorer, read: ReadQuery) -> None:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._run, name="shadow", daemon=True)
+            self._thread.start()
+        try:
+            self._waiting.put_nowait((scorer, read))
+        except queue.Full:
+            self._on_result(None)
+
+    def _run(self) -> None:
+        run_in_the_background()
+        while True:
+            scorer, read = self._waiting.get()
+            result = None
+            with suppress(Exception):  # such as a request without the shadow's own features
+                query = read(scorer)
+                result = scorer.result(query.features, query.payments, explain=False)
+            self._on_result(result)
+            release_gil()

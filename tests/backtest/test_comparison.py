@@ -1,0 +1,153 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import average_precision_score
+
+from streamtrain import run_backtest
+from streamtrain.backtest.differences import Resamples
+from streamtrain.backtest.report.verdicts import recommendation
+from streamtrain.demo.simulator import CARD_TESTING
+from streamtrain.labels.join import distinct_rows
+from streamtrain.learning.gate import check_loss
+from streamtrain.learning.sampling.reservoir import as_sample
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import feature_columns, with_order, with_segments
+from streamtrain.trainer.heartbeat import Heartbeat
+from streamtrain.trainer.metrics import TrainerMetrics
+from tests.commands import streamtrain_json
+from tests.learning.quality.test_money import COSTS
+from tests.payments import as_table, make_config, payments, write_config
+from tests.rig import Rig
+
+DRIFTING = [*payments(range(4), 1500), *payments(range(4, 20), 1500, CARD_TESTING)]
+SETTINGS = {
+    "schema": {"amount": "amount", "segments": ["online", "merchant"]},
+    "decision": {"costs": COSTS},
+    "training": {"cold": {"num_round": 40}},
+}
+
+
+def test_contenders_are_compared_on_the_same_rows_in_plain_words(tmp_path):
+    pq.write_table(pa.Table.from_pylist(DRIFTING), tmp_path / "p.parquet")
+    other = write_config(tmp_path / "other", **SETTINGS, window={"warmup": 3}).rename(
+        tmp_path / "slow.yaml"
+    )
+    arguments = [
+        "backtest",
+        tmp_path / "p.parquet",
+        "-c",
+        write_config(tmp_path, **SETTINGS),
+        "--against",
+        other,
+    ]
+    arguments += [
+        "--vary",
+        "training.policy=frozen",
+        "--vary",
+        "schema.features=[amount,merchant],[merchant]",
+    ]
+    result = streamtrain_json(
+        *arguments, "--report", tmp_path / "r.html", "--scores", tmp_path / "s.parquet"
+    )
+    assert {policy["quality"]["rows"] for policy in result["policies"]} == {17 * 1500}
+    verdicts = {
+        d["contender"]: d["verdict"]
+        for d in result["differences"]
+        if d["figure"] == "average_precision"
+    }
+    assert verdicts == {
+        "training.policy=frozen": "worse",
+        "schema.features=[amount,merchant]": "worse",
+        "schema.features=[merchant]": "worse",
+        "slow": "too close to tell",
+    }
+    assert "version_slow" in pq.read_schema(tmp_path / "s.parquet").names
+    first = result["policies"][0]
+    assert sum(part["rows"] for part in first["segments"]["merchant"].values()) == 17 * 1500
+    assert first["quality"]["money"]["loss"] < first["quality"]["money"]["loss_flagging_nothing"]
+    report = (tmp_path / "r.html").read_text()
+    assert (
+        report.index("Keep incremental")
+        < report.index("frozen is worse than incremental")
+        < report.index("<table")
+    )
+    assert "<th>grocery</th>" in report
+
+
+def test_better_contender_is_recommended_with_what_it_is_worth(tmp_path):
+    config = make_config(tmp_path, schema={"amount": "amount"}, training=SETTINGS["training"])
+    result = run_backtest(
+        pa.Table.from_pylist(DRIFTING), config, policies=["frozen", "incremental"]
+    ).result
+    assert recommendation(result).startswith(
+        "Choose incremental: beside frozen, its average precision is 0."
+    )
+
+
+def test_resample_has_the_average_precision_of_its_windows():
+    random = np.random.default_rng(0)
+    starts, scores = random.integers(8, size=500), random.random(500).round(2).astype(np.float32)
+    is_fraud, weights = random.random(500) < scores**3, random.choice([1.0, 5.0], 500)
+    resamples = Resamples.of(starts, weights)
+    expected = [
+        average_precision_score(is_fraud, scores, sample_weight=weights * counts[starts])
+        for counts in resamples.counts[:5]
+    ]
+    assert resamples.average_precision(scores, is_fraud)[:5] == pytest.approx(expected)
+
+
+def segment_rig(folder, **gate):
+    return Rig(
+        folder,
+        schema={"segments": ["country"]},
+        window={"label_delay": "0s"},
+        gate=gate,
+        decision={"threshold": 0.1},
+    )
+
+
+def test_metrics_have_a_bounded_number_of_segments(tmp_path):
+    rig = segment_rig(tmp_path)
+    rig.feed(
+        [
+            r | {"country": 'D"E' if at % 2 else f"c{at % 300}"}
+            for at, r in enumerate(payments(range(4)))
+        ]
+    )
+    families = {
+        f.name: f.samples for f in TrainerMetrics(rig.config, rig.logs, Heartbeat(60)).collect()
+    }
+    rows = {sample.labels["value"]: sample.value for sample in families["streamtrain_segment_rows"]}
+    assert (len(rows), rows['D"E'], sum(rows.values())) == (21, 300, 600)
+    assert len(families["streamtrain_segment_flag_rate"]) == 21
+
+
+@pytest.mark.parametrize(("is_checked", "objection"), [(True, "segment"), (False, None)])
+def test_gate_refuses_a_version_that_is_better_overall_and_clearly_worse_on_a_segment(
+    tmp_path, is_checked, objection
+):
+    config = make_config(
+        tmp_path, schema={"segments": ["country"]}, gate={"segment_check": is_checked}
+    )
+    records = [
+        r | {"country": "FR" if at < 100 else "DE", "fraud": 0}
+        for at, r in enumerate(payments([0], 2000))
+    ]
+    holdout = as_sample(
+        with_segments(distinct_rows(with_order(as_table(records, config), 0, 0)), Schema.of(config))
+    )
+    is_french = np.asarray(pc.equal(feature_columns(holdout)["segment: country"], "FR"))
+
+    def model(scores):
+        return SimpleNamespace(
+            score_rows=lambda _: scores.astype(np.float32), encoding=SimpleNamespace(schema=config)
+        )
+
+    result = check_loss(
+        model(np.where(is_french, 0.3, 0.01)), model(np.full(2000, 0.1)), 1, holdout, config, None
+    )
+    assert (result.objection, "where country is FR" in result.reason) == (objection, is_checked)

@@ -1,0 +1,285 @@
+"""Shadow, promotion, explanations and erasure."""
+
+import json
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from unittest.mock import ANY
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import average_precision_score
+
+from connectors.errors import StreamtrainError
+from streamtrain import load_model, run_backtest
+from streamtrain.batch.explain import explain_record
+from streamtrain.entities.hashing import KeyHasher
+from streamtrain.entities.lookup import current_columns
+from streamtrain.ingest.erase import erase_records
+from streamtrain.records.keys import id_keys
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import feature_columns
+from streamtrain.registry import operations
+from streamtrain.registry.lineage import read_report
+from streamtrain.store.backends import FolderStore, open_store
+from streamtrain.store.commits import versions
+from streamtrain.store.commits.log import CommitLog
+from streamtrain.store.verify import examine
+from streamtrain.store.workers import Workers
+from streamtrain.trainer.status import read_status
+from tests.commands import streamtrain, streamtrain_json
+from tests.entities.shops import SHOPS, at_shops, plain_columns
+from tests.payments import HOUR, as_table, make_config, payments
+from tests.rig import Rig, frauds
+from tests.servers import serving
+from tests.streaming import send, train, wait_until
+
+SCHEMA = SHOPS | {
+    "features": ["amount", "shop", "email"],
+    "categorical": ["shop", "email"],
+    "label_time": "reported_at",
+}
+CARD = "shop-17"
+
+
+def with_emails(records):
+    return [
+        r | {"email": f"{r['payment_id']}@example.com", "payment_id": f"<{r['payment_id']}>"}
+        for r in records
+    ]
+
+
+def decoded_files(folder):
+    for path in filter(lambda path: path.is_file(), folder.rglob("*")):
+        content = path.read_bytes()
+        yield (
+            path,
+            repr(pq.read_table(path).to_pylist()).encode()
+            if path.suffix == ".parquet"
+            else content,
+        )
+
+
+def assert_nowhere(config, records, *texts):
+    """Neither as text, nor by the hashes that samples, the index and the memory have."""
+    secret, ids = (
+        CommitLog(open_store(config.store)).refresh().secret,
+        [r["payment_id"] for r in records],
+    )
+    hashes = [
+        *id_keys(pa.table({"id": ids})).tolist(),
+        *(KeyHasher(secret).of_values([text]) for text in texts),
+    ]
+    traces = [
+        *(name[1:-1] + end for name in ids for end in (">", "@")),
+        *(text + end for text in texts for end in "'\""),
+    ]
+    traces = [*map(str.encode, traces), *(each.to_bytes(8, "little") for each in hashes)]
+    in_digits = [str(each).encode() for each in hashes]
+    found = [
+        (str(path), trace)
+        for path, content in decoded_files(config.store)
+        for trace in (*traces, *in_digits * (path.suffix == ".parquet"))
+        if trace in content
+    ]
+    assert found == []
+
+
+def test_shadow_promote_explain_and_erase_through_kafka(tmp_path, kafka, spark):
+    kafka |= {"label_topic": kafka["topic"] + "-labels"}
+    schema = SCHEMA | {"served_score": "score", "served_version": "version"}
+    window = {"unlabelled": "negative", "label_horizon": "12h"}
+    config = make_config(
+        tmp_path,
+        kafka=kafka,
+        schema=schema,
+        window=window,
+        gate={"promotion": "manual", "tolerance": 9},
+    )
+    records = with_emails(at_shops(range(11)))
+
+    def command(*words):
+        return [*words, "-c", tmp_path / "config.yaml"]
+
+    def feed(part):
+        send(
+            config,
+            [
+                {"payment_id": r["payment_id"], "fraud": 1, "reported_at": r["time"]}
+                for r in frauds(part)
+            ],
+            topic=kafka["label_topic"],
+        )
+        send(config, [record | {"fraud": None} for record in part])
+        train(config, spark)
+
+    feed(records[:1810])
+    store = open_store(config.store)
+    operations.act(store, partial(operations.promote, 1, False), "")
+    streamtrain(*command("shadow", 6))
+    with serving(config) as client:
+        assert client.post("/predict", records[1810])[1]["version"] == 1
+        wait_until(lambda: client.metric("shadow_scored_rows_total") == 1)
+        feed(records[1810:2410])
+        shadow = streamtrain_json(*command("status"))["shadow"]
+        assert (shadow["version"], shadow["rows"] > 590) == (6, True)
+        assert shadow["average_precision"] > shadow["live_average_precision"] + 0.2
+
+        operations.act(store, partial(operations.promote, 6, False), "")
+        client.follower.poll()
+        assert client.follower.shadow is None
+        served = [
+            r | a
+            for r, a in zip(
+                records[2410:2700],
+                client.post("/predict?explain=true", records[2410:2700])[1],
+                strict=True,
+            )
+        ]
+    send(config, [b"{" + json.dumps(served[5]).encode()])
+    feed([*served, *records[2700:3010]])
+
+    payment = max(served, key=lambda answer: answer["score"])
+    explained = streamtrain_json(*command("explain", payment["payment_id"]))
+    for key in ("score", "version", "bias", "contributions"):
+        assert explained[key] == pytest.approx(payment[key], abs=1e-5)
+    assert (explained["served_score"], explained["notes"]) == (pytest.approx(payment["score"]), [])
+    assert streamtrain_json(*command("show", 6))["data"]["window_start"] == "2025-03-01T05:00:00Z"
+
+    gone = [served[5], frauds(records)[0], *(r for r in records[:3010] if r["shop"] == CARD)]
+    first, probes = load_model(config, 1), [r | {"time": None} for r in gone[:9]]
+    before = first.score(probes)
+    streamtrain(
+        *command(
+            "erase",
+            "--id",
+            gone[0]["payment_id"],
+            "--id",
+            gone[1]["payment_id"],
+            "--entity",
+            f"shop={CARD}",
+        )
+    )
+    train(config, spark)
+    assert_nowhere(config, gone, CARD)
+    assert np.array_equal(load_model(config, 1).score(probes), before)
+
+    feed([*gone, *(r for r in records[3010:] if r["shop"] != CARD)])
+    assert_nowhere(config, gone, CARD)
+    assert examine(store).faults() == []
+
+
+class Killed(Exception):
+    pass
+
+
+def test_erasure_survives_kills_forces_a_cold_fit_and_leaves_later_records(tmp_path, monkeypatch):
+    rig, records = (
+        Rig(tmp_path, schema=SCHEMA, window={"label_delay": "0s", "label_horizon": "9h"}),
+        with_emails(at_shops(range(8))),
+    )
+    spoilt = [r | {"fraud": 1} for r in records[1200:1500]]
+    rig.feed([*records[:1200], *spoilt, *records[1500:1810]])
+    assert rig.state.held
+    other = next(r for r in frauds(records[1500:]) if r["shop"] != CARD)
+    erase_records(rig.config, [other["payment_id"]], [f"shop={CARD}"], "")
+
+    create, puts, lives = FolderStore.create, [], 0
+
+    def dying_create(store, path, content):
+        puts.append(path)
+        if len(puts) > 7 * lives:
+            raise Killed
+        return create(store, path, content)
+
+    while rig.state.erasures.asked_at:
+        lives, puts[:] = lives + 1, []
+        with monkeypatch.context() as patch, suppress(Killed):
+            patch.setattr(FolderStore, "create", dying_create)
+            rig.keeper.maintain()
+        rig.restart()
+    assert lives > 3
+    assert_nowhere(rig.config, [other, *(r for r in records[:1810] if r["shop"] == CARD)], CARD)
+
+    rig.feed(records[1810:])
+    assert rig.commits[-1].version.fit.cause == "exclusion"
+    later = {r["payment_id"] for r in records[1810:2100] if r["shop"] == CARD}
+    assert later <= set(
+        Workers(rig.store, HOUR, rig.writer.schema)
+        .read(max(rig.logs.ingest.state.catalog.rows, key=lambda f: f.entry))["id"]
+        .to_pylist()
+    )
+    counted = [
+        r | {"payment_id": r["payment_id"][1:]}
+        for r in (*records[:1200], *records[1500:2100])
+        if r is not other
+    ]
+    probe = current_columns(rig.store, rig.state, Schema.of(rig.config))(
+        as_table([other], rig.config)
+    )
+    assert feature_columns(probe)["shop: long-term frauds"][0].as_py() == pytest.approx(
+        plain_columns(counted, other["shop"], 7)[-1], rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("retention", "refusal"),
+    [
+        ({"versions": "9h", "records": "9h"}, None),
+        ({"versions": "9h"}, "retention.records"),
+        ({"records": "9h"}, "retention.versions"),
+    ],
+)
+def test_old_payment_is_explained_for_as_long_as_retention_says(
+    tmp_path, monkeypatch, retention, refusal
+):
+    monkeypatch.setattr(versions, "VERSIONS_KEPT", 2)
+    rig, records = (
+        Rig(tmp_path, schema=SHOPS, retention=retention, gate={"tolerance": 9}),
+        at_shops(range(14)),
+    )
+    for start in range(0, len(records), 600):
+        rig.feed(records[start : start + 600])
+    if refusal:
+        with pytest.raises(StreamtrainError, match=refusal):
+            explain_record(rig.config, "p6-200")
+        return
+    expected = run_backtest(pa.Table.from_pylist(records), rig.config).scores.to_pylist()
+    for at in (1810, 2000, len(records) - 1):
+        found = explain_record(rig.config, records[at]["payment_id"])
+        assert (found.version, found.score) == (
+            expected[at]["version"],
+            pytest.approx(expected[at]["score"]),
+        )
+        assert sum(found.contributions.values()) + found.bias == pytest.approx(
+            np.log(found.score / (1 - found.score)), abs=1e-4
+        )
+    assert [(r.is_kept, r.lineage) for r in (read_report(rig.store, n) for n in (1, 9))] == [
+        (False, []),
+        (True, ANY),
+    ]
+    assert rig.state.versions.kept[6].samples is None
+
+
+def test_shadow_is_measured_on_all_rows_since_and_gives_way_under_load(tmp_path):
+    rig, records = Rig(tmp_path, window={"label_delay": "0s"}), payments(range(8))
+    rig.feed(records[:2405])
+    rig.act(partial(operations.shadow, 1))
+    rig.feed(records[2405:])
+    scores = load_model(rig.config, 1).score(records[2400:4200])
+    exact = average_precision_score([record["fraud"] for record in records[2400:4200]], scores)
+    assert (rig.state.shadow.quality.rows, rig.state.shadow.quality.average_precision) == (
+        1800,
+        pytest.approx(exact),
+    )
+
+    with serving(rig.config) as client:
+        stuck = threading.Event()
+        client.follower.shadow.result = lambda *_, **__: stuck.wait()
+        assert {client.post("/predict", record)[0] for record in records[:100]} == {200}
+        assert client.metric("shadow_dropped_requests_total") >= 34
+    rig.act(partial(operations.shadow, None))
+    assert read_status(replace(rig.config, kafka=None)).shadow is None
