@@ -7,7 +7,7 @@ INSTALL := install --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 BENCH := $(BIN)/python -m benchmarks
 
-.PHONY: demo test chaos soak bench bench-quality bench-serving bench-sampling bench-delays \
+.PHONY: demo test chaos clouds images soak bench bench-quality bench-serving bench-sampling bench-delays \
 	bench-entities acceptance lint setup prerequisites
 
 demo: setup
@@ -18,6 +18,12 @@ test: lint setup
 
 chaos: .venv/dev setup
 	$(BIN)/pytest -m chaos
+
+clouds: .venv/dev setup
+	$(BIN)/pytest -m clouds
+
+images: .venv/dev setup
+	$(BIN)/pytest -m images --capture=no
 
 soak: .venv/dev setup
 	$(BENCH).soak
@@ -73,11 +79,10 @@ $(BIN)/pip: | prerequisites
 # In an environment of its own, since its pins clash with ours.
 .tools/mlserver/installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip $(INSTALL) mlserver==1.7.1 uvloop==0.21.0 xgboost-cpu==3.2.0 scikit-learn
+	$(@D)/bin/pip $(INSTALL) mlserver==1.7.1 uvloop==0.21.0 xgboost-cpu==3.2.0 scikit-learn \
+		opentelemetry-instrumentation-fastapi==0.67b1 opentelemetry-instrumentation-grpc==0.67b1
 	$(@D)/bin/pip $(INSTALL) --no-deps mlserver-xgboost==1.7.1
 	@touch $@
 
-# Checked first, so that nobody waits for the install to learn that Java is missing.
 prerequisites:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: run make PYTHON=python3.11")'
-	@$(PYTHON) -m connectors.java

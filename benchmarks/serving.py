@@ -1,11 +1,12 @@
-"""Our server beside MLServer, and across swaps.
+"""Our server beside MLServer, across swaps, and under rough traffic.
 
-python -m benchmarks.serving MLSERVER_PROGRAM [versus|swaps]...
+python -m benchmarks.serving MLSERVER_PROGRAM [versus|swaps|rough]...
 """
 
 import json
 import multiprocessing
 import os
+import re
 import sys
 import tempfile
 import time
@@ -22,6 +23,7 @@ import xgboost
 
 from benchmarks.load import send_load
 from benchmarks.results import REPEATS, Figures, write_config
+from benchmarks.rough_clients import rough_clients
 from benchmarks.stores import publish
 from benchmarks.synthetic import feature_names, matrix_and_labels
 from connectors.ports import LOOPBACK, free_port
@@ -37,6 +39,7 @@ from streamtrain.store.commits.log import CommitLog
 INFER = "/v2/models/bench/infer"
 FEATURES, TREES = 30, 300
 SECONDS = 5
+ASGI_SERVERS = ("uvicorn", "granian")
 SWAPS, SWAP_SECONDS = 100, 1
 """A promotion may take a second to go live, so more often would let one overtake another."""
 SPELLS = 10
@@ -77,6 +80,9 @@ class Bench:
     def ours(self):
         return self._running(sys.executable, "-m", "streamtrain", "serve", "-c", self.path)
 
+    def behind(self, server: str):
+        return self._running(sys.executable, "-m", "benchmarks.asgi", server, self.path)
+
     def theirs(self, batching: bool):
         ports = {"http_port": self.port, "grpc_port": free_port(), "metrics_port": free_port()}
         tuned = {"parallel_workers": 0, "debug": False, "gzip_enabled": False, "host": LOOPBACK}
@@ -111,7 +117,11 @@ def versus(bench: Bench, figures: Figures) -> None:
             found["their rate"].append(bench.rate())
         with bench.theirs(batching=False):
             found["their latency"].append(bench.median_ms())
+        for server in ASGI_SERVERS:
+            with bench.behind(server):
+                found[server].append(bench.rate())
     rates = {"MLServer": found["their rate"], "streamtrain": found["our rate"]}
+    rates |= {f"our scorer behind {server}": found[server] for server in ASGI_SERVERS}
     figures.compare("Requests a second at 32 connections", rates)
     latencies = {"streamtrain": found["our latency"], "MLServer": found["their latency"]}
     figures.compare("Median ms at one connection", latencies)
@@ -166,8 +176,26 @@ def swaps(bench: Bench, figures: Figures) -> None:
     figures.compare("Seconds from a promotion to its first answer", {"the slowest": delays})
 
 
+def rough(bench: Bench, figures: Figures) -> None:
+    found = defaultdict(list)
+    for _ in range(REPEATS):
+        with bench.ours() as server, rough_clients(bench.port, feature_names(FEATURES)) as answered:
+            load = send_load(bench.port, INFER, bench.bodies, 64, 4 * SECONDS, rate=200)
+            peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())
+            found["large bodies answered"].append(answered.value)
+            began = time.monotonic()
+            server.terminate()
+            server.wait(60)
+            found["seconds from SIGTERM to exit"].append(time.monotonic() - began)
+        assert not load.failed
+        found["peak MB"].append(int(peak[1]) * 1024 / 1e6)
+        found["p99 ms of one-row requests"].append(1000 * np.quantile(load.latencies, 0.99))
+    for name, runs in found.items():
+        figures.compare(f"Under rough traffic: {name}", {"streamtrain": runs})
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, Figures("serving") as results:
         prepared = Bench(Path(scratch), sys.argv[1])
-        for chosen in sys.argv[2:] or ("versus", "swaps"):
-            {"versus": versus, "swaps": swaps}[chosen](prepared, results)
+        for chosen in sys.argv[2:] or ("versus", "swaps", "rough"):
+            {"versus": versus, "swaps": swaps, "rough": rough}[chosen](prepared, results)

@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Literal
 from xml.sax.saxutils import quoteattr
 
-import platformdirs
-
+from connectors.cache import cache_dir
 from connectors.errors import JavaError, UsageError
 from connectors.java import find_java
 from connectors.progress import progress_bar
 
-Classpath = Literal["spark", "broker"]
+Classpath = Literal["spark", "broker", "msk"]
 
 _JAR_SETTINGS = ("spark.jars", "spark.jars.packages", "spark.driver.extraClassPath")
 
@@ -30,27 +29,23 @@ class Jar:
     artifact: str
     version: str
     sha256: str
+    classifier: str = ""
 
     @property
     def file_name(self) -> str:
-        return f"{self.artifact}-{self.version}.jar"
+        return "-".join(filter(None, (self.artifact, self.version, self.classifier))) + ".jar"
 
     def is_intact_in(self, folder: Path) -> bool:
         path = folder / self.file_name
         return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == self.sha256
 
 
-def cache_dir() -> Path:
-    chosen = os.environ.get("STREAMTRAIN_CACHE_DIR")
-    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("streamtrain")
-
-
 def pinned_jars(classpath: Classpath) -> list[Jar]:
     pins = tomllib.loads(resources.files("connectors").joinpath("jars.toml").read_text("utf-8"))
     jars = []
     for coordinates, sha256 in pins[classpath].items():
-        group, artifact, version = coordinates.split(":")
-        jars.append(Jar(group, artifact, version, sha256))
+        group, artifact, version, *classifier = coordinates.split(":")
+        jars.append(Jar(group, artifact, version, sha256, *classifier))
     return jars
 
 
@@ -92,8 +87,9 @@ def fetch_jars(jars: list[Jar], folder: Path, title: str) -> None:
         for jar in jars:
             if not (scratch / jar.file_name).exists():
                 raise JavaError(
-                    f"could not download {jar.file_name}: check the network, or set "
-                    "STREAMTRAIN_MAVEN_MIRROR to a Maven repository that this machine reaches"
+                    f"could not download {jar.file_name}: check the network, set "
+                    "STREAMTRAIN_MAVEN_MIRROR to a Maven repository that this machine reaches, or "
+                    f"run `streamtrain jars` on another machine and copy its jars to {folder}"
                 )
             if not jar.is_intact_in(scratch):
                 raise JavaError(
@@ -109,16 +105,21 @@ def _run_ivy(jars: list[Jar], scratch: Path, title: str) -> None:
     # The pins list every dependency and checksum, so Ivy need read neither POMs nor digests.
     (scratch / "settings.xml").write_text(
         '<ivysettings><settings defaultResolver="maven"/>'
-        '<caches artifactPattern="[artifact]-[revision].[ext]"/><resolvers>'
+        '<caches artifactPattern="[artifact]-[revision](-[classifier]).[ext]"/><resolvers>'
         f'<ibiblio name="maven" m2compatible="true" usepoms="false" checksums="" {root}/>'
         "</resolvers></ivysettings>",
         "utf-8",
     )
     dependencies = "".join(
-        f'<dependency org="{jar.group}" name="{jar.artifact}" rev="{jar.version}"/>' for jar in jars
+        f'<dependency org="{jar.group}" name="{jar.artifact}" rev="{jar.version}">'
+        + f'<artifact name="{jar.artifact}" e:classifier="{jar.classifier}"/>'
+        * bool(jar.classifier)
+        + "</dependency>"
+        for jar in jars
     )
     (scratch / "ivy.xml").write_text(
-        '<ivy-module version="2.0"><info organisation="streamtrain" module="jars"/>'
+        '<ivy-module version="2.0" xmlns:e="http://ant.apache.org/ivy/extra">'
+        '<info organisation="streamtrain" module="jars"/>'
         f"<dependencies>{dependencies}</dependencies></ivy-module>",
         "utf-8",
     )

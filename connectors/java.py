@@ -1,40 +1,82 @@
-"""Finds Java 17. Standard library only, because make runs it before anything is installed."""
+"""Finds Java 17, or else fetches conda-forge's into the cache."""
 
+import asyncio
+import fcntl
 import os
 import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from connectors.cache import cache_dir
 from connectors.errors import JavaError
 
 # Kafka 4 needs 17 or later, and the Arrow inside Spark 3.5 fails on anything after 17.
 REQUIRED_VERSION = 17
-_REMEDY = (
-    "install Java 17 (apt-get install openjdk-17-jre-headless, or brew install openjdk@17) "
-    "and point JAVA_HOME at it"
-)
 
 
 def find_java() -> Path:
-    """The executable that Spark would pick: the one in JAVA_HOME, or else on the PATH."""
-    home = os.environ.get("JAVA_HOME")
-    java = shutil.which("java", path=Path(home, "bin") if home else None)
-    if java is None:
-        place = f"in JAVA_HOME ({home})" if home else "on the PATH"
-        raise JavaError(f"there is no Java {place}: {_REMEDY}")
-    banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
-    version = re.search(r'version "(?:1\.)?(\d+)', banner)
-    if version is None:
-        raise JavaError(f"{java} does not run: {_REMEDY}")
-    if int(version[1]) != REQUIRED_VERSION:
-        raise JavaError(f"{java} is Java {version[1]}: {_REMEDY}")
-    return Path(java)
+    """The executable: that of JAVA_HOME or the PATH if it fits, and otherwise our own."""
+    home, own = os.environ.get("JAVA_HOME"), cache_dir() / f"java-{REQUIRED_VERSION}"
+    for java in (home and Path(home, "bin", "java"), shutil.which("java"), own / "bin" / "java"):
+        if java and (found := _if_it_fits(java)):
+            return found
+    _fetch(own)
+    if found := _if_it_fits(own / "bin" / "java"):
+        return found
+    raise JavaError(
+        f"the Java in {own} won't run: delete it, or set JAVA_HOME to a Java {REQUIRED_VERSION}"
+    )
 
 
-if __name__ == "__main__":
+def _if_it_fits(java: Path | str) -> Path | None:
+    """Gives the one in its own home, since this may be a version manager's stand-in."""
+    command = [java, "-XshowSettings:properties", "-version"]
     try:
-        find_java()
-    except JavaError as error:
-        sys.exit(f"error: {error}")
+        said = subprocess.run(command, capture_output=True, text=True, errors="replace").stderr
+    except OSError:
+        return None
+    settings = dict(re.findall(r"^ +(java\.[\w.]+) = (.*)$", said, re.MULTILINE))
+    is_fit = settings.get("java.specification.version") == str(REQUIRED_VERSION)
+    return Path(settings["java.home"], "bin", "java") if is_fit else None
+
+
+def _fetch(link: Path) -> None:
+    """`link` appears last, so a fetch that is cut off is never taken for a whole one."""
+    prefix = link.with_name(f"{link.name}-packages")
+    try:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with link.with_suffix(".lock").open("w") as lock, ThreadPoolExecutor(1) as thread:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if link.exists():
+                return
+            print(f"Fetching Java {REQUIRED_VERSION} into {link.parent}", file=sys.stderr)
+            # On a thread, since a notebook's own event loop is already running on this one.
+            thread.submit(asyncio.run, _install(prefix)).result()
+            link.unlink(missing_ok=True)
+            link.symlink_to(Path(prefix.name, "lib", "jvm"))
+    except Exception as error:  # noqa: BLE001  (rattler's errors share no root)
+        # Its message would repeat any password in the channel's address.
+        cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+        raise JavaError(
+            f"there is no Java {REQUIRED_VERSION}, and fetching it failed ({cause}): unpack any "
+            f"OpenJDK {REQUIRED_VERSION} so that {link}/bin/java exists, point JAVA_HOME at one, "
+            "or set STREAMTRAIN_CONDA_CHANNEL to a mirror of conda-forge"
+        ) from None
+
+
+async def _install(prefix: Path) -> None:
+    """rattler checks each package against the channel's SHA-256."""
+    import rattler
+
+    downloads = prefix.with_name("downloads")
+    records = await rattler.solve(
+        [os.environ.get("STREAMTRAIN_CONDA_CHANNEL") or "conda-forge"],
+        [f"openjdk {REQUIRED_VERSION}.*"],
+        gateway=rattler.Gateway(downloads),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, downloads, show_progress=True)
+    shutil.rmtree(downloads)

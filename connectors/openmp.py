@@ -6,8 +6,8 @@ import sys
 from contextlib import suppress
 from importlib import metadata
 
+from connectors.cache import cache_dir
 from connectors.errors import JavaError
-from connectors.jars import cache_dir
 
 _LIBRARY = "libgomp.so.1"
 

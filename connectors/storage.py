@@ -1,19 +1,51 @@
-"""Clients of object stores."""
+"""Clients of object stores. Their credentials and endpoints come from the environment."""
 
 import os
+import re
 from datetime import timedelta
 from functools import cache
+from typing import Any
 
-from obstore.store import S3Store
+import obstore.store
+
+from connectors.errors import UsageError
 
 # Callers wait outages out themselves, and must not stand still for minutes meanwhile.
 _RETRY_TIMEOUT = timedelta(seconds=10)
 _REQUEST_TIMEOUT = timedelta(minutes=2)
 
+# For each scheme, the variables that name an endpoint. The first that is set wins.
+_ENDPOINTS = {
+    "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+    "gs": ("GOOGLE_BASE_URL",),
+    "az": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
+}
+_ADVICE = {
+    "s3": "check the bucket, AWS_ENDPOINT_URL, AWS_REGION and the credentials",
+    "gs": "check the bucket, and GOOGLE_APPLICATION_CREDENTIALS or the workload's identity",
+    "az": "check the container, AZURE_STORAGE_ACCOUNT_NAME, and its key or the workload's identity",
+}
 
-def s3_client(url: str) -> S3Store:
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
-    return _client(url, endpoint, os.getpid())
+
+def object_client(url: str) -> obstore.store.ObjectStore:
+    scheme = url.partition(":")[0]
+    if scheme not in _ENDPOINTS:
+        raise UsageError(f"{scheme}:// is no store: write a folder, s3://, gs:// or az://")
+    endpoint = next(filter(None, map(os.environ.get, _ENDPOINTS[scheme])), "")
+    # As in AWS's own tools, keys in the environment overrule a profile.
+    has_profile = scheme == "s3" and "AWS_ACCESS_KEY_ID" not in os.environ
+    return _client(
+        url, endpoint, os.environ.get("AWS_PROFILE") if has_profile else None, os.getpid()
+    )
+
+
+def advice_for(url: str) -> str:
+    return _ADVICE[url.partition(":")[0]]
+
+
+def without_signatures(message: str) -> str:
+    """A request's address may carry a token in its query."""
+    return re.sub(r"\?\S+", "", message)
 
 
 def drop_connections() -> None:
@@ -21,10 +53,32 @@ def drop_connections() -> None:
 
 
 @cache
-def _client(url: str, endpoint: str, process: int) -> S3Store:
+def _client(
+    url: str, endpoint: str, profile: str | None, process: int
+) -> obstore.store.ObjectStore:
     """One client for each process, since Spark forks its workers and they cannot share one."""
-    return S3Store.from_url(
-        url,
-        client_options={"allow_http": endpoint.startswith("http://"), "timeout": _REQUEST_TIMEOUT},
-        retry_config={"max_retries": 4, "retry_timeout": _RETRY_TIMEOUT},
-    )
+    options: dict[str, Any] = {
+        "client_options": {
+            "allow_http": endpoint.startswith("http://"),
+            "timeout": _REQUEST_TIMEOUT,
+        },
+        "retry_config": {"max_retries": 4, "retry_timeout": _RETRY_TIMEOUT},
+    }
+    if profile:
+        options["credential_provider"] = _credentials_of(profile)
+    return obstore.store.from_url(url, **options)
+
+
+@cache
+def _credentials_of(profile: str) -> object:
+    try:
+        import boto3
+        from obstore.auth.boto3 import Boto3CredentialProvider
+    except ImportError:
+        raise UsageError(
+            "AWS_PROFILE needs the aws extra: pip install '.[aws]', or set AWS_ACCESS_KEY_ID"
+        ) from None
+    try:
+        return Boto3CredentialProvider(boto3.Session(profile_name=profile))
+    except Exception as error:  # its errors share no root with obstore's
+        raise UsageError(f"AWS_PROFILE: {error}; check it with `aws configure list`") from error

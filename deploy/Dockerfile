@@ -1,16 +1,18 @@
-# From the project's root:
+# From the project's root, with docker or buildah:
 #   docker build -f deploy/Dockerfile --target trainer -t streamtrain-trainer:0.1.0 .
 #   docker build -f deploy/Dockerfile --target server -t streamtrain-server:0.1.0 .
 
 # Bookworm is the last Debian with Java 17, which Spark 3.5 needs.
-FROM python:3.11-slim-bookworm AS base
+ARG BASE=python:3.11-slim-bookworm
+FROM ${BASE} AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 
 FROM base AS server
 RUN --mount=target=/source cd /source \
-    && pip install "pip>=25.1" \
-    && pip install --group serve \
-    && pip install --no-deps .
+    && pip install --no-compile "pip>=25.1" \
+    && pip install --no-compile --group serve \
+    && pip install --no-compile --no-deps . \
+    && sh deploy/trim-server
 USER 65534:65534
 EXPOSE 8080
 ENTRYPOINT ["streamtrain"]
@@ -21,8 +23,8 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends libgomp1 openjdk-17-jre-headless procps \
     && rm -rf /var/lib/apt/lists/*
 ENV STREAMTRAIN_CACHE_DIR=/opt/streamtrain
-RUN --mount=target=/source pip install /source \
-    && streamtrain jars \
+RUN --mount=target=/source pip install "/source[aws,mlflow]" \
+    && streamtrain jars --msk \
     && chmod -R a+rX /opt/streamtrain
 COPY --chmod=755 deploy/spark-executor /usr/local/bin/spark-executor
 USER 65534:65534

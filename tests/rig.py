@@ -128,8 +128,14 @@ class Rig:
                 (c.plan.window, c.counts, c.version and c.version.model.booster)
                 for c in self.commits
             ],
-            [repr(self.store.read_table(file).to_pylist()) for file in self.state.samples.tables],
+            [_without_hashes(self.store.read_table(file)) for file in self.state.samples.tables],
         )
+
+
+def _without_hashes(rows):
+    """Each store hashes its entities' keys with a secret of its own."""
+    rows = rows.flatten()
+    return repr(rows.select([n for n in rows.column_names if not n.endswith(": key")]).to_pylist())
 
 
 def labelled_rig(folder, window=None, **changes):

@@ -1,10 +1,14 @@
 """Real outside servers on loopback."""
 
+import base64
+import hmac
 import os
 import socket
 from contextlib import contextmanager
-from urllib.request import urlopen
+from email.utils import formatdate
+from urllib.request import Request, urlopen
 
+from connectors.ports import free_port
 from connectors.processes import child_process
 from tests.streaming import wait_until
 from tests.tools import tool
@@ -51,3 +55,29 @@ def minio(folder, port):
     with child_process(command, folder / "minio.log", 5, environment) as process:
         wait_until(lambda: fetched(f"http://127.0.0.1:{port}/minio/health/cluster"))
         yield process
+
+
+@contextmanager
+def azurite(folder):
+    """Azure's emulator, with a container called streamtrain. Yields the variables for it."""
+    port, program, secret = free_port(), tool("azurite-blob"), b"for-development-only"
+    key, endpoint = base64.b64encode(secret).decode(), f"http://127.0.0.1:{port}/account"
+    command = [program.with_name("node"), program, "--inMemoryPersistence", "--disableTelemetry"]
+    command += ["--skipApiVersionCheck", "--blobHost", "127.0.0.1", "--blobPort", str(port)]
+    with child_process(
+        command, folder / "azurite.log", 5, os.environ | {"AZURITE_ACCOUNTS": f"account:{key}"}
+    ):
+        wait_until(lambda: is_listening(port))
+        headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2023-11-03"}
+        signed = "PUT" + "\n" * 12 + "".join(f"{name}:{value}\n" for name, value in headers.items())
+        signed += "/account/account/streamtrain\nrestype:container"
+        signature = base64.b64encode(hmac.digest(secret, signed.encode(), "sha256")).decode()
+        headers["Authorization"] = f"SharedKey account:{signature}"
+        assert fetched(
+            Request(f"{endpoint}/streamtrain?restype=container", None, headers, method="PUT")
+        )
+        yield {
+            "AZURE_STORAGE_ACCOUNT_NAME": "account",
+            "AZURE_STORAGE_ACCOUNT_KEY": key,
+            "AZURE_STORAGE_ENDPOINT": endpoint,
+        }

@@ -1,7 +1,9 @@
-"""Fetches the real servers that the tests run into .tools, from conda-forge, Debian and PyPI."""
+"""Fetches the tests' real servers into .tools, from conda-forge, Debian, PyPI and npm."""
 
 import asyncio
 import hashlib
+import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -24,11 +26,13 @@ _FOLDER = Path(__file__).parents[1] / ".tools"
 def tool(name):
     if name in ("prometheus", "promtool", "unshare"):
         return shutil.which(name) or _from_debian(name)
+    if name == "azurite-blob":
+        return _azurite()
     if name == "mlflow":
         return _mlflow()
     done = _FOLDER / f"installed-{hashlib.sha256(repr(PACKAGES).encode()).hexdigest()[:12]}"
     if not done.exists():
-        asyncio.run(_install())
+        asyncio.run(_install(PACKAGES, _FOLDER))
         done.touch()
     return _FOLDER / "bin" / name
 
@@ -39,9 +43,23 @@ def _from_debian(name):
     if not (folder / "usr" / "bin" / name).exists():
         assert shutil.which("apt-get"), f"put {name} on the PATH"
         folder.mkdir(parents=True, exist_ok=True)
-        script = "apt-get download prometheus && dpkg -x prometheus*.deb . && rm prometheus*.deb"
+        # With lists of its own, so that it needs no root.
+        apt = f"apt-get -qq -o Dir::State::lists={shlex.quote(str(folder))} "
+        apt += "-o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache="
+        script = f"{apt} update; {apt} download prometheus"
+        script += " && dpkg -x prometheus*.deb . && rm prometheus*.deb"
         subprocess.run(script, shell=True, cwd=folder, check=True)
     return folder / "usr" / "bin" / name
+
+
+def _azurite():
+    folder = _FOLDER / "node"
+    if not (program := folder / "bin" / "azurite-blob").exists():
+        asyncio.run(_install(["nodejs 22.*"], folder))
+        path = {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+        command = ["npm", "install", "--global", "--prefix", folder, "azurite@3.35.0"]
+        subprocess.run(command, env=os.environ | path, check=True)
+    return program
 
 
 def _mlflow():
@@ -57,7 +75,7 @@ def _mlflow():
     return folder / "bin" / "mlflow"
 
 
-async def _install():
+async def _install(packages, folder):
     machine = rattler.VirtualPackage.detect()
-    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=machine)
-    await rattler.install(records, _FOLDER, show_progress=False)
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
+    await rattler.install(records, folder, show_progress=False)

@@ -1,19 +1,11 @@
 """How to reach a Kafka cluster, said once for both kafka-python and Spark's Java client."""
 
 import ssl
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from connectors.errors import UsageError
-
-_LOGIN_MODULES = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
-
-
-@dataclass(frozen=True)
-class Login:
-    mechanism: str
-    username: str
-    password: str = field(repr=False)
+from connectors.kafka.logins import AnyLogin
 
 
 @dataclass(frozen=True)
@@ -40,7 +32,7 @@ class Tls:
 @dataclass(frozen=True)
 class KafkaAccess:
     servers: str
-    login: Login | None = None
+    login: AnyLogin | None = None
     tls: Tls | None = None
 
     @property
@@ -53,21 +45,14 @@ class KafkaAccess:
             "security_protocol": self.protocol,
         }
         if self.login:
-            options["sasl_mechanism"] = self.login.mechanism
-            options["sasl_plain_username"] = self.login.username
-            options["sasl_plain_password"] = self.login.password
+            options |= {"sasl_mechanism": self.login.mechanism, **self.login.python_options()}
         return options | ({"ssl_context": self.tls.context()} if self.tls else {})
 
     def java_options(self) -> dict[str, str]:
         """Certificates go as text, so that executors need no files."""
         options = {"bootstrap.servers": self.servers, "security.protocol": self.protocol}
-        if login := self.login:
-            module = _LOGIN_MODULES[login.mechanism.partition("-")[0]]
-            options["sasl.mechanism"] = login.mechanism
-            options["sasl.jaas.config"] = (
-                f"org.apache.kafka.common.security.{module} required "
-                f"username={_quoted(login.username)} password={_quoted(login.password)};"
-            )
+        if self.login:
+            options |= {"sasl.mechanism": self.login.mechanism, **self.login.java_options()}
         if self.tls and self.tls.ca_file:
             options["ssl.truststore.type"] = "PEM"
             options["ssl.truststore.certificates"] = self.tls.ca_file.read_text("latin-1")
@@ -82,7 +67,3 @@ class KafkaAccess:
             options["ssl.keystore.certificate.chain"] = self.tls.cert_file.read_text("latin-1")
             options["ssl.keystore.key"] = key
         return options
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

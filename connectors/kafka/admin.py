@@ -1,8 +1,8 @@
 """Looks at and creates Kafka topics."""
 
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import filterfalse
 from typing import Self
@@ -10,16 +10,13 @@ from typing import Self
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import OffsetSpec
 from kafka.errors import (
-    KafkaConnectionError,
-    KafkaError,
-    KafkaTimeoutError,
     TopicAlreadyExistsError,
     UnknownTopicOrPartitionError,
     for_code,
 )
 
-from connectors.errors import BrokerError
 from connectors.kafka.access import KafkaAccess
+from connectors.kafka.faults import connecting, explained_kafka_errors
 
 Offsets = dict[int, int]
 
@@ -40,27 +37,13 @@ def topic_id(given: object) -> str | None:
     return None if str(given) in ("None", str(uuid.UUID(int=0))) else str(given)
 
 
-@contextmanager
-def explained_kafka_errors(access: KafkaAccess) -> Iterator[None]:
-    servers = access.servers
-    try:
-        yield
-    except (KafkaTimeoutError, KafkaConnectionError) as error:
-        raise BrokerError(
-            f"Kafka at {servers} does not answer: start it (`streamtrain broker` runs one), "
-            "or check kafka.bootstrap_servers, kafka.sasl and kafka.tls"
-        ) from error
-    except KafkaError as error:
-        raise BrokerError(f"Kafka at {servers} refused a request: {error}") from error
-
-
 class Cluster:
     """One admin connection. Every call gives up after about `timeout_seconds`."""
 
     def __init__(self, access: KafkaAccess, timeout_seconds: float = 30) -> None:
         self._access = access
         timeout_ms = int(timeout_seconds * 1000)
-        with explained_kafka_errors(access):
+        with connecting(access):
             self._admin = KafkaAdminClient(
                 **access.python_options(),
                 bootstrap_timeout_ms=timeout_ms,

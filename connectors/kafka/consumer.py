@@ -9,7 +9,7 @@ from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaTimeoutError
 
 from connectors.kafka.access import KafkaAccess
-from connectors.kafka.admin import explained_kafka_errors
+from connectors.kafka.faults import explained_kafka_errors
 
 _PATIENCE_SECONDS = 60
 _RECORDS_A_CHUNK = 10_000

@@ -6,7 +6,7 @@ from typing import Any, Self
 from kafka import KafkaProducer
 
 from connectors.kafka.access import KafkaAccess
-from connectors.kafka.admin import explained_kafka_errors
+from connectors.kafka.faults import connecting, explained_kafka_errors
 
 # kafka-python buffers without limit, so the sender waits once this many are unconfirmed.
 _MAX_UNCONFIRMED = 20_000
@@ -21,7 +21,7 @@ class Producer:
     def __init__(self, access: KafkaAccess, topic: str) -> None:
         self._access, self._topic = access, topic
         self._unconfirmed: deque[Any] = deque()
-        with explained_kafka_errors(access):
+        with connecting(access):
             self._client = KafkaProducer(
                 **access.python_options(), batch_size=256 * 1024, linger_ms=20
             )

@@ -12,7 +12,8 @@ from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 from connectors.errors import SchemaRegistryError
-from connectors.kafka.access import Login, Tls
+from connectors.kafka.access import Tls
+from connectors.kafka.logins import Login
 
 _TIMEOUT_SECONDS = 10
 # These are about one schema. Any other failure is the registry's, and passes or can be mended.

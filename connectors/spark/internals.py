@@ -1,16 +1,22 @@
 """Every private name of pyspark that we use. Check each when the pyspark pin moves."""
 
+import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
+import cloudpickle
 import pyarrow as pa
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf, SparkContext, serializers
 from pyspark.java_gateway import launch_gateway
 from pyspark.ml.param import Param, Params
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.serializers import ArrowStreamSerializer
 from pyspark.sql.pandas.types import from_arrow_schema
+
+if sys.version_info >= (3, 14):
+    # pyspark's own copy overflows the stack there, on any function that it sends to a task.
+    serializers.cloudpickle = cloudpickle
 
 _LOCAL_RELATION_BYTES = "spark.sql.execution.arrow.localRelationThreshold"
 

@@ -22,6 +22,7 @@ from connectors.jars import check_jar_names, ensure_jars
 from connectors.java import find_java
 from connectors.openmp import openmp_environment
 from connectors.ports import LOOPBACK
+from connectors.resources import usable_cores
 from connectors.spark import internals
 
 # A fit holds all its workers' slots at once, and ingest must go on beside it.
@@ -71,7 +72,7 @@ def spark_session(
     """
     if running := SparkSession.getActiveSession():
         return running
-    find_java()
+    os.environ["JAVA_HOME"] = str(find_java().parents[1])
     conf = SparkConf().setAll(list(_chosen(workers, settings or {}).items()))
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if conf.get("spark.driver.host") == LOOPBACK:
@@ -115,7 +116,7 @@ def _chosen(workers: int, given: Mapping[str, str]) -> dict[str, str]:
     jars = {"spark.jars": ",".join([*own_jars, *(jar.as_uri() for jar in ensure_jars("spark"))])}
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the master
         return _SETTINGS | dict(given) | jars
-    slots = max(os.cpu_count() or 1, workers + _SPARE_SLOTS) * int(given.get("spark.task.cpus", 1))
+    slots = max(usable_cores(), workers + _SPARE_SLOTS) * int(given.get("spark.task.cpus", 1))
     place = {"spark.master": given.get("spark.master", f"local[{slots}]")}
     if re.match(r"local|spark://(127\.|localhost)", place["spark.master"]):
         place |= dict.fromkeys(("spark.driver.host", "spark.driver.bindAddress"), LOOPBACK)

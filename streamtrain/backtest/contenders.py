@@ -1,6 +1,5 @@
 """A backtest's contenders: their runs side by side, and how each differs from the first."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from rich.markup import escape
 
 from connectors.progress import progress_bar
+from connectors.resources import usable_cores
 from streamtrain.backtest.differences import Difference, Resamples
 from streamtrain.backtest.replay import Landed, Replay, replay
 from streamtrain.boosting.engines.contract import Engine
@@ -59,7 +59,7 @@ def replay_all(
     """On as many threads as there are cores, if each fit takes one. XGBoost frees the GIL."""
     fits = (spec.parameters for _, policy in entered.values() for spec in policy.spec.all)
     is_light = engine.name == "local" and all(given.get("nthread", 1) == 1 for given in fits)
-    threads, stop = min(os.cpu_count() or 1, len(entered)) if is_light else 1, threading.Event()
+    threads, stop = min(usable_cores(), len(entered)) if is_light else 1, threading.Event()
 
     def run(name: str) -> Contender:
         (landed, policy), task = entered[name], tasks[name]

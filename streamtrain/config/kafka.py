@@ -1,12 +1,13 @@
 """The config's `kafka` section."""
 
 from datetime import timedelta
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from connectors.kafka.access import KafkaAccess, Login, Tls
+from connectors.kafka.access import KafkaAccess, Tls
+from connectors.kafka.logins import AnyLogin, Login, MskLogin, OAuthLogin
 from streamtrain.config.secrets import Secret
 from streamtrain.config.types import (
     STRICT,
@@ -18,12 +19,39 @@ from streamtrain.config.types import (
     TopicName,
 )
 
+_NEEDED = {"OAUTHBEARER": {"token_url", "client_id", "client_secret"}, "AWS_MSK_IAM": set[str]()}
+
 
 @dataclass(frozen=True, config=STRICT)
 class SaslSettings:
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-    username: str
-    password: Secret
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
+    username: str | None = None
+    password: Secret | None = None
+    token_url: HttpUrl | None = None
+    client_id: str | None = None
+    client_secret: Secret | None = None
+    scope: str | None = None
+    extensions: dict[Annotated[str, Field(pattern="^[A-Za-z]+$")], str] | None = None
+    """Such as Confluent Cloud's logicalCluster and identityPoolId."""
+
+    def __post_init__(self) -> None:
+        needed = _NEEDED.get(self.mechanism, {"username", "password"})
+        given = {name for name, value in vars(self).items() if value is not None} - {"mechanism"}
+        if absent := sorted(needed - given):
+            raise ValueError(f"{self.mechanism} needs {' and '.join(absent)}")
+        optional = {"scope", "extensions"} if self.mechanism == "OAUTHBEARER" else set()
+        if unused := sorted(given - needed - optional):
+            raise ValueError(f"{self.mechanism} takes no {unused[0]}; remove it")
+
+    def login(self) -> AnyLogin:
+        if self.username is not None and self.password:
+            return Login(self.mechanism, self.username, self.password.reveal("kafka.sasl.password"))
+        if self.token_url and self.client_id is not None and self.client_secret:
+            secret = self.client_secret.reveal("kafka.sasl.client_secret")
+            return OAuthLogin(
+                self.token_url, self.client_id, secret, self.scope, self.extensions or {}
+            )
+        return MskLogin()
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -76,6 +104,12 @@ class KafkaSettings:
     def __post_init__(self) -> None:
         if self.label_topic == self.topic:
             raise ValueError("label_topic is the same as topic; remove it, or name another")
+        if self.is_on_msk and not self.tls:
+            raise ValueError("AWS_MSK_IAM needs TLS; add tls: {}")
+
+    @property
+    def is_on_msk(self) -> bool:
+        return self.sasl is not None and self.sasl.mechanism == "AWS_MSK_IAM"
 
     @property
     def topics(self) -> tuple[str, ...]:
@@ -83,13 +117,9 @@ class KafkaSettings:
 
     def access(self) -> KafkaAccess:
         """Reads the password afresh, so that a rotated one is picked up on reconnecting."""
-        sasl, tls, login = self.sasl, self.tls, None
-        if sasl:
-            login = Login(
-                sasl.mechanism, sasl.username, sasl.password.reveal("kafka.sasl.password")
-            )
+        tls = self.tls
         return KafkaAccess(
             self.bootstrap_servers,
-            login,
+            self.sasl.login() if self.sasl else None,
             Tls(tls.ca_file, tls.cert_file, tls.key_file) if tls else None,
         )

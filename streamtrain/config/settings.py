@@ -209,6 +209,17 @@ class ServingSettings:
     max_body_bytes: PositiveInt = 8_000_000
     max_rows: PositiveInt = 10_000
     max_queue: PositiveInt = 1024
+    max_connections: PositiveInt = 4096
+    max_buffered_bytes: PositiveInt | None = None
+    """Of all unfinished requests and unread replies together. Unset, four of the largest bodies."""
+    idle_timeout: PositiveDuration = timedelta(seconds=620)
+    """Keep it above the load balancer's, or that may reuse a closed connection. Google's is 600."""
+    request_timeout: PositiveDuration = timedelta(seconds=60)
+    """How long a client may take to send one request."""
+
+    @property
+    def buffered_bytes(self) -> int:
+        return self.max_buffered_bytes or 4 * max(self.max_body_bytes, 1_000_000)
 
 
 @dataclass(frozen=True, config=STRICT)

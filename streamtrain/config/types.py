@@ -56,8 +56,10 @@ def _local_path(value: object, info: ValidationInfo) -> Path:
 def _store(value: object, info: ValidationInfo) -> Path | str:
     if "://" not in str(value):
         return _local_path(value, info)
-    if not re.fullmatch(r"s3://[\w.-]+(/[^?#]*)?", str(value)):
-        raise ValueError("write a folder, or s3://bucket/prefix")
+    if not re.fullmatch(r"(s3|gs|az)://[\w.-]+(/[^?#]*)?", str(value)):
+        raise ValueError(
+            "write a folder, or s3://bucket/prefix, gs://bucket/prefix or az://container/prefix"
+        )
     return str(value).rstrip("/")
 
 

@@ -110,8 +110,9 @@ def _codes_of(
         )
     if (known := found.categories[column]) is None:
         raise ConfigError(
-            f"{option}: the model does not say what its codes for {name} stand for. XGBoost keeps "
-            f"categories only from 3.1 on, from a data frame, and in ASCII; {_listing(name)}"
+            f"{option}: the model does not say what its category codes for {name} stand for. "
+            "XGBoost keeps them only from 3.1 on, from a data frame, and in ASCII; "
+            f"{_listing(name)}"
         )
     codes: dict[str, int] = {}
     # XGBoost takes the code that equals its missing value for a missing one too.

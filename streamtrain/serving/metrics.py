@@ -10,7 +10,7 @@ from streamtrain.serving.scoring.memory import EntityTable
 from streamtrain.serving.scoring.scorer import Result, Scorer
 
 _LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
-_STATUSES = (200, 400, 401, 404, 405, 413, 415, 500, 503)
+_STATUSES = (200, 400, 401, 404, 405, 408, 413, 415, 500, 503)
 
 
 class ServerMetrics:

@@ -13,14 +13,13 @@ from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.protocols import open_inference
 from streamtrain.serving.protocols.openapi import describe_api
 from streamtrain.serving.protocols.predict import read_records
-from streamtrain.serving.scoring.queues import BatchQueue, ThreadQueue, reply_for
+from streamtrain.serving.scoring.queues import BatchQueue, ThreadQueue, check_awaited, reply_for
 from streamtrain.serving.scoring.scorer import FEW_ROWS, Query, Scorer
 from streamtrain.serving.scoring.shadow import ShadowQueue
 
 _MODEL_ROUTE = re.compile(r"/v2/models/(.+?)(?:/versions/([^/]+))?(/infer|/ready)?/?")
 # Larger bodies take over a millisecond to read, which is too long for the event loop.
 _QUICK_BODY_BYTES = 32_000
-_WAITING_BODIES = 8
 
 
 class Routes:
@@ -35,9 +34,11 @@ class Routes:
         self._batches = BatchQueue(queue, metrics.observe_result)
         self._shadow = ShadowQueue(metrics.observe_shadow)
         self._bulk, self._reasons = (
-            ThreadQueue(name, queue, _WAITING_BODIES * config.serving.max_body_bytes)
-            for name in ("bulk", "reasons")
+            ThreadQueue(name, queue, config.serving.buffered_bytes) for name in ("bulk", "reasons")
         )
+
+    def wants_body(self, request: Request) -> bool:
+        return self._has_token(request)
 
     def __call__(self, request: Request, respond: Respond) -> None:
         if request.method == "POST":
@@ -56,17 +57,24 @@ class Routes:
             self._monitoring(request, respond)
             return
         name, version, action = _parts(request.path)
-        if self._token and action != "/ready":
-            _check_token(request.headers.get(b"authorization", b""), self._token)
+        if action != "/ready" and not self._has_token(request):
+            reason = "send serving.token in the header Authorization: Bearer"
+            raise HttpError(401, reason, (b"www-authenticate", b"Bearer"))
         if name not in (None, self._name):
             raise HttpError(404, f"no such model: this server has {self._name}")
         method = "POST" if action in ("/predict", "/infer") else "GET"
-        if request.method != method:
+        if method != ("GET" if request.method == "HEAD" else request.method):
             respond(Reply.wrong_method(method))
         elif method == "GET":
             respond(self._describe(action, version))
         else:
             self._score(request, self._scorer(version), action == "/infer", respond)
+
+    def _has_token(self, request: Request) -> bool:
+        if self._token is None:
+            return True
+        scheme, _, given = request.headers.get(b"authorization", b"").partition(b" ")
+        return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token)
 
     def _describe(self, action: str | None, version: str | None) -> Reply:
         match action:
@@ -107,24 +115,27 @@ class Routes:
 
         shadow = self._follower.shadow
         if len(body) <= _QUICK_BODY_BYTES:
-            self._enqueue(scorer, respond, read(scorer))
+            self._enqueue(request, scorer, respond, read(scorer))
             if shadow:
                 self._shadow.add(shadow, read)
         else:
-            then = partial(self._enqueue, scorer, respond)
-            self._bulk.add(partial(read, scorer), len(body), then, respond)
+            then = partial(self._enqueue, request, scorer, respond)
+            self._bulk.add(request, partial(read, scorer), len(body), then, respond)
             if shadow:
                 self._metrics.observe_shadow(None)
 
-    def _enqueue(self, scorer: Scorer, respond: Respond, query: Query) -> None:
+    def _enqueue(self, request: Request, scorer: Scorer, respond: Respond, query: Query) -> None:
         if not query.explain and len(query.features) <= FEW_ROWS:
             self._batches.add(scorer, query, respond)
         else:
             queue = self._reasons if query.explain else self._bulk
-            queue.add(partial(self._answer, scorer, query), query.features.nbytes, respond, respond)
+            work = partial(self._answer, request, scorer, query)
+            queue.add(request, work, query.features.nbytes, respond, respond)
 
-    def _answer(self, scorer: Scorer, query: Query) -> Reply:
-        result = scorer.result(query.features, query.payments, query.explain)
+    def _answer(self, request: Request, scorer: Scorer, query: Query) -> Reply:
+        result = scorer.result(
+            query.features, query.payments, query.explain, partial(check_awaited, request)
+        )
         self._metrics.observe_result(result)
         return query.render(result)
 
@@ -136,10 +147,3 @@ def _parts(path: str) -> tuple[str | None, str | None, str | None]:
     if path not in ("/predict", "/v2", "/v2/", "/openapi.json"):
         raise HttpError(404, "no such route: see /openapi.json")
     return None, None, path
-
-
-def _check_token(authorization: bytes, token: bytes) -> None:
-    scheme, _, given = authorization.partition(b" ")
-    if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), token):
-        reason = "send serving.token in the header Authorization: Bearer"
-        raise HttpError(401, reason, (b"www-authenticate", b"Bearer"))

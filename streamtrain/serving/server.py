@@ -9,13 +9,14 @@ import structlog
 
 from streamtrain.config.settings import Config
 from streamtrain.serving.follower import Follower
+from streamtrain.serving.http.limits import HttpLimits
 from streamtrain.serving.http.listener import background_server
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.routes import Routes
 from streamtrain.serving.scoring.queues import run_in_the_background
 from streamtrain.store.backends import open_store
 
-# How long a request may wait for the GIL behind a slow lane. Python's default is 5 ms.
+# How long a request may wait for the GIL behind a slow queue's thread. Python's default is 5 ms.
 _SWITCH_SECONDS = 0.0002
 
 log = structlog.get_logger()
@@ -25,11 +26,18 @@ class ModelServer:
     def __init__(self, config: Config) -> None:
         metrics = ServerMetrics(config.name)
         self.follower = Follower(open_store(config.store), config, metrics)
-        self._routes, self._settings = Routes(config, self.follower, metrics), config.serving
+        self.routes, self._settings = Routes(config, self.follower, metrics), config.serving
 
     def listening(self) -> AbstractContextManager[str]:
-        host, port, limit = self._settings.host, self._settings.port, self._settings.max_body_bytes
-        return background_server(self._routes, host, port, "serving.port", limit)
+        given = self._settings
+        limits = HttpLimits(
+            given.max_body_bytes,
+            given.buffered_bytes,
+            given.max_connections,
+            given.idle_timeout.total_seconds(),
+            given.request_timeout.total_seconds(),
+        )
+        return background_server(self.routes, given.host, given.port, "serving.port", limits)
 
 
 def run_server(config: Config, stop: threading.Event) -> None:

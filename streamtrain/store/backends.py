@@ -17,7 +17,7 @@ import pyarrow as pa
 from obstore.exceptions import AlreadyExistsError, BaseError
 
 from connectors.errors import StoreError, UsageError
-from connectors.storage import drop_connections, s3_client
+from connectors.storage import advice_for, drop_connections, object_client, without_signatures
 from streamtrain.errors import DamageError
 from streamtrain.store import paths
 from streamtrain.store.formats import StoredFile
@@ -30,9 +30,12 @@ class Store(ABC):
     """Whole objects by path, with the create-only put that commits rely on."""
 
     root: Path | str
-    _advice: ClassVar[str]
     _read_together: ClassVar[int] = 256
     """Ranges up to this many bytes apart are read as one."""
+
+    @property
+    @abstractmethod
+    def _advice(self) -> str: ...
 
     @abstractmethod
     def _objects(self) -> obstore.store.ObjectStore: ...
@@ -151,17 +154,26 @@ class Store(ABC):
 
     def _paths_after(self, folder: str, path: str) -> Iterable[str]:
         pages = self._objects().list(folder, offset=path or None)
-        return (found["path"] for page in pages for found in page)
+        # Some Azure endpoints ignore the offset.
+        return (found["path"] for page in pages for found in page if found["path"] > path)
 
     def _delete(self, paths: Sequence[str], with_folders: bool) -> None:
-        self._objects().delete(paths)  # S3 takes up to 1,000 in one request
+        try:
+            self._objects().delete(paths)  # S3 takes up to 1,000 in one request
+        except FileNotFoundError:  # GCS and Azure stop at an object that is gone already
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    self._objects().delete(path)
 
     @contextmanager
     def _explained(self, verb: str, path: str) -> Iterator[None]:
         try:
             yield
         except (BaseError, OSError) as error:
-            place, cause = self.place_of(path), str(error).partition("\n")[0][:300]
+            place, cause = (
+                self.place_of(path),
+                without_signatures(str(error).partition("\n")[0])[:300],
+            )
             raise StoreError(f"cannot {verb} {place} ({cause}): {self._advice}") from error
 
 
@@ -217,11 +229,14 @@ class FolderStore(Store):
 @dataclass(frozen=True)
 class ObjectStore(Store):
     root: str
-    _advice = "check the bucket, AWS_ENDPOINT_URL, AWS_REGION and the credentials"
     _read_together = 256_000
 
-    def _objects(self) -> obstore.store.S3Store:
-        return s3_client(self.root)
+    @property
+    def _advice(self) -> str:
+        return advice_for(self.root)
+
+    def _objects(self) -> obstore.store.ObjectStore:
+        return object_client(self.root)
 
 
 class MemoryStore(Store):
@@ -255,7 +270,7 @@ class MemoryStore(Store):
 
 
 def open_store(root: Path | str) -> Store:
-    """`root` is a folder, or as text s3://bucket/prefix."""
+    """`root` is a folder, or as text s3://bucket/prefix, or the same with gs or az."""
     return FolderStore(root) if isinstance(root, Path) else ObjectStore(root)
 
 

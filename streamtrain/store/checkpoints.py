@@ -23,7 +23,7 @@ class Checkpoints:
         # A function's repr has its address, so a fit with one resumes only in the same process.
         described = json.dumps(definition, sort_keys=True, default=repr)
         digest = hashlib.sha256(described.encode() + start)
-        store = open_store(path.rstrip("/") if path.startswith("s3://") else Path(path).absolute())
+        store = open_store(path.rstrip("/") if "://" in path else Path(path).absolute())
         return cls(store, f"fit-v{_FORMAT}-{digest.hexdigest()[:24]}")
 
     def latest(self) -> bytes | None:

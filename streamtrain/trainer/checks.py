@@ -27,6 +27,7 @@ from streamtrain.store import paths
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.logs import StoreLogs
+from streamtrain.trainer.process import spark_settings
 
 _BROKER_TIMEOUT_SECONDS = 5
 _EXECUTORS_TIMEOUT_MS = 45_000
@@ -115,7 +116,7 @@ def _kafka(config: Config) -> str:
 
 
 def _on_spark(config: Config, workers: int) -> Iterator[CheckResult]:
-    session = borrowed_session(workers, config.spark.settings(), config.scratch_dir / "spark.log")
+    session = borrowed_session(workers, spark_settings(config), config.scratch_dir / "spark.log")
     with ExitStack() as stack:
 
         def slots() -> str:
@@ -151,4 +152,4 @@ def _look_from_an_executor(store: Store, probe: str, version: str, _: object) ->
         store.get(probe)
         store.check_writable()
     except StreamtrainError as error:
-        yield f"an executor cannot reach the store ({error}); use s3://, or mount it everywhere"
+        yield f"an executor cannot reach the store ({error}); use a bucket, or mount it there"

@@ -5,6 +5,7 @@ import threading
 import structlog
 
 from connectors.errors import BrokerError
+from connectors.jars import ensure_jars
 from connectors.kafka.admin import Cluster
 from connectors.spark.consumer_log import QUIET_EXECUTORS
 from connectors.spark.session import shut_down, spark_session
@@ -35,13 +36,22 @@ def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
             return
         log_file = config.scratch_dir / "spark.log"
         log.info("starting Spark", log_file=str(log_file))
-        settings = _STEADY_HEAP | QUIET_EXECUTORS | config.spark.settings()
+        settings = _STEADY_HEAP | QUIET_EXECUTORS | spark_settings(config)
         spark = spark_session(trainer.workers, settings, log_file)
         try:
             if not stop.is_set():
                 trainer.run(spark, stop, once)
         finally:
             shut_down(spark)
+
+
+def spark_settings(config: Config) -> dict[str, str]:
+    """The user's, with the jar that their Kafka's sign-in needs."""
+    settings = config.spark.settings()
+    if config.kafka and config.kafka.is_on_msk:
+        jars = (settings.get("spark.jars"), *(jar.as_uri() for jar in ensure_jars("msk")))
+        settings["spark.jars"] = ",".join(filter(None, jars))
+    return settings
 
 
 def _await_topics(

@@ -42,6 +42,7 @@ def test_scores_follow_the_files_order_and_the_report_keeps_names_as_text(tmp_pa
     )
 
     scores = pq.read_table(tmp_path / "scores.parquet").to_pydict()
+    scores = {name: column for name, column in scores.items() if name.startswith("score")}
     assert list(scores) == ["score_incremental", "score_frozen"]
     expected_null = [at == 7 or row["payment_id"].startswith("p0-") for at, row in enumerate(rows)]
     for policy, column in zip(result["policies"], scores.values(), strict=True):

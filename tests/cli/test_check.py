@@ -1,5 +1,6 @@
 import pytest
 
+from connectors.jars import ensure_jars
 from connectors.ports import free_port
 from streamtrain.trainer.checks import run_checks
 from tests.commands import streamtrain
@@ -36,7 +37,10 @@ def test_setting_that_would_fail_late_gets_its_remedy(tmp_path, setting, value, 
 
 
 def test_command_lists_every_failure_and_exits_1(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    jars = ensure_jars("spark")[0].parent
+    for name in ("JAVA_HOME", "PATH", "STREAMTRAIN_CACHE_DIR", "STREAMTRAIN_CONDA_CHANNEL"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "jars").symlink_to(jars)
     kafka = {"bootstrap_servers": f"127.0.0.1:{free_port()}", "topic": "t"}
     said = streamtrain("check", "-c", write_config(tmp_path, kafka=kafka), exit_code=1).stdout
     assert [line.split()[1] for line in said.splitlines() if "FAIL" in line] == ["java", "kafka"]

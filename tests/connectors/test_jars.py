@@ -6,7 +6,6 @@ import xgboost
 
 from connectors.errors import JavaError
 from connectors.jars import Jar, fetch_jars, pinned_jars
-from connectors.java import find_java
 
 
 @pytest.fixture
@@ -35,15 +34,3 @@ def test_pinned_jars_match_the_installed_packages():
     versions = {jar.artifact: jar.version for jar in pinned_jars("spark")}
     assert versions["xgboost4j-spark_2.12"] == xgboost.__version__
     assert versions["spark-sql-kafka-0-10_2.12"] == metadata.version("pyspark")
-
-
-def test_missing_or_wrong_java_gets_a_remedy(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    with pytest.raises(JavaError, match=r"no Java in JAVA_HOME.*install Java 17"):
-        find_java()
-    java = tmp_path / "bin" / "java"
-    java.parent.mkdir()
-    java.write_text("#!/bin/sh\necho 'openjdk version \"1.8.0_402\"' >&2\n")
-    java.chmod(0o755)
-    with pytest.raises(JavaError, match="is Java 8: install Java 17"):
-        find_java()

@@ -1,15 +1,19 @@
 """Renders the manifests, and runs a container's command here as a kubelet would there."""
 
 import base64
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import yaml
 
-from connectors.jars import cache_dir
+from connectors.cache import cache_dir
 from connectors.java import find_java
 from connectors.processes import child_process
 from tests.tools import tool
@@ -46,8 +50,11 @@ def pod_of(objects, name):
     ]["spec"]
 
 
-def run_container(objects, pod, folder, programs=None, swaps=None, **environment):
-    """Runs it as its user, in a read-only home. `swaps` are the addresses to replace."""
+def run_container(objects, pod, folder, programs=None, swaps=None, store=None, **environment):
+    """Runs it as its user, in a read-only home. `swaps` are the addresses to replace.
+
+    With IMAGE_ROOTS it runs in its built image, whose root is read-only.
+    """
     [container], home = pod["containers"], folder / "home"
     home.mkdir(0o555, parents=True)
     swaps, volumes = dict(swaps or {}), {volume["name"]: volume for volume in pod["volumes"]}
@@ -55,9 +62,19 @@ def run_container(objects, pod, folder, programs=None, swaps=None, **environment
     def local(text):
         return re.sub("|".join(map(re.escape, swaps)), lambda found: swaps[found[0]], text)
 
+    image, mounts = json.loads(os.environ.get("IMAGE_ROOTS", "{}")).get(container["image"]), []
     for mount in container["volumeMounts"]:
-        (place := folder / mount["name"]).mkdir()
-        if mount["mountPath"] != "/tmp":
+        (place := (mount["name"] == "store" and store) or folder / mount["name"]).mkdir(
+            exist_ok=True
+        )
+        if image:
+            Path(image["root"] + mount["mountPath"]).mkdir(parents=True, exist_ok=True)
+            mounts += [
+                "--ro-bind" if mount.get("readOnly") else "--bind",
+                place,
+                mount["mountPath"],
+            ]
+        elif mount["mountPath"] != "/tmp":
             swaps[mount["mountPath"]] = str(place)
         if source := volumes.get(mount["name"], {}).get("configMap"):
             for name, text in find(objects, "ConfigMap", source["name"])["data"].items():
@@ -79,16 +96,54 @@ def run_container(objects, pod, folder, programs=None, swaps=None, **environment
             else each["value"]
         )
         variables[each["name"]] = re.sub(r"\$\((\w+)\)", lambda found: variables[found[1]], value)
+    user = str(pod["securityContext"]["runAsUser"])
+    variables = {name: local(value) for name, value in variables.items()} | environment
+    if image:
+        sandbox = [
+            shutil.which("bwrap"),
+            "--unshare-user",
+            "--uid",
+            user,
+            "--gid",
+            user,
+            "--ro-bind",
+            image["root"],
+            "/",
+        ]
+        sandbox += [
+            "--dev",
+            "/dev",
+            "--proc",
+            "/proc",
+            "--chdir",
+            "/",
+            "--die-with-parent",
+            *mounts,
+        ]
+        return _inside(
+            [*sandbox, *map(local, container["command"])], folder, image["env"] | variables
+        )
     path = [programs or Path(sys.executable).parent, ROOT / "deploy"]
     path += [] if programs else [find_java().parent, os.defpath]
-    image = {
+    as_in_the_image = {
         "HOME": home,
         "PATH": os.pathsep.join(map(str, path)),
         "STREAMTRAIN_CACHE_DIR": cache_dir(),
     }
-    variables = {k: local(v) for k, v in variables.items()} | {k: str(v) for k, v in image.items()}
-    user = pod["securityContext"]["runAsUser"]
+    variables |= {name: str(value) for name, value in as_in_the_image.items()}
     start_in = folder / "tmp" if "workingDir" in container else home
     unshare = [tool("unshare"), f"--map-user={user}", f"--map-group={user}", f"--wd={start_in}"]
     command = [*unshare, *map(local, container["command"])]
-    return child_process(command, folder / "log", 60, variables | environment)
+    return child_process(command, folder / "log", 60, variables)
+
+
+@contextmanager
+def _inside(command, folder, variables):
+    """bwrap passes no signal on, so SIGTERM goes to its child."""
+    with child_process(command, folder / "log", 0, variables) as sandbox:
+        try:
+            yield sandbox
+        finally:
+            for child in psutil.Process(sandbox.pid).children() if sandbox.poll() is None else ():
+                child.terminate()
+            sandbox.wait(60)

@@ -19,13 +19,12 @@ from streamtrain.registry import operations
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from tests.deploy.manifests import K8S, MONITORING, pod_of, render, run_container
-from tests.services import fetched, minio
+from tests.services import fetched
 from tests.streaming import wait_until
 from tests.tools import tool
 
 ADDRESSES = {
-    f"{name}:{port}": f"127.0.0.1:{port}"
-    for name, port in {"kafka": 9092, "minio": 9000, "server": 8080}.items()
+    f"{name}:{port}": f"127.0.0.1:{port}" for name, port in {"kafka": 9092, "server": 8080}.items()
 }
 # Windows of a minute would keep the test waiting for five.
 HURRY = {"STREAMTRAIN_WINDOW__SIZE": "3s", "STREAMTRAIN_WINDOW__LABEL_DELAY": "1s"}
@@ -67,7 +66,7 @@ def prometheus(folder):
     )
 
 
-def test_dev_overlay(tmp_path, monkeypatch):
+def test_dev_overlay(tmp_path):
     assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
     with socket.socket() as control:
         fcntl.ioctl(control, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
@@ -81,19 +80,16 @@ def test_dev_overlay(tmp_path, monkeypatch):
 
     with ExitStack() as stack:
         stack.enter_context(embedded_broker(tmp_path / "kafka", 9092))
-        stack.enter_context(minio(tmp_path / "minio", 9000))
         stack.enter_context(prometheus(tmp_path))
-        for line in (K8S / "overlays" / "dev" / "store.env").read_text().splitlines():
-            monkeypatch.setenv(*line.replace("minio", "127.0.0.1").split("="))
-        store, pods = open_store("s3://streamtrain/payments"), {}
+        (volume := tmp_path / "store").mkdir()
+        store, pods = open_store(volume), {}
         for name, programs in {
-            "server": os.environ["SERVER_PROGRAMS"],
+            "server": os.environ.get("SERVER_PROGRAMS"),
             "trainer": None,
             "traffic": None,
         }.items():
-            started = run_container(
-                objects, pod_of(objects, name), tmp_path / name, programs, ADDRESSES, **HURRY
-            )
+            pod, folder = pod_of(objects, name), tmp_path / name
+            started = run_container(objects, pod, folder, programs, ADDRESSES, volume, **HURRY)
             pods[name] = stack.enter_context(started)
 
         def is_done():

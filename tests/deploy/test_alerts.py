@@ -1,3 +1,4 @@
+import json
 import subprocess
 
 import yaml
@@ -30,6 +31,7 @@ TRAINER = {
     "auc_drift": steady(0.01),
     "window_positives": steady(80),
     "held_windows": steady(0),
+    "store_damaged": steady(0),
     'decisions_total,decision="self_released"': steady(2),
     "consecutive_rejections": steady(1),
     "flag_rate_rejected": steady(0),
@@ -59,6 +61,8 @@ CASES = [
     (None, AUC_FALL | {"window_positives": steady(80, 5)}, {}),
     ("AucDrift", AUC_FALL, {}),
     ("TrainerDown", {"ingesting": "1+0x240"}, {}),
+    ("StoreDamaged", {"store_damaged": steady(0, 1)}, {}),
+    ("ServersDown", {}, {"model_stale": "0+0x240"}),
     ("TrainerStalled", {"ingesting": steady(1, 0)}, {}),
     ("TrainerStalled", {"heartbeat_age_seconds": rising(0, 60)}, {}),
     ("ModelStale", {"last_train_success_timestamp_seconds": rising(60, 0)}, {}),
@@ -106,8 +110,46 @@ def rule_test(alert, trainer, server):
 
 def test_each_alert_fires_on_its_fault_alone_and_none_on_a_healthy_run(tmp_path):
     assert {f"Streamtrain{alert}" for alert, *_ in CASES if alert} == {a["alert"] for a in ALERTS}
-    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(RULES))
-    tests = {"rule_files": ["rules.yaml"], "tests": [rule_test(*case) for case in CASES]}
+    passes(tmp_path, RULES, [rule_test(*case) for case in CASES])
+
+
+def test_alerts_on_what_is_down_fire_past_a_day_and_end_when_it_is_back(tmp_path):
+    names = ("StreamtrainTrainerDown", "StreamtrainServersDown")
+    rules = {"groups": [{"name": "down", "rules": [a for a in ALERTS if a["alert"] in names]}]}
+    series = [
+        {"series": f'streamtrain_{name}{{model="m"}}', "values": "1+0x10 _x3000 1+0x30"}
+        for name in ("ingesting", "model_stale")
+    ]
+    checks = [
+        {"expr": 'count(ALERTS{alertstate="firing"})', "eval_time": at, "exp_samples": firing}
+        for at, firing in {"49h": [{"value": 2}], "50h30m": []}.items()
+    ]
+    passes(
+        tmp_path, rules, [{"interval": "1m", "input_series": series, "promql_expr_test": checks}]
+    )
+
+
+def test_dashboard_marks_a_swap_between_any_two_scrapes(tmp_path):
+    [swaps] = json.loads((MONITORING / "dashboard.json").read_text())["annotations"]["list"]
+    marks = f"count_over_time(({swaps['expr'].replace('$model', 'm')})[10m:{swaps['step']}])"
+    tests = [
+        {
+            "interval": "15s",
+            "input_series": [
+                {"series": 'streamtrain_model_version{model="m"}', "values": f"1+0x{n} 2+0x40"}
+            ],
+            "promql_expr_test": [
+                {"expr": marks, "eval_time": "10m", "exp_samples": [{"value": 1}]}
+            ],
+        }
+        for n in range(12, 16)
+    ]
+    passes(tmp_path, {"groups": []}, tests)
+
+
+def passes(tmp_path, rules, cases):
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    tests = {"rule_files": ["rules.yaml"], "tests": cases}
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
     done = subprocess.run(
         [tool("promtool"), "test", "rules", tmp_path / "tests.yaml"], capture_output=True, text=True

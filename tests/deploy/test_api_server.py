@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +13,7 @@ import yaml
 
 from connectors.ports import free_port
 from connectors.processes import child_process
-from tests.deploy.manifests import K8S, find, pod_of, render, run_container, with_executors
+from tests.deploy.manifests import K8S, ROOT, find, pod_of, render, run_container, with_executors
 from tests.streaming import wait_until
 from tests.tools import tool
 
@@ -104,6 +105,12 @@ def test_overlay_passes_a_server_side_dry_run(api, tmp_path, overlay, executors)
     done = api.dry_run(objects)
     assert (done.returncode, done.stderr) == (0, "")
 
+    assert find(objects, "StatefulSet", "trainer")["spec"]["podManagementPolicy"] == "Parallel"
+    accounts = [pod_of(objects, name)["serviceAccountName"] for name in ("trainer", "server")]
+    assert len({id(find(objects, "ServiceAccount", name)) for name in accounts}) == 2
+    [_, for_identity] = find(objects, "NetworkPolicy", "dns-and-store-only")["spec"]["egress"]
+    assert {"port": 80} in for_identity["ports"]
+
     pod_of(objects, "server")["securityContext"]["runAsNonRoot"] = False
     assert "violate PodSecurity" in api.dry_run(objects).stderr
 
@@ -126,6 +133,19 @@ def test_drivers_role_starts_executors_and_allows_no_more(api, tmp_path):
         "spec": pod | {"volumes": [*pod["volumes"], scratch]},
     }
     api.apply([{"apiVersion": "v1", "kind": "Pod"} | as_created])
+    [copying] = re.findall(
+        r"kubectl -n streamtrain (debug .*)", (ROOT / "docs" / "runbook.md").read_text()
+    )
+    api.kubectl(*copying.split())
+    [copy] = json.loads(api.kubectl("get", "pod", "trainer-once", "-o", "json").stdout)["spec"][
+        "containers"
+    ]
+    assert (copy["command"], "livenessProbe" in copy, "envFrom" in copy) == (
+        ["sleep", "3600"],
+        False,
+        True,
+    )
+
     pod["containers"][0]["command"][1] = "check"
     token = api.kubectl("create", "token", "trainer").stdout.strip()
     account = {
@@ -134,7 +154,6 @@ def test_drivers_role_starts_executors_and_allows_no_more(api, tmp_path):
     }
     swaps = {
         "https://kubernetes.default.svc": api.url,
-        "s3://streamtrain/payments": str(tmp_path / "store"),
         "kafka:9092": f"127.0.0.1:{free_port()}",
     }
 
@@ -149,6 +168,7 @@ def test_drivers_role_starts_executors_and_allows_no_more(api, tmp_path):
         )
         wait_until(lambda: driver.poll() is not None or len(executors()) == 2)
         for executor in executors():
+            assert executor["spec"]["serviceAccountName"] == "executor"
             assert executor["spec"]["containers"][0]["image"] == "example.com/mine:7"
             folder = tmp_path / executor["metadata"]["name"]
             stack.enter_context(run_container(objects, executor["spec"], folder))

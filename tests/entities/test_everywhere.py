@@ -131,7 +131,9 @@ def test_fit_gives_the_streams_columns_and_hands_its_memory_over(tmp_path):
     def columns(rig, hours):
         rows = rig.sampled().sort_by("id")
         rows = rows.filter(np.isin((event_times(rows) - FIRST_HOUR) // HOUR, hours))
-        return np.column_stack([*feature_columns(rows).values()])
+        return np.column_stack(
+            [c for c in feature_columns(rows).values() if c.type == pa.float32()]
+        )
 
     np.testing.assert_allclose(
         columns(registered, range(8)), columns(streamed, range(8)), rtol=1e-4

@@ -4,6 +4,8 @@ import io
 import json
 from contextlib import closing
 from datetime import datetime
+from urllib.request import url2pathname
+from zipfile import ZipFile
 
 import fastavro
 import pytest
@@ -12,6 +14,7 @@ from confluent_kafka.schema_registry import Schema as Registered
 from cryptography.hazmat.primitives import serialization
 from kafka import KafkaAdminClient
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
+from kafka.net.sasl import get_sasl_mechanism
 
 from connectors.errors import BrokerError, StreamtrainError
 from connectors.kafka.admin import Cluster
@@ -21,6 +24,8 @@ from streamtrain.config.loading import load_config
 from streamtrain.ingest.dead_letters import list_reasons
 from streamtrain.store.backends import open_store
 from streamtrain.trainer import recovery
+from streamtrain.trainer.checks import run_checks
+from streamtrain.trainer.process import spark_settings
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain
 from tests.payments import PER_HOUR, make_config, payments, write_config
@@ -28,6 +33,7 @@ from tests.schema_registry import schema_registry
 from tests.servers import serving
 from tests.services import minio, s3_environment
 from tests.streaming import booster_checksums, commits, send, train
+from tests.token_issuer import token_issuer
 
 PASSWORD = 'o"pen\\ses;ame'
 
@@ -42,7 +48,14 @@ def write_pems(authority, name, folder):
 
 
 @pytest.fixture(scope="module")
-def secured(tmp_path_factory):
+def issuer():
+    with token_issuer("trainer", PASSWORD) as url, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JDK_JAVA_OPTIONS", f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={url}")
+        yield url
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory, issuer):
     """A broker's folder, and the address of each of its listeners."""
     folder, authority = tmp_path_factory.mktemp("secured"), trustme.CA()
     authority.cert_pem.write_to_path(folder / "ca.pem")
@@ -63,7 +76,17 @@ def secured(tmp_path_factory):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "ca.pem",
         "listener.name.ssl.ssl.client.auth": "required",
-        "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",
+        "listener.name.sasl_plaintext.oauthbearer.sasl.jaas.config": (
+            f"{module}.oauthbearer.OAuthBearerLoginModule required "
+            'unsecuredLoginStringClaim_sub="b";'
+        ),
+        "listener.name.sasl_plaintext.oauthbearer.sasl.server.callback.handler.class": (
+            f"{module}.oauthbearer.OAuthBearerValidatorCallbackHandler"
+        ),
+        "sasl.oauthbearer.jwks.endpoint.url": issuer,
+        "sasl.oauthbearer.expected.audience": "kafka",
+        "sasl.oauthbearer.expected.issuer": "tests",
         "listener.name.sasl_plaintext.plain.sasl.jaas.config": (
             f"{module}.plain.PlainLoginModule required user_trainer={escaped};"
         ),
@@ -77,24 +100,28 @@ def secured(tmp_path_factory):
             user = UserScramCredentialUpsertion("trainer", ScramMechanism.SCRAM_SHA_512, PASSWORD)
             admin.alter_user_scram_credentials([user])
         (folder / "password").write_text(PASSWORD + "\n")
-        yield folder, addresses
+        yield folder, addresses | {"OAUTH": addresses["SASL_PLAINTEXT"]}, issuer
 
 
 def secured_kafka(secured, protocol):
-    folder, addresses = secured
+    folder, addresses, issuer = secured
     trust = {"ca_file": str(folder / "ca.pem")}
     identity = {"cert_file": str(folder / "client.crt"), "key_file": str(folder / "client.key")}
     from_file = {"username": "trainer", "password": {"file": str(folder / "password")}}
     from_variable = from_file | {"password": {"env": "KAFKA_PASSWORD"}}
+    client = {"client_id": "trainer", "client_secret": {"env": "KAFKA_PASSWORD"}}
     sections = {
         "SASL_SSL": {"tls": trust, "sasl": from_file | {"mechanism": "SCRAM-SHA-512"}},
         "SASL_PLAINTEXT": {"sasl": from_variable | {"mechanism": "PLAIN"}},
         "SSL": {"tls": trust | identity},
+        "OAUTH": {
+            "sasl": client | {"mechanism": "OAUTHBEARER", "token_url": issuer, "scope": "read"}
+        },
     }
     return {"bootstrap_servers": addresses[protocol], "topic": protocol} | sections[protocol]
 
 
-@pytest.mark.parametrize("protocol", ["SASL_SSL", "SASL_PLAINTEXT", "SSL"])
+@pytest.mark.parametrize("protocol", ["SASL_SSL", "SASL_PLAINTEXT", "SSL", "OAUTH"])
 def test_one_config_serves_both_clients(tmp_path, secured, spark, monkeypatch, capsys, protocol):
     monkeypatch.setenv("KAFKA_PASSWORD", PASSWORD)
     config = make_config(tmp_path, kafka=secured_kafka(secured, protocol))
@@ -116,6 +143,52 @@ def test_wrong_password_says_so_without_showing_it(tmp_path, secured, monkeypatc
     with pytest.raises(BrokerError, match=r"kafka\.sasl") as refusal:
         Cluster(load_config(path).kafka.access(), timeout_seconds=1)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "change", "cause"),
+    [
+        ("SASL_PLAINTEXT", {}, "refused the sign-in"),
+        ("OAUTH", {}, "the token issuer refused the client"),
+        ("SASL_SSL", {"tls": {}}, "a certificate that is not trusted"),
+        ("SSL", {"tls": "only the authority"}, "refused our certificate"),
+        ("SSL", {"bootstrap_servers": "another name"}, "a certificate for another name"),
+        ("SSL", {"bootstrap_servers": "a closed port"}, "does not answer"),
+    ],
+)
+def test_check_tells_a_password_from_a_certificate_and_from_silence(
+    tmp_path, secured, monkeypatch, protocol, change, cause
+):
+    monkeypatch.setenv("KAFKA_PASSWORD", "hunter2")
+    monkeypatch.setattr("streamtrain.trainer.checks._BROKER_TIMEOUT_SECONDS", 2)
+    kafka = secured_kafka(secured, protocol)
+    meant = {
+        "only the authority": {"ca_file": str(secured[0] / "ca.pem")},
+        "another name": kafka["bootstrap_servers"].replace("127.0.0.1", "localhost"),
+        "a closed port": f"127.0.0.1:{free_port()}",
+    }
+    config = make_config(
+        tmp_path, kafka=kafka | {k: meant.get(str(v), v) for k, v in change.items()}
+    )
+    found = next(finding for finding in run_checks(config) if finding.check == "kafka")
+    assert (cause in found.detail, "hunter2" in found.detail) == (True, False), found.detail
+
+
+def test_msk_gets_a_signed_request_and_a_jar_with_the_classes_that_we_name(tmp_path, monkeypatch):
+    for name, value in (s3_environment(1) | {"AWS_DEFAULT_REGION": "eu-west-1"}).items():
+        monkeypatch.setenv(name, value)
+    kafka = {"bootstrap_servers": "127.0.0.1:1", "topic": "t", "sasl": {"mechanism": "AWS_MSK_IAM"}}
+    with pytest.raises(StreamtrainError, match="needs TLS"):
+        make_config(tmp_path, kafka=kafka)
+    config = make_config(tmp_path, kafka=kafka | {"tls": {}})
+    options, java = config.kafka.access().python_options(), config.kafka.access().java_options()
+    request = json.loads(
+        get_sasl_mechanism(options["sasl_mechanism"])(host="b-1", **options).auth_bytes()
+    )
+    assert request["x-amz-credential"].endswith("/eu-west-1/kafka-cluster/aws4_request")
+    with ZipFile(url2pathname(spark_settings(config)["spark.jars"].removeprefix("file://"))) as jar:
+        for setting in ("sasl.jaas.config", "sasl.client.callback.handler.class"):
+            assert java[setting].split()[0].replace(".", "/") + ".class" in jar.namelist()
 
 
 FIELDS = {

@@ -19,7 +19,7 @@ from google.protobuf.message_factory import GetMessageClass
 from kafka import KafkaProducer
 
 from connectors.errors import SchemaRegistryError
-from connectors.kafka.access import Login
+from connectors.kafka.logins import Login
 from connectors.kafka.registry import SchemaRegistry
 from connectors.kafka.wire_format import HEADER
 from streamtrain.ingest.dead_letters import replay_dead_letters

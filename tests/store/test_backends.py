@@ -1,5 +1,6 @@
 """What every backend of the store must do."""
 
+import json
 import os
 import re
 import threading
@@ -13,14 +14,15 @@ import pyarrow as pa
 import pytest
 from obstore.exceptions import AlreadyExistsError
 
-from connectors.errors import StoreError
+from connectors.errors import StoreError, StreamtrainError
 from connectors.ports import free_port
 from streamtrain.errors import DamageError
 from streamtrain.store import paths
 from streamtrain.store.backends import MemoryStore, open_store
 from streamtrain.store.commits.actions import Paused, Resumed
 from streamtrain.store.commits.log import CommitLog
-from tests.services import minio, s3_environment
+from tests.payments import make_config
+from tests.services import azurite, minio, s3_environment
 
 
 @pytest.fixture(scope="module")
@@ -32,13 +34,24 @@ def s3(tmp_path_factory):
         yield "s3://streamtrain"
 
 
-@pytest.fixture(params=["folder", "s3", "memory"])
+@pytest.fixture(scope="module")
+def azure(tmp_path_factory):
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        azurite(tmp_path_factory.mktemp("azurite")) as access,
+    ):
+        for name, value in access.items():
+            patch.setenv(name, value)
+        yield "az://streamtrain"
+
+
+@pytest.fixture(params=["folder", "s3", "memory", pytest.param("azure", marks=pytest.mark.clouds)])
 def store(request, tmp_path):
     if request.param == "memory":
         return MemoryStore()
-    is_s3 = request.param == "s3"
+    is_local = request.param == "folder"
     store = open_store(
-        f"{request.getfixturevalue('s3')}/{uuid.uuid4()}" if is_s3 else tmp_path / "s"
+        tmp_path / "s" if is_local else f"{request.getfixturevalue(request.param)}/{uuid.uuid4()}"
     )
     store.ensure()
     return store
@@ -188,3 +201,53 @@ def test_conflict_on_s3_is_tried_again_and_deletes_go_together(bucket):
     calls.clear()
     store.delete(f"landed/{number}" for number in range(500))
     assert calls == ["POST"]
+
+
+def test_s3_is_reached_by_its_own_endpoint_variable_and_by_a_profile(s3, tmp_path, monkeypatch):
+    keys = [
+        f"{name.lower()}={os.environ[name]}"
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+    ]
+    (tmp_path / "credentials").write_text("\n".join(["[fraud]", *keys]))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", os.environ["AWS_ENDPOINT_URL"])
+    for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_PROFILE", "fraud")
+    open_store(f"{s3}/by-profile").check_writable()
+    monkeypatch.setenv("AWS_PROFILE", "absent")
+    with pytest.raises(StreamtrainError, match=r"AWS_PROFILE.*absent"):
+        open_store(f"{s3}/by-profile").check_writable()
+
+
+def test_gcs_is_asked_for_a_put_that_never_overwrites(tmp_path, monkeypatch):
+    """No emulator of its XML API can be had, so this checks the request against its reference."""
+    asked = []
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            asked.append((self.path, self.headers["x-goog-if-generation-match"]))
+            self.send_error(412)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setenv("GOOGLE_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        # With no key at all, the client would ask the cloud's metadata service for a token.
+        key = dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
+        monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(key | {"disable_oauth": True}))
+        with pytest.raises(AlreadyExistsError):
+            open_store(make_config(tmp_path, store="gs://bucket/fraud").store)._put("a", b"entry")
+    assert asked == [("/bucket/fraud%2Fa", "0")]
+
+
+def test_error_shows_no_signature(monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "account")
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", "sv=1&sig=hunter2")
+    with pytest.raises(StoreError, match="AZURE_STORAGE_ACCOUNT_NAME") as refusal:
+        open_store("az://streamtrain/fraud").find("a")
+    assert ("127.0.0.1" in str(refusal.value), "hunter2" in str(refusal.value)) == (True, False)

@@ -3,7 +3,6 @@ import pytest
 
 from streamtrain.errors import DamageError, Fenced, NewerFormat
 from streamtrain.records.schema import Schema
-from streamtrain.store import backends
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import Paused, Resumed
 from streamtrain.store.commits.entries import TrainerStarted
@@ -47,7 +46,7 @@ def test_unreadable_entry_is_refused(tmp_path, content, error, remedy):
 
 
 def test_table_of_a_later_release_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(backends, "FORMAT", 99)
+    monkeypatch.setattr("streamtrain.store.parquet.FORMAT", 99)
     file = open_store(tmp_path).write_table("rows", pa.table({"x": [1]}))
     with pytest.raises(NewerFormat):
         open_store(tmp_path).read_table(file)

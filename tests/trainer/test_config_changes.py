@@ -58,7 +58,10 @@ def test_dead_letters_are_listed_by_reason_and_replayed_once(tmp_path, kafka, sp
 
     reasons = streamtrain_json("dead-letters", "-c", path)
     assert [found["count"] for found in reasons] == [3 * PER_HOUR, 1, 1]
-    assert reasons[0]["reason"] == "time is a number; set schema.time_unit to s, ms or us"
+    assert (
+        reasons[0]["reason"]
+        == "time is a number; set schema.time_unit to one of d, h, m, s, ms, us, ns"
+    )
     assert "set kafka.schema_registry" in streamtrain("dead-letters", "-c", path).stdout
 
     config = make_config(tmp_path, kafka=kafka, schema={"time_unit": "s"})

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from kafka import KafkaProducer
 
@@ -169,7 +171,8 @@ def test_late_labels_row_is_read_without_the_rest_of_its_file(tmp_path, monkeypa
     assert "p0-1500" in listed.read_at(store, times)["id"].to_pylist()
     assert sum(sizes) < len(content) / 4
 
-    for at in (len(content) * 9 // 16, len(content) - 100):
+    column = pq.read_metadata(pa.BufferReader(content)).row_group(4).column(0)
+    for at in (column.data_page_offset + column.total_compressed_size // 2, len(content) - 100):
         (rig.config.store / listed.file.path).write_bytes(content[:at] + b"??" + content[at + 2 :])
         with pytest.raises(DamageError, match=listed.file.path):
             listed.read_at(store, times)

@@ -3,6 +3,7 @@ kind: Kustomization
 namespace: streamtrain
 resources:
   - namespace.yaml
+  - service-accounts.yaml
   - trainer.yaml
   - server.yaml
   - network-policies.yaml

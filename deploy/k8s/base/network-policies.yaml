@@ -11,8 +11,15 @@ spec:
     - ports:
         - { port: 53, protocol: UDP }
         - { port: 53, protocol: TCP }
-        - { port: 443 } # S3
+        - { port: 443 } # S3, GCS, Azure, and their token services
         - { port: 9000 } # MinIO
+    # Where a pod gets its cloud identity on EKS and GKE.
+    - to:
+        - ipBlock: { cidr: 169.254.0.0/16 }
+        - ipBlock: { cidr: "fd00:ec2::23/128" }
+      ports:
+        - { port: 80 }
+        - { port: 988 }
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

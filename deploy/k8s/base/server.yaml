@@ -15,6 +15,7 @@ spec:
         app.kubernetes.io/name: streamtrain
         app.kubernetes.io/component: server
     spec:
+      serviceAccountName: server
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
@@ -39,7 +40,7 @@ spec:
             - { name: STREAMTRAIN_SERVING__HOST, value: 0.0.0.0 }
             - { name: STREAMTRAIN_SERVING__PORT, value: "8080" }
           envFrom:
-            # AWS_* that may only read the store, and STREAMTRAIN_SERVING__TOKEN.
+            # Keys that may only read the store, and STREAMTRAIN_SERVING__TOKEN.
             - secretRef: { name: streamtrain-server, optional: true }
           ports:
             - { name: http, containerPort: 8080 }

@@ -16,6 +16,8 @@ metadata:
   name: trainer
 spec:
   replicas: 1 # a second trainer would fence the first
+  # Otherwise a corrected config would never reach a trainer that is not ready.
+  podManagementPolicy: Parallel
   serviceName: trainer
   selector:
     matchLabels:
@@ -27,6 +29,7 @@ spec:
         app.kubernetes.io/name: streamtrain
         app.kubernetes.io/component: trainer
     spec:
+      serviceAccountName: trainer
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 90 # for the fit and the batch in hand, and Spark's exit
@@ -46,7 +49,7 @@ spec:
             - { name: STREAMTRAIN_CHECKPOINT_DIR, value: /var/lib/streamtrain/checkpoints }
             - { name: SPARK_LOCAL_DIRS, value: /var/spark }
           envFrom:
-            # AWS_* for the store, and any password that the config reads from a variable.
+            # The store's keys, and any password that the config reads from a variable.
             - secretRef: { name: streamtrain-trainer, optional: true }
           ports:
             - { name: http, containerPort: 9108 }

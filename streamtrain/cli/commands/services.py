@@ -56,11 +56,16 @@ def simulate(
 
 
 @commands.command()
-def jars() -> None:
+def jars(
+    msk: Annotated[bool, typer.Option("--msk", help="Also the one for AWS_MSK_IAM.")] = False,
+) -> None:
     """Fetch the jars now, so that other commands start offline."""
-    from connectors.jars import cache_dir, ensure_jars
+    from connectors.cache import cache_dir
+    from connectors.jars import ensure_jars
+    from connectors.java import find_java
 
-    count = len(ensure_jars("spark") + ensure_jars("broker"))
+    find_java()
+    count = len(ensure_jars("spark") + ensure_jars("broker") + (ensure_jars("msk") if msk else []))
     print(f"{count} jars are ready in {cache_dir()}")
 
 

@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection, parsed by llhttp.
+"""One HTTP/1.1 connection: its replies leave in order, and it is read no faster than they do.
 
 There is no ASGI server here, because its task for each request costs more than the score does.
 """
@@ -6,63 +6,77 @@ There is no ASGI server here, because its task for each request costs more than 
 import asyncio
 import time
 from collections import deque
-from dataclasses import dataclass
 from functools import partial
-from http import HTTPStatus
 from typing import cast
-from urllib.parse import unquote
 
-import httptools
+from streamtrain.serving.http.limits import Clients
+from streamtrain.serving.http.messages import App, Reply, overloaded
+from streamtrain.serving.http.parser import Exchange, RequestParser
 
-from streamtrain.serving.http.messages import App, Reply, Request
-
-_MAX_HEAD_BYTES = 65_536
 _MAX_PIPELINED = 32
-_STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
-
-
-@dataclass(slots=True)
-class _PendingReply:
-    """Replies leave in the order of their requests."""
-
-    has_body: bool
-    keeps_alive: bool
-    reply: Reply | None = None
+# A connection is parsed so much at a time, and gives the others a turn after so long.
+_SLICE_BYTES, _TURN_SECONDS = 4096, 0.001
+# A client that has stopped sending has either gone or only shut its half. Nothing tells which.
+_HALF_CLOSED_SECONDS = 1
+# Closing on unread bytes resets the connection, and the client may lose the last reply.
+_LINGER_SECONDS = 5
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, app: App, max_body_bytes: int, everyone: set["Connection"]) -> None:
-        self.active_at = time.monotonic()
-        self._app, self._max_body_bytes, self._everyone = app, max_body_bytes, everyone
-        self._parser = httptools.HttpRequestParser(self)
-        self._turns: deque[_PendingReply] = deque()
-        self._request: Request | None = None
-        self._url, self._size, self._head_size = b"", 0, 0
-        self._parts: list[bytes] = []
-        self._in_head = True
-        self._is_paused = False
-        self._is_clogged = False
-        self._is_ending = False
+    def __init__(self, app: App, clients: "Clients[Connection]") -> None:
+        self._app, self._clients = app, clients
+        self._parser = RequestParser(app.wants_body, clients.limits.max_body_bytes)
+        self._unread = memoryview(b"")
+        self._in_hand: deque[Exchange] = deque()
+        self._active_at = time.monotonic()
+        self._silent_from = self._closing_from = float("inf")
+        self._is_paused = self._is_clogged = self._is_holding = False
+        self._is_ending = self._is_lost = self._will_advance = False
+
+    @property
+    def is_being_served(self) -> bool:
+        return bool(self._in_hand)
 
     def end(self) -> None:
         """Closes once the requests in hand have been answered."""
         self._is_ending = True
-        if not self._turns and self._request is None:
+        if self._is_idle:
             self._transport.close()
 
     def abort(self) -> None:
         self._transport.abort()
 
+    def shed(self) -> None:
+        """Gives up the bytes that it holds."""
+        if self._is_clogged or self._parser.parsed:
+            self.abort()
+        else:
+            self._fail(overloaded().reply)
+
+    def expire(self, now: float) -> None:
+        limits, began = self._clients.limits, self._parser.began
+        if self._in_hand:  # the wait is ours
+            self._parser.began = began and now
+        elif began and self._parser.is_receiving and not self._is_clogged:
+            if now > began + limits.request_seconds:
+                self._fail(
+                    Reply.error(408, "the request took over serving.request_timeout to come")
+                )
+        elif now > min(self._active_at + limits.idle_seconds, self._closing_from + _LINGER_SECONDS):
+            self.abort()
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._everyone.add(self)
+        self._clients.add(self)
 
     def connection_lost(self, _: Exception | None) -> None:
-        self._everyone.discard(self)
-        del self._parser  # it refers back to this connection
+        self._is_lost, self._unread = True, memoryview(b"")
+        self._clients.remove(self)
+        self._parser.close()
 
     def eof_received(self) -> bool:
-        self._request = None
+        self._silent_from = time.monotonic()
+        self._parser.finish()
         self.end()
         return True
 
@@ -70,106 +84,99 @@ class Connection(asyncio.Protocol):
         self._is_clogged = True
 
     def resume_writing(self) -> None:
-        self._is_clogged = False
-        self._pace()
+        self._is_clogged, self._active_at = False, time.monotonic()
+        self._advance_soon()
 
     def data_received(self, data: bytes) -> None:
-        self._head_size += len(data)
-        try:
-            self._parse(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._fail(400, "not an HTTP/1.1 request")
-        if not self._in_head:
-            self._head_size = 0
-        elif self._head_size > _MAX_HEAD_BYTES:
-            self._fail(431, f"the headers are over {_MAX_HEAD_BYTES:,} bytes: send fewer")
-        if self._is_clogged or len(self._turns) > _MAX_PIPELINED:
-            self._pace()
+        self._active_at = time.monotonic()
+        if self in self._clients.connected:
+            self._clients.connected.move_to_end(self)
+        if len(data) <= _SLICE_BYTES and not self._unread:
+            self._parser.feed(data)
+        else:
+            self._unread = memoryview(bytes(self._unread) + data)
+        self._advance()
 
-    def on_message_begin(self) -> None:
-        self._request, self._url, self._size = Request(), b"", 0
-        self._headers = self._request.headers
+    @property
+    def _is_idle(self) -> bool:
+        return not (
+            self._in_hand or self._unread or self._parser.parsed or self._parser.is_receiving
+        )
 
-    def on_url(self, part: bytes) -> None:
-        self._url += part
+    def _is_awaited(self) -> bool:
+        return not self._is_lost and time.monotonic() < self._silent_from + _HALF_CLOSED_SECONDS
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if self._in_head:
-            self._headers[name.lower()] = value
-
-    def on_headers_complete(self) -> None:
-        self._in_head = False
-        if self._parser.should_upgrade():
-            self._request = None
-        elif int(self._headers.get(b"content-length", 0)) > self._max_body_bytes:
-            self._dispatch(None)
-        elif b"expect" in self._headers and not self._turns:
-            self._transport.write(_STATUS_LINES[100] + b"\r\n")
-
-    def on_body(self, part: bytes) -> None:
-        # The rest of a refused body is read and dropped. Closing would lose the client our reply.
-        if self._request is not None:
-            self._parts.append(part)
-            self._size += len(part)
-            if self._size > self._max_body_bytes:
-                self._dispatch(None)
-
-    def on_message_complete(self) -> None:
-        self._in_head, self._head_size = True, 0
-        self._dispatch(b"".join(self._parts))
-
-    def _parse(self, data: bytes) -> None:
-        while data:
-            try:
-                self._parser.feed_data(data)
-                return
-            except httptools.HttpParserUpgrade as upgrade:
-                if b"upgrade" not in self._headers:
-                    raise
-                # Java's client offers HTTP/2 by default, and llhttp then skips the body. So the
-                # request is read again without the offer.
-                del self._headers[b"upgrade"]
-                lines = [b"%b %b HTTP/1.1" % (self._parser.get_method(), self._url)]
-                lines += (b"%b: %b" % pair for pair in self._headers.items())
-                data = b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
-                self._parser = httptools.HttpRequestParser(self)
-
-    def _dispatch(self, body: bytes | None) -> None:
-        request, self._request, self._parts = self._request, None, []
-        if request is None:
+    def _advance(self) -> None:
+        """Parses and hands on what it may, for one turn."""
+        parser, until = self._parser, time.perf_counter() + _TURN_SECONDS
+        while (parser.parsed or self._unread) and self._may_go_on():
+            if parser.parsed:
+                self._start(parser.parsed.popleft())
+            else:
+                size = max(parser.body_left, _SLICE_BYTES)
+                piece, self._unread = self._unread[:size], self._unread[size:] or memoryview(b"")
+                parser.feed(bytes(piece))
+            if (parser.parsed or self._unread) and time.perf_counter() > until:
+                self._advance_soon()
+                break
+        if self._transport.is_closing():
             return
-        path, _, request.query = self._url.partition(b"?")
-        request.path, request.body = unquote(path.decode("latin-1")), body
-        request.method = self._parser.get_method().decode()
-        turn = _PendingReply(request.method != "HEAD", self._parser.should_keep_alive())
-        self._turns.append(turn)
-        self.active_at = time.monotonic()
-        self._app(request, partial(self._respond, turn))
+        is_behind = bool(parser.parsed or self._unread or self._is_clogged)
+        if is_behind != self._is_paused:
+            self._is_paused = is_behind
+            (self._transport.pause_reading if is_behind else self._transport.resume_reading)()
+        if is_behind or parser.is_receiving or self._is_holding:
+            self._count_held_bytes()
 
-    def _fail(self, status: int, reason: str) -> None:
-        self._request = None
-        self._turns.append(turn := _PendingReply(has_body=True, keeps_alive=False))
-        self._respond(turn, Reply.error(status, reason))
+    def _advance_soon(self) -> None:
+        def advance() -> None:
+            self._will_advance = False
+            self._advance()
 
-    def _respond(self, turn: _PendingReply, ready: Reply) -> None:
-        turn.reply, transport = ready, self._transport
-        while self._turns and (reply := self._turns[0].reply) and not transport.is_closing():
-            turn = self._turns.popleft()
-            is_last = not turn.keeps_alive or (self._is_ending and not self._turns)
-            more = b"connection: close\r\n" if is_last else b"connection: keep-alive\r\n"
-            for name, value in reply.headers:
-                more += b"%b: %b\r\n" % (name, value)
-            head = (_STATUS_LINES[reply.status], reply.content_type, len(reply.body), more)
-            body = reply.body if turn.has_body else b""
-            transport.write(b"%bcontent-type: %b\r\ncontent-length: %d\r\n%b\r\n" % head + body)
-            if is_last:
+        if not self._will_advance:
+            self._will_advance = True
+            asyncio.get_running_loop().call_soon(advance)
+
+    def _may_go_on(self) -> bool:
+        if self._is_clogged or self._transport.is_closing():
+            return False
+        if not (self._in_hand and self._parser.parsed):
+            return True
+        # A small GET can have a large reply, so none is made before it can be sent.
+        is_post = self._parser.parsed[0].request.method == "POST"
+        return is_post and len(self._in_hand) < _MAX_PIPELINED
+
+    def _count_held_bytes(self) -> None:
+        size = self._parser.held_bytes + len(self._unread) + self._transport.get_write_buffer_size()
+        size += sum(len(each.request.body or b"") + 500 for each in self._parser.parsed)
+        self._is_holding = size > 0
+        self._clients.hold(self, size)
+
+    def _start(self, exchange: Exchange) -> None:
+        self._in_hand.append(exchange)
+        if exchange.reply:
+            self._respond(exchange, exchange.reply)
+        else:
+            exchange.request.is_awaited = self._is_awaited
+            self._app(exchange.request, partial(self._respond, exchange))
+
+    def _fail(self, reply: Reply) -> None:
+        self._unread = memoryview(b"")
+        self._parser.fail(reply)
+        self._advance_soon()
+
+    def _respond(self, exchange: Exchange, ready: Reply) -> None:
+        exchange.reply, exchange.request.body, transport = ready, None, self._transport
+        while self._in_hand and (reply := self._in_hand[0].reply):
+            exchange = self._in_hand.popleft()
+            if transport.is_closing():
+                continue
+            is_last = not exchange.keeps_alive or (self._is_ending and self._is_idle)
+            transport.write(reply.on_the_wire(exchange.request.method != "HEAD", is_last))
+            if is_last and self._is_ending:
                 transport.close()
-        if self._is_paused:
-            self._pace()
-
-    def _pace(self) -> None:
-        """Stops reading from a client that sends faster than it reads."""
-        is_ahead = self._is_clogged or len(self._turns) > _MAX_PIPELINED
-        if is_ahead != self._is_paused and not self._transport.is_closing():
-            self._is_paused = is_ahead
-            (self._transport.pause_reading if is_ahead else self._transport.resume_reading)()
+            elif is_last:
+                self._closing_from = time.monotonic()
+                transport.write_eof()
+        if self._is_paused or self._is_clogged:
+            self._advance_soon()

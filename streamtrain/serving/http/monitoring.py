@@ -19,6 +19,9 @@ class Monitoring:
     is_ready: Callable[[], bool]
     is_live: Callable[[], bool] = lambda: True
 
+    def wants_body(self, request: Request) -> bool:
+        return False
+
     def __call__(self, request: Request, respond: Respond) -> None:
         if request.path not in PATHS:
             respond(Reply.error(404, "no such route"))

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from streamtrain.errors import RecordRejected, suggestion
 from streamtrain.records.encoding import Matrix
-from streamtrain.records.json_text import decode_json
 from streamtrain.serving.http.messages import Reply
+from streamtrain.serving.protocols.bodies import decode_body
 from streamtrain.serving.protocols.tensors import Tensor, TensorOptions, as_numbers
 from streamtrain.serving.scoring.scorer import Payments, Query, Result, Scorer, check_rows
 
@@ -102,7 +102,7 @@ def _split(body: bytes, json_length: bytes | None) -> tuple[InferenceRequest, by
         end = int(json_length)
     try:
         # Not msgspec's own decoder: tritonclient writes a bare NaN.
-        return msgspec.convert(decode_json(body[:end]), InferenceRequest), body[end:]
+        return msgspec.convert(decode_body(body[:end]), InferenceRequest), body[end:]
     except msgspec.ValidationError as error:
         raise RecordRejected(f"not an inference request: {error}") from None
 

@@ -3,15 +3,16 @@
 from functools import partial
 from urllib.parse import parse_qs
 
-from streamtrain.records.json_text import check_size, decode_json
+from streamtrain.records.json_text import check_size
 from streamtrain.serving.http.messages import HttpError, Reply
+from streamtrain.serving.protocols.bodies import decode_body
 from streamtrain.serving.scoring.scorer import Query, Result, Scorer, check_rows
 
 _YES, _NO = ("", "1", "true"), ("0", "false")
 
 
 def read_records(scorer: Scorer, body: bytes, query_string: bytes, max_rows: int) -> Query:
-    request, explain = decode_json(body), bool(query_string) and _wants_reasons(query_string)
+    request, explain = decode_body(body), bool(query_string) and _wants_reasons(query_string)
     if not isinstance(request, list):
         check_size(body)
         return Query(*scorer.encode_one(request), explain, partial(_render, scorer, False))

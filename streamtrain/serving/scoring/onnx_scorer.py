@@ -12,7 +12,6 @@ from streamtrain.serving.scoring.onnx_graph import INPUT, graph_of
 
 # Otherwise it reports its use to its maker. It reads this once, as it loads.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnxruntime
 
 _PROBE_ROWS = 256
 _MISSING_SHARE = 0.1
@@ -22,6 +21,10 @@ class OnnxScorer:
     """Building one raises CompileError, with the reason, unless it gives the booster's scores."""
 
     def __init__(self, model: Model) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise CompileError("ONNX Runtime is not built for this Python or machine") from None
         forest = Forest.of(model.booster)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1

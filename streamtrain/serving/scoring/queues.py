@@ -1,4 +1,4 @@
-"""Where requests wait. Slow work has lanes of its own, so that it holds up no payment."""
+"""Where requests wait. Slow work has queues of its own, so that it holds up no payment."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ import numpy as np
 import structlog
 
 from streamtrain.errors import RecordRejected
-from streamtrain.serving.http.messages import HttpError, Reply, Respond
+from streamtrain.serving.http.messages import HttpError, Reply, Request, Respond, overloaded
 from streamtrain.serving.scoring.scorer import Query, Result, Scorer
 
 T = TypeVar("T")
@@ -39,8 +39,9 @@ def reply_for(error: BaseException) -> Reply:
     return Reply.error(500, "the server failed: its log says why")
 
 
-def _overloaded() -> HttpError:
-    return HttpError(503, "too many requests are waiting: retry", (b"retry-after", b"1"))
+def check_awaited(request: Request) -> None:
+    if not request.is_awaited():
+        raise HttpError(408, "the client closed its side: keep it open until the reply has come")
 
 
 class BatchQueue:
@@ -56,7 +57,7 @@ class BatchQueue:
 
     def add(self, scorer: Scorer, query: Query, respond: Respond) -> None:
         if self._arrived >= self._max_queue:
-            raise _overloaded()
+            raise overloaded()
         self._arrived += 1
         if self._arrived == 1 and self._is_quiet:
             self._answer(scorer, [(query, respond)])
@@ -105,13 +106,22 @@ class ThreadQueue:
         self._free_places, self._free_bytes = max_queue, max_bytes
 
     def add(
-        self, work: Callable[[], T], size: int, then: Callable[[T], None], respond: Respond
+        self,
+        request: Request,
+        work: Callable[[], T],
+        size: int,
+        then: Callable[[T], None],
+        respond: Respond,
     ) -> None:
         """Calls `then` on the event loop. If either fails, it responds with the error."""
         if not self._free_places or self._free_bytes <= 0:
-            raise _overloaded()
+            raise overloaded()
         self._free_places -= 1
         self._free_bytes -= size
+
+        def run() -> T:
+            check_awaited(request)
+            return work()
 
         def finish(done: "asyncio.Future[T]") -> None:
             self._free_places += 1
@@ -120,5 +130,7 @@ class ThreadQueue:
                 then(done.result())
             except Exception as error:  # noqa: BLE001
                 respond(reply_for(error))
+                # The traceback and the future refer to each other, and would keep the body alive.
+                error.__traceback__ = error.__context__ = None
 
-        asyncio.wrap_future(self._thread.submit(work)).add_done_callback(finish)
+        asyncio.wrap_future(self._thread.submit(run)).add_done_callback(finish)

@@ -36,6 +36,7 @@ from streamtrain.store.commits.entries import Version
 FEW_ROWS = 64
 """Past this many, XGBoost's lower cost for each row makes up for its cost for each call."""
 
+_EXPLAINED_AT_A_TIME = 32
 _AS_LANDED = struct.Struct("f")
 
 log = structlog.get_logger()
@@ -180,7 +181,14 @@ class Scorer:
             return self._fast.score(features)
         return self._model.score(features)
 
-    def result(self, features: Matrix, payments: Payments, explain: bool) -> Result:
+    def result(
+        self,
+        features: Matrix,
+        payments: Payments,
+        explain: bool,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> Result:
+        """`on_progress` is called while it explains, and may raise to stop that."""
         rows, is_missing, missing = len(features), np.isnan(features), None
         if is_missing.any():
             counts = is_missing.sum(axis=0)
@@ -194,10 +202,17 @@ class Scorer:
         return Result(
             scores,
             flagged,
-            self._model.contributions(features)[:rows] if explain else None,
+            self._explain(features, on_progress)[:rows] if explain else None,
             missing,
             chances,
         )
+
+    def _explain(self, features: Matrix, on_progress: Callable[[], None]) -> Scores:
+        parts = []
+        for start in range(0, len(features), _EXPLAINED_AT_A_TIME):
+            on_progress()
+            parts.append(self._model.contributions(features[start : start + _EXPLAINED_AT_A_TIME]))
+        return np.concatenate(parts)
 
     def _decide(
         self, scores: Scores, payments: Payments

@@ -10,8 +10,10 @@ spec:
       rules:
         - alert: StreamtrainTrainerDown
           expr: |
-            max by (model) (max_over_time(streamtrain_ingesting[1d]))
-            unless max by (model) (streamtrain_ingesting)
+            # It counts its own series, so that it goes on firing when the day has passed.
+            group by (model) (
+              max_over_time(streamtrain_ingesting[1d]) or ALERTS{alertname="StreamtrainTrainerDown"}
+            ) unless max by (model) (streamtrain_ingesting)
           for: 10m
           labels: { severity: critical }
           annotations:
@@ -24,6 +26,13 @@ spec:
           annotations:
             summary: "The trainer of {{ $labels.model }} is stuck, or waiting for Kafka or the store."
             runbook: docs/runbook.md#streamtraintrainerstalled
+        - alert: StreamtrainStoreDamaged
+          expr: streamtrain_store_damaged == 1
+          for: 1m
+          labels: { severity: critical }
+          annotations:
+            summary: "{{ $labels.model }} learns nothing until a damaged file is repaired."
+            runbook: docs/runbook.md#streamtrainstoredamaged
         - alert: StreamtrainModelStale
           expr: |
             time() - streamtrain_last_train_success_timestamp_seconds
@@ -152,6 +161,17 @@ spec:
             runbook: docs/runbook.md#streamtraindeadlettersurge
     - name: streamtrain-serving
       rules:
+        - alert: StreamtrainServersDown
+          expr: |
+            # Only servers report model_stale.
+            group by (model) (
+              max_over_time(streamtrain_model_stale[1d]) or ALERTS{alertname="StreamtrainServersDown"}
+            ) unless max by (model) (streamtrain_model_stale)
+          for: 2m
+          labels: { severity: critical }
+          annotations:
+            summary: "No server of {{ $labels.model }} is running."
+            runbook: docs/runbook.md#streamtrainserversdown
         - alert: StreamtrainReplicasDisagree
           expr: |
             # A range, since a scrape can fall between two replicas' swaps.

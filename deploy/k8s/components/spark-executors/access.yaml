@@ -1,7 +1,8 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: trainer
+  name: executor # it needs the trainer's access to the store and to Kafka
+automountServiceAccountToken: false
 ---
 # Pods alone. Spark also tries to tidy up services, config maps and claims that it never made,
 # and logs that it may not.

@@ -6,6 +6,7 @@ metadata:
     app.kubernetes.io/name: streamtrain
     app.kubernetes.io/component: executor
 spec:
+  serviceAccountName: executor
   automountServiceAccountToken: false
   enableServiceLinks: false
   securityContext:

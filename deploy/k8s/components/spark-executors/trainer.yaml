@@ -5,7 +5,6 @@ metadata:
 spec:
   template:
     spec:
-      serviceAccountName: trainer
       automountServiceAccountToken: true
       containers:
         - name: trainer

@@ -1,0 +1,12 @@
+# Bind each to a cloud identity of its own. The server's needs only to read and list the store.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: trainer
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: server
+automountServiceAccountToken: false
