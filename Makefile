@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BENCH := $(BIN)/python -m benchmarks
 
 .PHONY: demo test chaos clouds images soak bench bench-quality bench-serving bench-sampling bench-delays \
-	bench-entities acceptance lint setup prerequisites
+	bench-entities bench-cluster acceptance lint setup prerequisites
 
 demo: setup
 	$(BIN)/streamtrain demo
@@ -46,6 +46,9 @@ bench-delays: .venv/dev setup
 bench-entities: .venv/dev
 	$(BENCH).entities
 	$(BENCH).quality $(DATA) entities
+
+bench-cluster: .venv/dev setup
+	$(BENCH).cluster
 
 bench-sampling: .venv/dev setup
 	$(BENCH).estimators sampling

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from msgspec.json import decode, encode
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as sql
 
@@ -26,8 +27,12 @@ from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.loop import Trainer
 
-RECORDS, PART = 2_000_000, 100_000
+RECORDS, PART = 1_000_000, 100_000
 FEATURES = feature_names(27)  # and an id, a time and a label
+GROUPS = {
+    name: FEATURES[at:20:4] for at, name in enumerate(("payment", "card", "merchant", "device"))
+}
+_FAULTS = ({}, {"time": "soon"}, {"id": None}, {"payment": {"f0": "a lot"}})
 
 
 def payloads(count: int) -> Iterator[bytes]:
@@ -40,8 +45,26 @@ def payloads(count: int) -> Iterator[bytes]:
         yield from text.encode().splitlines()
 
 
+def nested_payloads(count: int) -> Iterator[bytes]:
+    """A tenth have their numbers in quotes, and one in 100 is bad in one of four ways."""
+    for at, payload in enumerate(payloads(count)):
+        flat = decode(payload)
+        record = {name: flat[name] for name in ("id", "time", "label")}
+        for group, names in GROUPS.items():
+            record[group] = {name: flat[name] for name in names}
+            record[group]["kind"] = f"{group}-{at * len(group) % 37}"
+        if at % 10 == 0:
+            record["payment"]["f0"] = str(flat["f0"])
+        if at % 100 == 1:
+            record |= _FAULTS[at // 100 % 4]
+        yield encode(record)[: -9 if at % 400 == 1 else None]
+
+
 def config_for(folder: Path, broker: str, topic: str) -> Config:
     schema = {"id": "id", "time": "time", "label": "label", "features": FEATURES}
+    if "nested" in topic:
+        schema["categorical"] = [f"{group}.kind" for group in GROUPS]
+        schema["features"] = [f"{g}.{n}" for g, names in GROUPS.items() for n in (*names, "kind")]
     kafka = {"bootstrap_servers": broker, "topic": topic}
     return load_config(
         write_config(Path(tempfile.mkdtemp(dir=folder)), schema=schema, kafka=kafka), {}
@@ -51,11 +74,17 @@ def config_for(folder: Path, broker: str, topic: str) -> Config:
 def ours(spark: SparkSession, config: Config) -> int:
     logs = StoreLogs(open_store(config.store))
     Trainer(config, logs).run(spark, threading.Event(), once=True)
-    return logs.ingest.state.counts["landed"]
+    return sum(logs.ingest.state.counts.values())
 
 
 def bare(spark: SparkSession, config: Config) -> int:
-    fields = ", ".join(["id string, time timestamp, label int", *(f"{n} float" for n in FEATURES)])
+    """Its Parquet is as ours: Snappy, with no dictionaries. Spark 3.5 always writes statistics."""
+    columns = [f"{name} float" for name in FEATURES]
+    if "nested" in config.kafka.topic:
+        columns = [
+            f"{g} struct<{' float, '.join(ns)} float, kind string>" for g, ns in GROUPS.items()
+        ]
+    fields = ", ".join(["id string, time timestamp, label int", *columns])
     options = {
         "kafka.bootstrap.servers": config.kafka.bootstrap_servers,
         "subscribe": config.kafka.topic,
@@ -68,6 +97,7 @@ def bare(spark: SparkSession, config: Config) -> int:
     records = spark.readStream.format("kafka").options(**options).load()
     parsed = records.select(sql.from_json(sql.col("value").cast("string"), fields).alias("r"))
     writer = parsed.select("r.*").writeStream.trigger(availableNow=True)
+    writer = writer.option("parquet.enable.dictionary", "false")
     query = writer.option("checkpointLocation", f"{config.store}-query").start(str(config.store))
     query.awaitTermination()
     return sum(progress["numInputRows"] for progress in query.recentProgress)
@@ -80,11 +110,17 @@ if __name__ == "__main__":
         borrowed_session(2, log_file=Path(scratch, "spark.log")) as session,
         Figures("ingest") as figures,
     ):
-        for topic, count in {"warm-up": 2 * PART, "timed": RECORDS}.items():
-            send_records(config_for(Path(scratch), kafka.address, topic), payloads(count), 2)
+        for topic, count in {
+            "warm-up-nested": 2 * PART,
+            "flat": RECORDS,
+            "nested": RECORDS,
+        }.items():
+            records = nested_payloads(count) if "nested" in topic else payloads(count)
+            send_records(config_for(Path(scratch), kafka.address, topic), records, 2)
             rates = defaultdict(list)
             for name, side in [("bare Spark", bare), ("streamtrain", ours)] * REPEATS:
                 began = time.perf_counter()
                 assert side(session, config_for(Path(scratch), kafka.address, topic)) == count
                 rates[name].append(count / (time.perf_counter() - began))
-        figures.compare("Records a second, of 2,000,000 with 30 fields", rates)
+            if count == RECORDS:
+                figures.compare(f"Records a second, of {count:,} {topic} ones", rates)

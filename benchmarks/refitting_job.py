@@ -13,6 +13,7 @@ from xgboost.spark import SparkXGBClassifier
 
 from connectors.spark.session import spark_session
 from streamtrain.config.loading import load_config
+from streamtrain.learning.specs import PolicySpec
 
 config = load_config(Path(sys.argv[1]), {})
 folder, schema, window = Path(sys.argv[1]).parent, config.schema, config.window
@@ -31,7 +32,11 @@ def on_batch(batch: DataFrame, _: int) -> None:
         rows = history.where(sql.col(schema.time) < datetime.fromtimestamp(until, UTC)).select(
             sql.array(*schema.features).alias("features"), sql.col(schema.label).alias("label")
         )
-        model = SparkXGBClassifier(n_estimators=100, max_depth=6, learning_rate=0.15, num_workers=2)
+        ours = PolicySpec.of(config).cold.parameters
+        trees = {
+            name: value for name, value in ours.items() if name not in ("objective", "num_round")
+        }
+        model = SparkXGBClassifier(n_estimators=ours["num_round"], num_workers=2, **trees)
         model.fit(rows).get_booster().save_model(folder / f"{until}.ubj")
         trained_until = until
 

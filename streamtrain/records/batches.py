@@ -1,6 +1,6 @@
 """Parses many payloads into one table, setting the rejected ones aside."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamtrain.errors import RecordRejected
-from streamtrain.records.columns import has_a_feature, plain_table
+from streamtrain.records.columns import has_a_feature, plain_part
 from streamtrain.records.decoder import decode_columns
 from streamtrain.records.envelopes import Change, unwrap
 from streamtrain.records.parser import RecordParser
@@ -92,7 +92,8 @@ def _parse_bare(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed:
         batch, positions = decode_columns(payloads, schema)
         if not (is_filled := has_a_feature(batch, schema)).all():
             batch, positions = batch.filter(is_filled), positions[is_filled]
-        parts = list(_plain_parts(batch, positions, schema, wall_clock))
+        table, is_odd = plain_part(batch, schema, wall_clock)
+        parts = [(table, positions[~is_odd])]
     is_left = np.ones(len(payloads), bool)
     for _, positions in parts:
         is_left[positions] = False
@@ -105,19 +106,6 @@ def _parse_bare(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed:
     parts.append((to_table([*records.values()], schema), np.array([*records], np.int64)))
     order = np.argsort(np.concatenate([positions for _, positions in parts]))
     return Parsed(pa.concat_tables(table for table, _ in parts).take(order), rejections)
-
-
-def _plain_parts(
-    batch: pa.RecordBatch, positions: Positions, schema: Schema, wall_clock: int
-) -> Iterator[tuple[pa.Table, Positions]]:
-    """Halves a batch that is not all plain, so that one odd record does not slow the rest."""
-    if len(batch) < _FEW_ROWS:
-        return
-    if (table := plain_table(batch, schema, wall_clock)) is not None:
-        yield table, positions
-        return
-    for half in (slice(len(batch) // 2), slice(len(batch) // 2, None)):
-        yield from _plain_parts(batch[half], positions[half], schema, wall_clock)
 
 
 def _each(

@@ -20,27 +20,37 @@ from streamtrain.records.values import (
     parse_category,
 )
 
+Mask = NDArray[np.bool_]
+
+_ISO_TIME = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
+
 
 class _NotPlain(Exception):
-    pass
+    """A whole column is of a type that needs the parser."""
 
 
 def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Table | None:
     """The batch as records, or None if any value needs the parser to read or reject it."""
+    table, is_odd = plain_part(batch, schema, wall_clock)
+    return None if is_odd.any() else table
 
+
+def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[pa.Table, Mask]:
+    """The rows that need no parser, as records, and which rows are left for it."""
+    is_odd = np.zeros(len(batch), bool)
     present = set(batch.schema.names)
 
-    def read(name: str | None, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    def read(name: str | None, convert: Callable[[pa.Array, Mask], pa.Array]) -> pa.Array:
         is_there = name is not None and name in present
-        return convert(batch[name] if is_there else pa.nulls(len(batch)))
+        return convert(batch[name] if is_there else pa.nulls(len(batch)), is_odd)
 
-    def read_times(column: pa.Array) -> pa.Array:
-        return _times(column, schema, wall_clock)
+    def read_times(column: pa.Array, is_odd: Mask) -> pa.Array:
+        return _times(column, is_odd, schema, wall_clock)
 
-    def read_labels(column: pa.Array) -> pa.Array:
+    def read_labels(column: pa.Array, is_odd: Mask) -> pa.Array:
         if schema.task == "regression":
-            return _numbers(column)
-        return _numbers(_by_value(column, label_reader(schema), pa.float64()))
+            return _numbers(column, is_odd)
+        return _numbers(_by_value(column, is_odd, label_reader(schema), pa.float64()), is_odd)
 
     scores = _probabilities if schema.task == "binary" else _numbers
     try:
@@ -49,10 +59,10 @@ def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Ta
         ]
         for name in schema.required:
             column = read(name, _numbers if name in schema.numeric_fields else _categories)
-            _require(not pc.any(column.is_null(nan_is_null=True)).as_py())
+            is_odd |= np.asarray(column.is_null(nan_is_null=True))
         if len(names := schema.time_fields) > 1:
             instants = read_times(
-                pc.binary_join_element_wise(*(read(n, _texts) for n in names), " ")
+                pc.binary_join_element_wise(*(read(n, _texts) for n in names), " "), is_odd
             )
         else:
             instants = (
@@ -79,10 +89,12 @@ def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Ta
             columns["keys"] = pa.StructArray.from_arrays(
                 [read(n, _categories) for n in fields], fields
             )
-        _require(not columns["time"].null_count and not (schema.id and columns["id"].null_count))
+        for name in ("time", "id") if schema.id else ("time",):
+            is_odd |= np.asarray(columns[name].is_null())
     except _NotPlain:
-        return None
-    return pa.table(columns, table_schema(schema))
+        return table_schema(schema).empty_table(), np.ones(len(batch), bool)
+    table = pa.table(columns, table_schema(schema))
+    return table.filter(~is_odd) if is_odd.any() else table, is_odd
 
 
 def has_a_feature(batch: pa.RecordBatch, schema: Schema) -> NDArray[np.bool_]:
@@ -99,67 +111,89 @@ def _require(condition: object) -> None:
         raise _NotPlain
 
 
-def _numbers(column: pa.Array) -> pa.Array:
+def _numbers(column: pa.Array, is_odd: Mask) -> pa.Array:
     kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null)
     _require(any(is_kind(column.type) for is_kind in kinds))
     numbers = np.asarray(column.cast(pa.float64(), safe=False))
-    _require(not (np.abs(numbers) > FLOAT32_MAX).any())
-    return pa.array(numbers.astype(np.float32))
+    is_odd |= np.abs(numbers) > FLOAT32_MAX
+    with np.errstate(over="ignore"):
+        return pa.array(numbers.astype(np.float32))
 
 
-def _probabilities(column: pa.Array) -> pa.Array:
-    numbers = _numbers(column)
+def _probabilities(column: pa.Array, is_odd: Mask) -> pa.Array:
+    numbers = _numbers(column, is_odd)
     exact = np.asarray(column.cast(pa.float64(), safe=False))
-    _require(not ((exact < 0) | (exact > 1)).any())
+    is_odd |= (exact < 0) | (exact > 1)
     return pc.abs(numbers)
 
 
-def _by_value(column: pa.Array, read: Callable[[object], object], kind: pa.DataType) -> pa.Array:
+def _by_value(
+    column: pa.Array, is_odd: Mask, read: Callable[[object], object], kind: pa.DataType
+) -> pa.Array:
     """Asks the parser once for each distinct value."""
     kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
     if pa.types.is_null(column.type) or not any(is_kind(column.type) for is_kind in kinds):
-        column = _texts(column)
-    distinct = column.dictionary_encode()
-    try:
-        return pa.array(map(read, distinct.dictionary.to_pylist()), kind).take(distinct.indices)
-    except ValueError:
-        raise _NotPlain from None
+        column = _texts(column, is_odd)
+    distinct, found, refused = column.dictionary_encode(), [], []
+    for at, value in enumerate(distinct.dictionary.to_pylist()):
+        try:
+            found.append(read(value))
+        except ValueError:
+            found.append(None)
+            refused.append(at)
+    if refused:
+        is_odd |= np.isin(distinct.indices.fill_null(-1), refused)
+    return pa.array(found, kind).take(distinct.indices)
 
 
-def _categories(column: pa.Array) -> pa.Array:
-    return _by_value(_texts(column), parse_category, pa.string())
+def _categories(column: pa.Array, is_odd: Mask) -> pa.Array:
+    return _by_value(_texts(column, is_odd), is_odd, parse_category, pa.string())
 
 
-def _texts(column: pa.Array) -> pa.Array:
+def _texts(column: pa.Array, is_odd: Mask) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kinds = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_null)
     _require(any(is_kind(column.type) for is_kind in kinds))
     texts = column.cast(pa.string())
     lengths = pc.utf8_length(texts)
-    _require((pc.max(lengths).as_py() or 0) <= MAX_TEXT_LENGTH)
+    is_odd |= np.asarray(lengths.fill_null(0)) > MAX_TEXT_LENGTH
     return pc.if_else(pc.equal(lengths, 0), None, texts)
 
 
-def _times(column: pa.Array, schema: Schema, wall_clock: int) -> pa.Array:
+def _times(column: pa.Array, is_odd: Mask, schema: Schema, wall_clock: int) -> pa.Array:
     is_micros = pa.types.is_timestamp(column.type) and column.type.unit == "us"
     if not (is_micros or pa.types.is_null(column.type)):
-        column = _parsed_times(column, schema, wall_clock)
-    micros = np.asarray(column.cast(pa.int64()).drop_null())
-    _require(((micros >= times.EARLIEST) & (micros <= wall_clock + times.CLOCK_SKEW)).all())
+        column = _parsed_times(column, is_odd, schema, wall_clock)
+    micros = np.asarray(column.cast(pa.int64()).fill_null(times.EARLIEST))
+    is_odd |= (micros < times.EARLIEST) | (micros > wall_clock + times.CLOCK_SKEW)
     return column.cast(TIME)
 
 
-def _parsed_times(column: pa.Array, schema: Schema, wall_clock: int) -> pa.Array:
+def _parsed_times(column: pa.Array, is_odd: Mask, schema: Schema, wall_clock: int) -> pa.Array:
     if pa.types.is_string(column.type) and not schema.time_format:
-        for kind in (TIME, pa.timestamp("us")):
-            with suppress(pa.ArrowInvalid):
-                return column.cast(kind)
+        if (found := _iso_times(column)) is not None:
+            return found
+        # A few that are no times at all must not slow the rest.
+        is_other = ~np.asarray(pc.match_substring_regex(column, _ISO_TIME).fill_null(True))
+        if (
+            is_other.mean() < 0.1
+            and (found := _iso_times(pc.if_else(is_other, None, column))) is not None
+        ):
+            is_odd |= is_other
+            return found
     if pa.types.is_integer(column.type) and (unit := schema.time_unit) and not column.null_count:
         numbers = np.asarray(column)
         # Checked as floats, which cannot overflow.
-        _require(times.in_micros(float(np.abs(numbers.astype(float)).max(initial=0)), unit) < 2**62)
+        is_odd |= np.abs(numbers.astype(float)) * times.in_micros(1.0, unit) >= 2**62
         _require(numbers.dtype != np.uint64)
         micros = times.in_micros(numbers.astype(np.int64), unit)  # type: ignore[arg-type]
         return pa.array(micros + times.origin_of(schema.time_origin), TIME)
-    return _by_value(column, time_reader(schema, wall_clock), TIME)
+    return _by_value(column, is_odd, time_reader(schema, wall_clock), TIME)
+
+
+def _iso_times(column: pa.Array) -> pa.Array | None:
+    for kind in (TIME, pa.timestamp("us")):
+        with suppress(pa.ArrowInvalid):
+            return column.cast(kind)
+    return None

@@ -1,56 +1,25 @@
 """A real Spark standalone cluster on loopback: a master and two worker processes."""
 
 import json
-import os
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pyspark
 import pytest
 
-from connectors.ports import free_port
-from connectors.processes import child_process
+from benchmarks.standalone import standalone_cluster
 from tests.commands import COMMAND, streamtrain
 from tests.payments import make_config, payments, write_config
-from tests.services import is_listening
 from tests.streaming import commits, send, wait_until
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """A config's spark section, and the workers' processes."""
-    folder = tmp_path_factory.mktemp("cluster")
-    port = free_port()
-    home = Path(pyspark.__file__).parent
-    url = f"spark://127.0.0.1:{port}"
-    environment = os.environ | {
-        "SPARK_HOME": str(home),
-        "SPARK_LOCAL_IP": "127.0.0.1",
-        "SPARK_DAEMON_JAVA_OPTS": "-XX:TieredStopAtLevel=1",
-        "SPARK_SCALA_VERSION": "2.12",
-    }
-
-    def start(kind, name, *arguments):
-        command = [
-            home / "bin" / "spark-class",
-            f"org.apache.spark.deploy.{kind}",
-            "--host",
-            "127.0.0.1",
-        ]
-        command += ["--webui-port", str(free_port()), *arguments]
-        return stack.enter_context(child_process(command, folder / f"{name}.log", 5, environment))
-
-    with ExitStack() as stack:
-        start("master.Master", "master", "--port", str(port))
-        wait_until(lambda: is_listening(port))
-        workers = [
-            start("worker.Worker", n, "--cores", "2", "--work-dir", folder / n, url) for n in "ab"
-        ]
+    with standalone_cluster(tmp_path_factory.mktemp("cluster")) as (url, workers):
         quick = {"executor.extraJavaOptions": "-XX:TieredStopAtLevel=1", "executor.memory": "700m"}
         yield {"master": url, "memory_overhead": "512m"} | quick, workers
 

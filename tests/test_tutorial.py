@@ -1,0 +1,35 @@
+"""The tutorial's commands, run as they are written but for their addresses."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from connectors.ports import free_port
+from connectors.processes import child_process
+from tests.test_own_data import blocks
+
+
+def test_tutorial_goes_from_two_files_to_a_served_model(tmp_path):
+    kafka, server = free_port(), free_port()
+    script = "".join(blocks("docs/tutorial.md", "sh")).replace(":8080", f":{server}")
+    script = script.replace("streamtrain broker", f"streamtrain broker --port {kafka}")
+    environment = os.environ | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "STREAMTRAIN_KAFKA__BOOTSTRAP_SERVERS": f"127.0.0.1:{kafka}",
+        "STREAMTRAIN_SERVING__PORT": str(server),
+        "STREAMTRAIN_METRICS__PORT": "0",
+    }
+    command = [
+        "bash",
+        "-ec",
+        f"trap 'kill $(jobs -p); wait' ERR; cd \"$0\"; {script}wait",
+        tmp_path,
+    ]
+    with child_process(command, tmp_path / "log", 5, environment) as shell:
+        exit_code = shell.wait(600)
+    said = (tmp_path / "log").read_text()
+    assert exit_code == 0, said
+    assert "Choose incremental" in (tmp_path / "report.html").read_text()
+    answer, _ = json.JSONDecoder().raw_decode(said[said.index('{"score"') :])
+    assert (answer["version"] > 10, answer["score"] > 0.1) == (True, True)
