@@ -22,10 +22,10 @@ _topic_numbers = itertools.count()
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process has the broker and the session. A second runs the tests that need neither."""
+    """One process has the broker and the session. Other tests go, by file, to any process."""
     for item in items:
         is_sharing = {"broker", "spark"} & set(item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group("sharing" if is_sharing else "apart"))
+        item.add_marker(pytest.mark.xdist_group("sharing" if is_sharing else item.path.stem))
 
 
 @pytest.fixture(scope="session")

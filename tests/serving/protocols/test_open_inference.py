@@ -2,7 +2,6 @@ import asyncio
 import json
 from contextlib import closing
 
-import kserve
 import numpy as np
 import pytest
 import tritonclient.http as triton
@@ -64,6 +63,8 @@ def test_tritonclient_gets_the_boosters_scores(served, binary):
 
 @pytest.mark.parametrize("binary", [True, False])
 def test_kserves_client_gets_the_boosters_scores(served, binary):
+    import kserve
+
     client, matrix, expected = served
     url, tensor = f"http://{client.address}", kserve.InferInput("x", list(matrix.shape), "FP32")
     tensor.set_data_from_numpy(matrix, binary_data=binary)
