@@ -37,7 +37,7 @@ bench: .venv/dev setup
 	$(BENCH).scale
 
 bench-quality: .venv/dev
-	$(BENCH).quality $(DATA) seeds corrupt late category
+	$(BENCH).quality $(DATA) seeds baselines corrupt late category
 	$(BENCH).decisions $(DATA)
 
 bench-delays: .venv/dev setup

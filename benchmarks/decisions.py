@@ -5,6 +5,7 @@ python -m benchmarks.decisions DATA_FOLDER [STUDY]...
 
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from streamtrain import run_backtest
@@ -31,10 +32,12 @@ def declines(folder: Path) -> None:
             folder, "handbook", SCHEMA__AMOUNT="TX_AMOUNT", DECISION__THRESHOLD=0.5, **more
         )
 
-    against = {f"{s:.0%} pass": declining(DECISION__LET_THROUGH=s) for s in (0, 0.05)}
-    result = run_backtest(folder / "handbook.parquet", declining(), against=against).result
-    print({run.policy: run.quality.average_precision for run in result.policies})
-    print(*sentences(result), sep="\n")
+    for seed in range(3):
+        given = partial(declining, TRAINING__SEED=seed)
+        against = {f"{s:.0%} pass": given(DECISION__LET_THROUGH=s) for s in (0, 0.05)}
+        result = run_backtest(folder / "handbook.parquet", given(), against=against).result
+        print({run.policy: run.quality.average_precision for run in result.policies})
+        print(*sentences(result), sep="\n", flush=True)
 
 
 def seeds(folder: Path) -> None:

@@ -69,6 +69,26 @@ def seeds(folder: Path) -> None:
             show(f"{name}, {len(SEEDS)} seeds", *(run for [run] in runs))
 
 
+def baselines(folder: Path) -> None:
+    """On handbook, `cost` has the full retrain."""
+    usual = {"TRAINING__PARAMS": {"lambda": 5, "max_bin": 256, "colsample_bynode": 1}}
+    cases = {
+        "full": {"TRAINING__POLICY": "full"},
+        "full, with XGBoost's usual bins and columns": {"TRAINING__POLICY": "full"} | usual,
+        "resample": {"TRAINING__POLICY": "resample"},
+        "ours, cold at every window": {"TRAINING__COLD_EVERY": 1, "TRAINING__COLD_ROWS": 7000},
+    }
+    with ProcessPoolExecutor() as pool:
+        started = {
+            f"{name}, {title}": pool.submit(backtest, folder, name, given)
+            for name in DATA_SETS
+            for title, given in cases.items()
+            if name != "handbook" or not title.startswith("full")
+        }
+        for title, run in started.items():
+            show(title, *run.result())
+
+
 def cost(folder: Path) -> None:
     """Each run has one thread, so runs go side by side on as many cores as there are."""
     both = partial(backtest, folder, "handbook", policies=("incremental", "full"))
@@ -179,6 +199,9 @@ def entities(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (seeds, cost, corrupt, late, category, entities)}
+    studies = {
+        study.__name__: study
+        for study in (seeds, baselines, cost, corrupt, late, category, entities)
+    }
     for chosen in sys.argv[2:] or studies:
         studies[chosen](Path(sys.argv[1]))

@@ -1,7 +1,6 @@
 """Clients of object stores. Their credentials and endpoints come from the environment."""
 
 import os
-import re
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -41,11 +40,6 @@ def object_client(url: str) -> obstore.store.ObjectStore:
 
 def advice_for(url: str) -> str:
     return _ADVICE[url.partition(":")[0]]
-
-
-def without_signatures(message: str) -> str:
-    """A request's address may carry a token in its query."""
-    return re.sub(r"\?\S+", "", message)
 
 
 def drop_connections() -> None:

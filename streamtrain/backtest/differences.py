@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import ndtr, stdtrit
 
 from streamtrain.boosting.model import Scores
 from streamtrain.learning.decisions import Floats
@@ -86,12 +86,14 @@ class Resamples:
         if runs < _LEAST_RUNS:
             return found
         # Student's t, since the runs are few.
-        margin = float(
-            np.nanstd(gaps[1:])
-            * np.sqrt(runs / (runs - 1))
-            * stdtrit(runs - 1, (1 + CONFIDENCE) / 2)
+        errors = np.sqrt(runs / (runs - 1)) * stdtrit(runs - 1, (1 + CONFIDENCE) / 2)
+        noise = gaps[1:] - gaps[0]
+        if runs < _USUAL_RUNS:
+            bounds = np.nanstd(noise) * np.array([-errors, errors])
+        else:  # percentiles follow a skew, as when all of a gain comes after some change
+            bounds = np.nanquantile(noise, ndtr([-errors, errors]))
+        low, high = (exact + bounds).tolist()
+        verdict: Verdict = "better" if found.gain > 0 else "worse"
+        return Difference(
+            *names, figure, exact, low, high, verdict if low * high > 0 else found.verdict
         )
-        verdict: Verdict = (
-            found.verdict if abs(exact) <= margin else "better" if found.gain > 0 else "worse"
-        )
-        return Difference(*names, figure, exact, exact - margin, exact + margin, verdict)

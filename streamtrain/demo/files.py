@@ -7,7 +7,7 @@ import pandas as pd
 
 from streamtrain.demo.simulator import CARD_TESTING, STOLEN_CARDS, simulate_hour, with_report_times
 
-_HOURS, _PAYMENTS_AN_HOUR = 20, 3000
+_HOURS, _PAYMENTS_AN_HOUR = 24, 1000
 
 
 def write_files() -> None:

@@ -78,10 +78,11 @@ def summaries(records: Records) -> Records:
 
 def columns(figures: Any, age: Any, amount: Any) -> list[Any]:
     """For one row as floats, or for many as arrays. `figures` are a summary's, after its time."""
-    frauds = [
-        count * 2.0 ** (-age / life) for count, life in zip(figures[3:6], HALF_LIVES, strict=True)
-    ]
-    return [*figures[:3], *frauds, amount / figures[6]]
+    *found, short, medium, long, usual = figures
+    first, second, third = HALF_LIVES
+    found += (short * 2.0 ** (-age / first), medium * 2.0 ** (-age / second))
+    found += (long * 2.0 ** (-age / third), amount / usual)
+    return found
 
 
 def columns_of_rows(

@@ -17,13 +17,12 @@ from streamtrain.config.types import ALL_ROWS
 from streamtrain.errors import ConfigError
 from streamtrain.store.commits.entries import Mode
 
-_COLD = {"num_round": 100, "eta": 0.15, "lambda": 5.0}
+_COLUMN_SAMPLING = {"colsample_bynode": 0.5}
 # Fraud sits in the tails of features, where XGBoost's usual 256 quantiles are too coarse.
-_SAMPLED_COLD = _COLD | {"lambda": 20.0, "max_bin": 1024}
+_COLD = {"num_round": 100, "eta": 0.15, "lambda": 20.0, "max_bin": 1024} | _COLUMN_SAMPLING
 # Heavily regularised, because a few windows hold few frauds.
 _WARM = {"num_round": 25, "eta": 0.16, "lambda": 50.0}
 _SHORT_TAIL = {"num_round": 10}
-_COLUMN_SAMPLING = {"colsample_bynode": 0.5}
 
 _OBJECTIVES = {
     "binary": (BINARY_OBJECTIVE,),
@@ -89,12 +88,10 @@ class PolicySpec:
                 cold = FitSpec("cold", plain.parameters, training.cold_rows or ALL_ROWS, 0.5)
                 return cls(cold, capacity=training.reservoir_rows or 20_000)
             case "incremental":
-                shared = bounded | _COLUMN_SAMPLING
                 tail = _WARM | (_SHORT_TAIL if training.tail == "growing" else {})
-                for_cold = _parameters(config, "cold", _SAMPLED_COLD | shared)
-                for_warm = _parameters(config, "warm", tail | shared)
+                for_warm = _parameters(config, "warm", tail | bounded | _COLUMN_SAMPLING)
                 return cls(
-                    FitSpec("cold", for_cold, training.cold_rows or 40_000, decay=0.5),
+                    FitSpec("cold", plain.parameters, training.cold_rows or 40_000, decay=0.5),
                     FitSpec("warm", for_warm, training.warm_rows or 7_000, decay=1.0),
                     capacity=training.reservoir_rows or 60_000,
                 )
@@ -112,7 +109,7 @@ def batch_parameters(config: Config, for_the_stream: bool) -> Parameters:
     """Those of a cold fit. Unless the stream will continue it, it may also stop early and so on."""
     if for_the_stream:
         return PolicySpec.of(config).cold.parameters | {"seed": config.training.seed}
-    defaults = _SAMPLED_COLD | _bounded(config) | _COLUMN_SAMPLING | {"seed": config.training.seed}
+    defaults = _COLD | _bounded(config) | {"seed": config.training.seed}
     return _parameters(config, "cold", defaults, _SET_BY_US)
 
 

@@ -39,6 +39,8 @@ def is_blank(value: object) -> bool:
 
 def parse_number(value: object) -> float:
     """The number, or NaN where the value is missing."""
+    if type(value) is float and -FLOAT32_MAX <= value <= FLOAT32_MAX:  # by far the commonest
+        return value
     if isinstance(value, str):
         value = _number_from_text(value.strip().lower())
     elif isinstance(value, dict):
@@ -105,6 +107,10 @@ def unscaled(digits: str, scale: int) -> Decimal:
 
 def parse_text(value: object) -> str | None:
     """A category or an id, or None where it is missing. 7, 7.0 and "7" are the same."""
+    if type(value) is str and 0 < len(value) <= MAX_TEXT_LENGTH:  # by far the commonest
+        return value
+    if type(value) is int and -(2**64) < value < 2**64:
+        return str(value)
     if value is None or value == "" or value != value:
         return None
     if isinstance(value, bool):

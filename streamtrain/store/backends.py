@@ -17,7 +17,7 @@ import pyarrow as pa
 from obstore.exceptions import AlreadyExistsError, BaseError
 
 from connectors.errors import StoreError, UsageError
-from connectors.storage import advice_for, drop_connections, object_client, without_signatures
+from connectors.storage import advice_for, drop_connections, object_client
 from streamtrain.errors import DamageError
 from streamtrain.store import paths
 from streamtrain.store.formats import StoredFile
@@ -172,7 +172,7 @@ class Store(ABC):
         except (BaseError, OSError) as error:
             place, cause = (
                 self.place_of(path),
-                without_signatures(str(error).partition("\n")[0])[:300],
+                str(error).partition("\n")[0][:300],
             )
             raise StoreError(f"cannot {verb} {place} ({cause}): {self._advice}") from error
 

@@ -151,3 +151,13 @@ def test_gate_refuses_a_version_that_is_better_overall_and_clearly_worse_on_a_se
         model(np.where(is_french, 0.3, 0.01)), model(np.full(2000, 0.1)), 1, holdout, config, None
     )
     assert (result.objection, "where country is FR" in result.reason) == (objection, is_checked)
+
+
+def test_gain_that_all_comes_after_a_change_is_seen():
+    random, starts = np.random.default_rng(0), np.repeat(np.arange(120), 500)
+    is_fraud = random.random(len(starts)) < 0.01
+    ours = (random.normal(size=len(starts)) + 3 * is_fraud).astype(np.float32)
+    theirs = ours - np.float32(3) * (is_fraud & (starts >= 50)) - np.float32(0.1) * is_fraud
+    resamples = Resamples.of(starts, np.ones(len(starts)))
+    gaps = np.subtract(*(resamples.average_precision(s, is_fraud) for s in (ours, theirs)))
+    assert resamples.difference(("a", "b"), "average_precision", gaps[0], gaps).verdict == "better"

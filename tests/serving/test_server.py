@@ -21,6 +21,7 @@ from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from tests.commands import COMMAND
 from tests.payments import as_table, make_config, payments, write_config
+from tests.platforms import HAS_ONNX_RUNTIME
 from tests.servers import Client, published, serving
 from tests.services import is_listening
 from tests.streaming import send, train, wait_until
@@ -70,7 +71,8 @@ def test_scores_after_a_swap_equal_the_exported_booster(tmp_path, kafka, spark):
                 assert {answer["version"] for answer in answers} == {number}
                 assert [a["score"] for a in answers] == pytest.approx(expected[:count], rel=1e-6)
         assert client.call("GET", "/v2/health/ready") == (200, {"ready": True})
-        assert (client.metric("model_version"), client.metric("scorer_fallback")) == (2, 0)
+        assert client.metric("model_version") == 2
+        assert client.metric("scorer_fallback") == (not HAS_ONNX_RUNTIME)
 
 
 @pytest.mark.parametrize("fault", ["truncated", "altered", "unreachable"])

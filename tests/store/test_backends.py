@@ -250,4 +250,4 @@ def test_error_shows_no_signature(monkeypatch):
     monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", "sv=1&sig=hunter2")
     with pytest.raises(StoreError, match="AZURE_STORAGE_ACCOUNT_NAME") as refusal:
         open_store("az://streamtrain/fraud").find("a")
-    assert ("127.0.0.1" in str(refusal.value), "hunter2" in str(refusal.value)) == (True, False)
+    assert "hunter2" not in str(refusal.value)

@@ -23,10 +23,10 @@ def recommendation(result: BacktestResult) -> str | None:
     if better := [found for found in deciding if found.verdict == "better"]:
         best = max(better, key=lambda found: (found.figure == "loss", found.gain))
         return f"Choose {best.contender}: beside {first}, {_worth(best)}."
-    if close := [found.contender for found in deciding if found.verdict != "worse"]:
-        return (
-            f"Keep {first}: nothing is clearly better, and {', '.join(close)} is too close to tell."
-        )
+    if close := [found for found in deciding if found.verdict != "worse"]:
+        best = max(close, key=lambda found: (found.figure == "loss", found.gain))
+        lead = f" {best.contender} may be, since {_worth(best)}, but that could be chance."
+        return f"Keep {first}: nothing is clearly better.{lead if best.gain > 0 else ''}"
     nearest = max(deciding, key=lambda found: (found.figure == "loss", found.gain))
     return f"Choose {first}: beside {nearest.contender}, {_worth(nearest)}."
 

@@ -69,7 +69,8 @@ class EntityTable:
             return _UNKNOWN
         time, *figures = _SUMMARY.unpack_from(found, at * _SUMMARY.size)  # type: ignore[arg-type]
         row = columns(figures, max(self.state.clock - time, 0) / self._unit, amount)
-        row[-1] = math.copysign(FLOAT32_MAX, row[-1]) if abs(row[-1]) > FLOAT32_MAX else row[-1]
+        if abs(row[-1]) > FLOAT32_MAX:
+            row[-1] = math.copysign(FLOAT32_MAX, row[-1])
         return row
 
     def _with(self, shard: _Shard, records: Records, state: MemoryState) -> _Shard:

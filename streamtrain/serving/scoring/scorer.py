@@ -1,6 +1,7 @@
 """One loaded version: its parser, its scores, its decision and its reasons."""
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -191,10 +192,8 @@ class Scorer:
         """`on_progress` is called while it explains, and may raise to stop that."""
         rows, is_missing, missing = len(features), np.isnan(features), None
         if is_missing.any():
-            counts = is_missing.sum(axis=0)
-            missing = {
-                self.encoding.schema.features[at]: int(counts[at]) for at in counts.nonzero()[0]
-            }
+            names, columns = self.encoding.schema.features, is_missing.nonzero()[1].tolist()
+            missing = Counter(map(names.__getitem__, columns))
         # XGBoost loses the shape of its output when it is given no row.
         features = features if rows else np.zeros((1, features.shape[1]), np.float32)
         scores = self.score(features)[:rows]

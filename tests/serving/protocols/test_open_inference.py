@@ -4,11 +4,11 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-import tritonclient.http as triton
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.payments import as_table, make_config, payments
+from tests.platforms import HAS_ONNX_RUNTIME, needs_wheels
 from tests.servers import published, serving
 
 INFER = "/v2/models/payments/infer"
@@ -26,12 +26,17 @@ def served(tmp_path_factory):
 
 
 def triton_input(name, array, binary):
+    import tritonclient.http as triton
+
     tensor = triton.InferInput(name, array.shape, triton.np_to_triton_dtype(array.dtype))
     return tensor.set_data_from_numpy(array, binary_data=binary)
 
 
 @pytest.mark.parametrize("binary", [True, False])
+@needs_wheels
 def test_tritonclient_gets_the_boosters_scores(served, binary):
+    import tritonclient.http as triton
+
     client, matrix, expected = served
     outputs = (
         None if binary else [triton.InferRequestedOutput(n, False) for n in ("score", "flagged")]
@@ -62,6 +67,7 @@ def test_tritonclient_gets_the_boosters_scores(served, binary):
 
 
 @pytest.mark.parametrize("binary", [True, False])
+@needs_wheels
 def test_kserves_client_gets_the_boosters_scores(served, binary):
     import kserve
 
@@ -117,7 +123,7 @@ def test_other_tasks_are_scored_and_explained(tmp_path, task):
             for output in infer(client, matrix.tolist(), outputs=wanted)[1]["outputs"]
         )
         answer = client.post("/predict?explain", records[0])[1]
-        assert client.metric("scorer_fallback") == 0
+        assert client.metric("scorer_fallback") == (not HAS_ONNX_RUNTIME)
         assert client.post("/predict?explain", []) == (200, [])
     np.testing.assert_allclose(score, model.score(matrix), 1e-6)
     margins = model.booster.inplace_predict(matrix, predict_type="margin")

@@ -6,6 +6,7 @@ from streamtrain.boosting.model import Model
 from streamtrain.boosting.parameters import REGRESSION_OBJECTIVES
 from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
 from tests.matrices import training_rows
+from tests.platforms import needs_wheels
 
 
 @pytest.mark.parametrize(
@@ -19,6 +20,7 @@ from tests.matrices import training_rows
     ],
     ids=str,
 )
+@needs_wheels
 def test_fast_scorer_gives_the_boosters_scores(parameters):
     rows, unseen = training_rows(seed=1), training_rows(seed=2).features
     labels = rows.labels if "binary" in parameters["objective"] else rows.labels + 1
