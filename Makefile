@@ -13,8 +13,10 @@ BENCH := $(BIN)/python -m benchmarks
 demo: setup
 	$(BIN)/streamtrain demo
 
-test: lint setup
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+test:
+	@$(MAKE) --no-print-directory --jobs 2 .venv/dev .tools/mlflow/installed
+	@$(MAKE) --no-print-directory --jobs 2 lint setup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 chaos: .venv/dev setup
 	$(BIN)/pytest -m chaos
@@ -79,7 +81,12 @@ setup: .venv/installed
 $(BIN)/pip: | prerequisites
 	$(PYTHON) -m venv .venv
 
-# In an environment of its own, since its pins clash with ours.
+# These two have environments of their own, since their pins clash with ours.
+.tools/mlflow/installed: | prerequisites
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip $(INSTALL) --quiet 'mlflow>=3.19,<4'
+	@touch $@
+
 .tools/mlserver/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip $(INSTALL) mlserver==1.7.1 uvloop==0.21.0 xgboost-cpu==3.2.0 scikit-learn \

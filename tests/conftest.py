@@ -17,15 +17,21 @@ settings.load_profile("seeded")
 # These JVMs are too short-lived to repay the optimising compiler, which would take a core.
 os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1"
 
+# Started first, so that no process is left with one of them at the end.
+_SLOW_FILES = ("test_demo", "test_pods", "test_tutorial", "test_api_server", "test_mlflow")
 _topic_numbers = itertools.count()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """One process has the broker and the session. Other tests go, by file, to any process."""
+
+    def group_of(item):
+        return "sharing" if {"broker", "spark"} & set(item.fixturenames) else item.path.stem
+
+    items.sort(key=lambda item: (group_of(item) != "sharing", group_of(item) not in _SLOW_FILES))
     for item in items:
-        is_sharing = {"broker", "spark"} & set(item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group("sharing" if is_sharing else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,7 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 import rattler
@@ -63,16 +61,8 @@ def _azurite():
 
 
 def _mlflow():
-    """In an environment of its own, since the server's pins clash with ours."""
-    folder = _FOLDER / "mlflow"
-    if not (folder / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        wanted = f"mlflow=={metadata.version('mlflow-skinny')}"
-        subprocess.run(
-            [folder / "bin" / "pip", "install", "--quiet", "--no-compile", wanted], check=True
-        )
-        (folder / "installed").touch()
-    return folder / "bin" / "mlflow"
+    subprocess.run(["make", "--silent", ".tools/mlflow/installed"], cwd=_FOLDER.parent, check=True)
+    return _FOLDER / "mlflow" / "bin" / "mlflow"
 
 
 async def _install(packages, folder):

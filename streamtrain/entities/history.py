@@ -78,11 +78,15 @@ def summaries(records: Records) -> Records:
 
 def columns(figures: Any, age: Any, amount: Any) -> list[Any]:
     """For one row as floats, or for many as arrays. `figures` are a summary's, after its time."""
-    *found, short, medium, long, usual = figures
+    *rates, short, medium, long, usual = figures
     first, second, third = HALF_LIVES
-    found += (short * 2.0 ** (-age / first), medium * 2.0 ** (-age / second))
-    found += (long * 2.0 ** (-age / third), amount / usual)
-    return found
+    return [
+        *rates,
+        short * 2.0 ** (-age / first),
+        medium * 2.0 ** (-age / second),
+        long * 2.0 ** (-age / third),
+        amount / usual,
+    ]
 
 
 def columns_of_rows(

@@ -2,29 +2,44 @@
 
 import json
 import os
-import re
-import shlex
 import subprocess
 import sys
 import tomllib
+import venv
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.deploy.images import built_images
 from tests.deploy.manifests import ROOT
 from tests.tools import tool
 
 
-def install_as_the_server_image_does(folder):
-    stage = (ROOT / "deploy" / "Dockerfile").read_text().split(" AS server")[1].split("FROM")[0]
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    for command in re.findall(r"pip (install [^\\\n]+)", stage):
-        pip = [folder / "bin" / "python", "-m", "pip"]
-        subprocess.run(
-            [*pip, *shlex.split(command), "--quiet", "--no-compile"], cwd=ROOT, check=True
-        )
-    return folder / "bin"
+def with_only_the_servers_packages(folder):
+    """An environment with links to those of ours that the server's image installs."""
+    venv.create(folder, symlinks=True)
+    [packages], seen = folder.glob("lib/*/site-packages"), set()
+
+    def link(name):
+        distribution = metadata.distribution(name)
+        for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"} - seen:
+            (packages / top).symlink_to(distribution.locate_file(top))
+            seen.add(top)
+        return distribution.requires or ()
+
+    def install(requirements):
+        for needed in map(Requirement, requirements):
+            if not needed.marker or needed.marker.evaluate({"extra": ""}):
+                install(link(needed.name))
+
+    install(tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["serve"])
+    link("streamtrain")
+    program = folder / "bin" / "streamtrain"
+    program.write_text(f"#!{folder}/bin/python\nfrom streamtrain.cli.main import main\nmain()\n")
+    program.chmod(0o755)
+    return program.parent
 
 
 def test_servers_requirements_are_among_the_packages():
@@ -33,7 +48,7 @@ def test_servers_requirements_are_among_the_packages():
 
 
 def test_pods_start_offline_and_every_dashboard_query_has_data(tmp_path):
-    programs = install_as_the_server_image_does(tmp_path / "venv")
+    programs = with_only_the_servers_packages(tmp_path / "venv")
     assert not list(tmp_path.glob("venv/lib/*/site-packages/pyspark"))
     run_offline(tmp_path, SERVER_PROGRAMS=str(programs))
 

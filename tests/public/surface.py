@@ -139,7 +139,10 @@ def config_keys(title, section):
                 yield from config_keys(key, kind)
             elif get_origin(kind) is Literal:
                 yield from (f"{key} may be {choice}" for choice in get_args(kind))
-    yield f"{title} needs [{' '.join(needed)}]"
+    # It takes any config that has those keys, so it also fits a release that needed more.
+    spare = [field.name for field in dataclasses.fields(section) if field.name not in needed]
+    for count in range(len(spare) + 1):
+        yield f"{title} needs [{' '.join([*needed, *spare[:count]])}]"
 
 
 def json_keys(title, kind):
