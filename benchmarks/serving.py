@@ -1,6 +1,6 @@
 """Our server beside MLServer, across swaps, and under rough traffic.
 
-python -m benchmarks.serving MLSERVER_PROGRAM [versus|swaps|rough]...
+python -m benchmarks.serving MLSERVER_PROGRAM [versus|entities|swaps|rough]...
 """
 
 import json
@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
@@ -21,6 +22,7 @@ import numpy as np
 import psutil
 import xgboost
 
+from benchmarks.entities import Side
 from benchmarks.load import send_load
 from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.rough_clients import rough_clients
@@ -32,6 +34,7 @@ from streamtrain.boosting.model import Model
 from streamtrain.config.loading import load_config
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Schema
+from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import Promoted
 from streamtrain.store.commits.log import CommitLog
@@ -44,6 +47,11 @@ SWAPS, SWAP_SECONDS = 100, 1
 """A promotion may take a second to go live, so more often would let one overtake another."""
 SPELLS = 10
 """Spells with and without swaps take turns, so that a machine's moods weigh on both alike."""
+
+
+def _tensors(rows: np.ndarray) -> list[bytes]:
+    tensor = {"name": "x", "shape": [1, rows.shape[1]], "datatype": "FP32"}
+    return [json.dumps({"inputs": [tensor | {"data": row}]}).encode() for row in rows.tolist()]
 
 
 class Bench:
@@ -60,10 +68,7 @@ class Bench:
             model = Model(booster, Encoding.following(None, Schema.of(self.config)))
             self.scores[publish(self.config, model, features).number] = model.score(rows)
         booster.save_model(folder / "model.ubj")
-        tensor = {"name": "x", "shape": [1, FEATURES], "datatype": "FP32"}
-        self.bodies = [
-            json.dumps({"inputs": [tensor | {"data": r}]}).encode() for r in rows.tolist()
-        ]
+        self.bodies = _tensors(rows)
 
     @contextmanager
     def _running(self, *command: str | Path) -> Iterator[psutil.Process]:
@@ -125,6 +130,27 @@ def versus(bench: Bench, figures: Figures) -> None:
     figures.compare("Requests a second at 32 connections", rates)
     latencies = {"streamtrain": found["our latency"], "MLServer": found["their latency"]}
     figures.compare("Median ms at one connection", latencies)
+
+
+def entities(bench: Bench, figures: Figures) -> None:
+    """We get raw payments. MLServer gets rows as wide as the finished columns."""
+    side, other, rates = Side(bench.folder / "cards", 100_000), copy(bench), defaultdict(list)
+    for hour in range(12):
+        side.step(hour)
+    live = side.logs.commits.state.live
+    assert live.entities
+    booster = ArtifactCache(side.logs.store).model(live).booster
+    other.folder, other.bodies = (
+        side.path.parent,
+        _tensors(matrix_and_labels(500, booster.num_features())[0]),
+    )
+    booster.save_model(other.folder / "model.ubj")
+    for _ in range(REPEATS):
+        with other.theirs(batching=True):
+            rates["MLServer"].append(other.rate())
+        with side.server():
+            rates["streamtrain"].append(side.rate())
+    figures.compare(f"Requests a second with an entity, {live.fit.trees} trees", rates)
 
 
 def _swap(store: Path) -> None:
@@ -197,5 +223,6 @@ def rough(bench: Bench, figures: Figures) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, Figures("serving") as results:
         prepared = Bench(Path(scratch), sys.argv[1])
-        for chosen in sys.argv[2:] or ("versus", "swaps", "rough"):
-            {"versus": versus, "swaps": swaps, "rough": rough}[chosen](prepared, results)
+        studies = {study.__name__: study for study in (versus, entities, swaps, rough)}
+        for chosen in sys.argv[2:] or studies:
+            studies[chosen](prepared, results)

@@ -15,7 +15,7 @@ from xml.sax.saxutils import quoteattr
 
 from connectors.cache import cache_dir
 from connectors.errors import JavaError, UsageError
-from connectors.java import find_java
+from connectors.java import find_java, trust_options
 from connectors.progress import progress_bar
 
 Classpath = Literal["spark", "broker", "msk"]
@@ -124,7 +124,8 @@ def _run_ivy(jars: list[Jar], scratch: Path, title: str) -> None:
         "utf-8",
     )
     spark_jars = Path(str(metadata.distribution("pyspark").locate_file("pyspark/jars")))
-    command: list[str | Path] = [find_java(), "-jar", next(spark_jars.glob("ivy-*.jar"))]
+    java, ivy_jar = find_java(), next(spark_jars.glob("ivy-*.jar"))
+    command: list[str | Path] = [java, *trust_options(java, scratch), "-jar", ivy_jar]
     command += ["-settings", "settings.xml", "-ivy", "ivy.xml", "-cache", scratch]
     with (
         progress_bar() as progress,

@@ -5,6 +5,8 @@ import fcntl
 import os
 import re
 import shutil
+import ssl
+import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +31,20 @@ def find_java() -> Path:
     raise JavaError(
         f"the Java in {own} won't run: delete it, or set JAVA_HOME to a Java {REQUIRED_VERSION}"
     )
+
+
+def trust_options(java: Path, scratch: Path) -> list[str]:
+    """A fetched Java does not know a company's own authority, so it gets the machine's list."""
+    certificates = ssl.create_default_context().get_ca_certs(binary_form=True)
+    is_fetched = java.is_relative_to(cache_dir().resolve())
+    if not certificates or not (is_fetched or "SSL_CERT_FILE" in os.environ):
+        return []
+    # The JKS format. Its closing digest is read only with a password.
+    parts = [struct.pack(">III", 0xFEEDFEED, 2, len(certificates))]
+    for at, der in enumerate(certificates):
+        parts += (struct.pack(">IH8sQH5sI", 2, 8, b"%08d" % at, 0, 5, b"X.509", len(der)), der)
+    (path := scratch / "authorities.jks").write_bytes(b"".join(parts))
+    return [f"-Djavax.net.ssl.trustStore={path}"]
 
 
 def _if_it_fits(java: Path | str) -> Path | None:
