@@ -31,10 +31,6 @@ EVENT = np.dtype(
 Events = NDArray[Any]
 
 
-def no_events() -> Events:
-    return np.empty(0, EVENT)
-
-
 def joined(parts: Iterable[Events]) -> Events:
     return concatenated(parts, EVENT)
 

@@ -8,7 +8,8 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from streamtrain.serving.http.messages import Reply, Request, Respond
 
-PATHS = METRICS, LIVE, READY = ("/metrics", "/v2/health/live", "/v2/health/ready")
+METRICS, LIVE = "/metrics", "/v2/health/live"
+PATHS = (METRICS, LIVE, "/v2/health/ready")
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
