@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from streamtrain.boosting.binning import binned_by_class
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.rows import TrainingRows
@@ -136,10 +135,9 @@ class Candidate:
         drawn, weights = self._draw(spec, older)
         # XGBoost's round counter restarts with each fit, so one seed would repeat its samples.
         seed = hash_text(f"{config.training.seed} {self.sampler.window.start}") % 2**31
-        rows = TrainingRows.of(drawn, encoding, weights)
-        if start is None:
-            rows = binned_by_class(rows, spec.parameters)
-        job = FitJob(rows, spec.parameters | {"seed": seed}, start)
+        job = FitJob(
+            TrainingRows.of(drawn, encoding, weights), spec.parameters | {"seed": seed}, start
+        )
 
         began = time.perf_counter()
         model = Model(learner.engine.fit(job), encoding)

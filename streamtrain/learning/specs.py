@@ -17,11 +17,11 @@ from streamtrain.config.types import ALL_ROWS
 from streamtrain.errors import ConfigError
 from streamtrain.store.commits.entries import Mode
 
-_COLUMN_SAMPLING = {"colsample_bynode": 0.8}
+_COLUMN_SAMPLING = {"colsample_bynode": 0.5}
 # Fraud sits in the tails of features, where XGBoost's usual 256 quantiles are too coarse.
 _COLD = {"num_round": 100, "eta": 0.15, "lambda": 20.0, "max_bin": 1024} | _COLUMN_SAMPLING
 # Heavily regularised, because a few windows hold few frauds.
-_WARM = {"num_round": 25, "eta": 0.16, "lambda": 20.0}
+_WARM = {"num_round": 25, "eta": 0.16, "lambda": 50.0}
 _SHORT_TAIL = {"num_round": 10}
 
 _OBJECTIVES = {
