@@ -48,6 +48,8 @@ def test_contenders_are_compared_on_the_same_rows_in_plain_words(tmp_path):
         "--vary",
         "training.policy=frozen",
         "--vary",
+        "training.seed=1",
+        "--vary",
         "schema.features=[amount,merchant],[merchant]",
     ]
     result = streamtrain_json(
@@ -63,7 +65,8 @@ def test_contenders_are_compared_on_the_same_rows_in_plain_words(tmp_path):
         "training.policy=frozen": "worse",
         "schema.features=[amount,merchant]": "worse",
         "schema.features=[merchant]": "worse",
-        "slow": "too close to tell",
+        "training.seed=1": "too close to tell",
+        "slow": "worse",
     }
     assert "version_slow" in pq.read_schema(tmp_path / "s.parquet").names
     first = result["policies"][0]
