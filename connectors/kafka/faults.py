@@ -15,7 +15,7 @@ from connectors.kafka.logins import OAuthLogin
 # Here, so that a config can be read where kafka-python is not installed.
 AbstractTokenProvider.register(OAuthLogin)
 
-# The first pattern that a connection's failure matches gives the cause.
+# The first pattern that any try's failure matches gives the cause.
 _CAUSES = {
     "UnsupportedSaslMechanism": "does not offer this mechanism: check kafka.sasl.mechanism",
     "SaslAuthenticationFailed": "refused the sign-in: check the user and password in kafka.sasl",
@@ -26,20 +26,23 @@ _CAUSES = {
     "ALERT_(BAD_CERT|CERTIFICATE|UNKNOWN_CA)": (
         "refused our certificate: check kafka.tls.cert_file and key_file"
     ),
+    # kafka-python drops a refusal that arrives together with the end of the connection.
+    "socket disconnected": (
+        "hung up, as it does when it has refused the sign-in: "
+        "check the user and password in kafka.sasl, and whether it wants kafka.tls"
+    ),
 }
 # Without any handler, Python would print the records.
 _SILENT = logging.NullHandler()
 
 
-class _LastFailure(logging.Handler):
+class _Failures(logging.Handler):
     """kafka-python retries until it times out, and tells only its log why each try failed."""
 
-    causes: list[str]
+    said = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        said = record.getMessage()
-        if found := [cause for pattern, cause in _CAUSES.items() if re.search(pattern, said)]:
-            self.causes = found
+        self.said += record.getMessage() + "\n"
 
 
 @contextmanager
@@ -59,17 +62,18 @@ def explained_kafka_errors(access: KafkaAccess) -> Iterator[None]:
 @contextmanager
 def connecting(access: KafkaAccess) -> Iterator[None]:
     """As `explained_kafka_errors`, for a client's first connection."""
-    source, failure = logging.getLogger("kafka.net.manager"), _LastFailure()
-    failure.causes, source.propagate = [], False
+    source, failures = logging.getLogger("kafka.net.manager"), _Failures()
+    source.propagate = False
     source.setLevel(logging.WARNING)
     source.addHandler(_SILENT)
-    source.addHandler(failure)
+    source.addHandler(failures)
     try:
         with explained_kafka_errors(access):
             yield
     except BrokerError as error:
-        if failure.causes:
-            raise BrokerError(f"Kafka at {access.servers} {failure.causes[0]}") from error
+        for pattern, cause in _CAUSES.items():
+            if re.search(pattern, failures.said):
+                raise BrokerError(f"Kafka at {access.servers} {cause}") from error
         raise
     finally:
-        source.removeHandler(failure)
+        source.removeHandler(failures)

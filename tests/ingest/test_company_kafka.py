@@ -149,6 +149,7 @@ def test_wrong_password_says_so_without_showing_it(tmp_path, secured, monkeypatc
     ("protocol", "change", "cause"),
     [
         ("SASL_PLAINTEXT", {}, "refused the sign-in"),
+        ("SASL_PLAINTEXT", {"sasl": None}, "hung up"),
         ("OAUTH", {}, "the token issuer refused the client"),
         ("SASL_SSL", {"tls": {}}, "a certificate that is not trusted"),
         ("SSL", {"tls": "only the authority"}, "refused our certificate"),
