@@ -7,7 +7,7 @@ INSTALL := install --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 BENCH := $(BIN)/python -m benchmarks
 
-.PHONY: demo test chaos clouds images soak bench bench-quality bench-serving bench-sampling bench-delays \
+.PHONY: demo test pytest chaos clouds images soak bench bench-quality bench-serving bench-sampling bench-delays \
 	bench-entities bench-cluster acceptance lint setup prerequisites
 
 demo: setup
@@ -15,7 +15,9 @@ demo: setup
 
 test:
 	@$(MAKE) --no-print-directory --jobs 2 .venv/dev .tools/mlflow/installed
-	@$(MAKE) --no-print-directory --jobs 2 lint setup
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+pytest: .venv/dev setup
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 chaos: .venv/dev setup

@@ -14,8 +14,8 @@ from tests.payments import write_config
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-# These JVMs are too short-lived to repay the optimising compiler, which would take a core.
-os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1"
+# These JVMs are too short-lived to repay the optimising compiler or a concurrent collector.
+os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 # Started first, so that no process is left with one of them at the end.
 _SLOW_FILES = ("test_demo", "test_pods", "test_tutorial", "test_api_server", "test_mlflow")

@@ -45,7 +45,7 @@ class OffsetPoller:
         self._stop, self._hurry = threading.Event(), threading.Event()
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._run, name="topic-watch", daemon=True).start()
+        threading.Thread(target=self._run, name="offset-poller", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:

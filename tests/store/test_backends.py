@@ -16,6 +16,7 @@ from obstore.exceptions import AlreadyExistsError
 
 from connectors.errors import StoreError, StreamtrainError
 from connectors.ports import free_port
+from connectors.storage import drop_connections
 from streamtrain.errors import DamageError
 from streamtrain.store import paths
 from streamtrain.store.backends import MemoryStore, open_store
@@ -123,6 +124,7 @@ def test_put_that_is_sent_again_finds_its_own_first_try(store, monkeypatch):
     def put_twice(self, path, content):
         with suppress(AlreadyExistsError):
             put(self, path, content)
+        drop_connections()  # a put is sent again because its connection has failed
         put(self, path, content)
 
     monkeypatch.setattr(type(store), "_put", put_twice)
