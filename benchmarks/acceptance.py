@@ -6,6 +6,7 @@ python -m benchmarks.acceptance DATA_FOLDER
 import sys
 import tempfile
 import threading
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ from pyspark.sql import SparkSession
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.freshness import Handbook
+from benchmarks.results import write_config
 from benchmarks.stores import window_commits
 from benchmarks.trainers import send_records
 from connectors.kafka.broker import embedded_broker
@@ -54,12 +56,15 @@ def published(spark: SparkSession, rows: pd.DataFrame, features: list[str]) -> N
 def registered(
     spark: SparkSession, rows: pd.DataFrame, book: Handbook, folder: Path, broker: str
 ) -> None:
-    config, path = book.config(folder, broker), folder / "history.parquet"
+    given = {section: book.settings[section] for section in ("schema", "window")}
+    kafka = {"bootstrap_servers": broker, "topic": folder.name}
+    config = load_config(write_config(folder, kafka=kafka, **given), {})
+    path = folder / "history.parquet"
     early = rows[rows.event_time < pd.Timestamp(book.starts[REGISTERED_DAYS], unit="s", tz="UTC")]
     early.to_parquet(path)
     big = load_config(folder / "config.yaml", {"STREAMTRAIN_TRAINING__COLD__NUM_ROUND": "300"})
     run_fit(FitRequest(RecordFile(DataFile(path), Schema.of(big)), register=True), big)
-    send_records(config, book.before(len(book.days), 0))
+    send_records(config, chain(*book.labelled_days))
     Trainer(config, StoreLogs(open_store(config.store))).run(spark, threading.Event(), once=True)
 
     commits = [commit for _, commit in window_commits(open_store(config.store))]

@@ -28,7 +28,7 @@ from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import with_column
 
-DATA_SETS = ("handbook", "ulb_creditcard", "elec2", "bike_hourly")
+DATA_SETS = ("handbook", "ulb_creditcard", "elec2", "bike_hourly", "outdoor_objects")
 SEEDS = range(5)
 DAY = np.timedelta64(1, "D")
 
@@ -50,7 +50,7 @@ def backtest(
 
 
 def show(title: str, *runs: PolicyResult) -> None:
-    figures = [run.quality.average_precision or run.quality.rmse or 0 for run in runs]
+    figures = [q.average_precision or q.rmse or q.log_loss for q in (run.quality for run in runs)]
     print(
         f"{title}: {fmean(figures):.4f} ({min(figures):.4f} to {max(figures):.4f}), "
         f"predicted/actual {fmean(run.quality.calibration or 0 for run in runs):.3f}, "
