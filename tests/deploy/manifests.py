@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -99,27 +100,7 @@ def run_container(objects, pod, folder, programs=None, swaps=None, store=None, *
     user = str(pod["securityContext"]["runAsUser"])
     variables = {name: local(value) for name, value in variables.items()} | environment
     if image:
-        sandbox = [
-            shutil.which("bwrap"),
-            "--unshare-user",
-            "--uid",
-            user,
-            "--gid",
-            user,
-            "--ro-bind",
-            image["root"],
-            "/",
-        ]
-        sandbox += [
-            "--dev",
-            "/dev",
-            "--proc",
-            "/proc",
-            "--chdir",
-            "/",
-            "--die-with-parent",
-            *mounts,
-        ]
+        sandbox = _sandbox(image["root"], user, folder) + mounts
         return _inside(
             [*sandbox, *map(local, container["command"])], folder, image["env"] | variables
         )
@@ -135,6 +116,15 @@ def run_container(objects, pod, folder, programs=None, swaps=None, store=None, *
     unshare = [tool("unshare"), f"--map-user={user}", f"--map-group={user}", f"--wd={start_in}"]
     command = [*unshare, *map(local, container["command"])]
     return child_process(command, folder / "log", 60, variables)
+
+
+def _sandbox(root, user, folder):
+    """An image has no /etc/hosts of its own: a kubelet mounts one with the pod's name."""
+    (folder / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
+    Path(root, "etc/hosts").touch()
+    command = [shutil.which("bwrap"), "--unshare-user", "--uid", user, "--gid", user]
+    command += ["--ro-bind", root, "/", "--ro-bind", folder / "hosts", "/etc/hosts"]
+    return [*command, "--dev", "/dev", "--proc", "/proc", "--chdir", "/", "--die-with-parent"]
 
 
 @contextmanager
