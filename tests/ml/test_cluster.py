@@ -27,7 +27,8 @@ def cluster(tmp_path_factory):
 @pytest.mark.chaos
 def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_path, cluster):
     pq.write_table(pa.Table.from_pylist(payments(range(10), 3000)), tmp_path / "rows.parquet")
-    training = {"engine": "xgboost4j", "cold": {"num_round": 300, "checkpoint_interval": 100}}
+    # Steps of 100 rounds can end before the kill lands, which then costs nothing.
+    training = {"engine": "xgboost4j", "cold": {"num_round": 1500, "checkpoint_interval": 500}}
     path = write_config(tmp_path, spark=cluster[0], training=training)
     command = [*COMMAND, "fit", tmp_path / "rows.parquet", "-c", path, "--json"]
 
@@ -42,7 +43,7 @@ def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_pat
             wait_until(lambda: fit.poll() is not None or steps_begun() == 2)
             for worker in cluster[1]:  # either executor may hold both tasks
                 psutil.Process(worker.pid).children()[0].kill()
-            [first] = tmp_path.glob("state/checkpoints/fit/*/100.ubj")
+            [first] = tmp_path.glob("state/checkpoints/fit/*/500.ubj")
             checkpoint = first.read_bytes()
             printed, said = fit.communicate(timeout=300)
         finally:
@@ -50,8 +51,8 @@ def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_pat
 
     assert fit.returncode == 0, said
     assert "runs again" in said
-    assert (json.loads(printed)["rounds"], steps_begun()) == (300, 4)
-    assert checkpoint[-5000:-1000] in first.with_name("300.ubj").read_bytes()
+    assert (json.loads(printed)["rounds"], steps_begun()) == (1500, 4)
+    assert checkpoint[-5000:-1000] in first.with_name("1500.ubj").read_bytes()
 
 
 def test_stream_trains_on_the_cluster(tmp_path, kafka, cluster):
