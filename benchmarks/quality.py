@@ -73,17 +73,20 @@ def baselines(folder: Path) -> None:
     """On handbook, `cost` has the full retrain."""
     usual = {"TRAINING__PARAMS": {"lambda": 5, "max_bin": 256, "colsample_bynode": 1}}
     cases = {
-        "full": {"TRAINING__POLICY": "full"},
-        "full, with XGBoost's usual bins and columns": {"TRAINING__POLICY": "full"} | usual,
-        "resample": {"TRAINING__POLICY": "resample"},
-        "ours, cold at every window": {"TRAINING__COLD_EVERY": 1, "TRAINING__COLD_ROWS": 7000},
+        "full": ("full", {}),
+        "full, with XGBoost's usual bins and columns": ("full", usual),
+        "resample": ("resample", {}),
+        "ours, cold at every window": (
+            "incremental",
+            {"TRAINING__COLD_EVERY": 1, "TRAINING__COLD_ROWS": 7000},
+        ),
     }
     with ProcessPoolExecutor() as pool:
         started = {
-            f"{name}, {title}": pool.submit(backtest, folder, name, given)
+            f"{name}, {title}": pool.submit(backtest, folder, name, given, policies=(policy,))
             for name in DATA_SETS
-            for title, given in cases.items()
-            if name != "handbook" or not title.startswith("full")
+            for title, (policy, given) in cases.items()
+            if name != "handbook" or policy != "full"
         }
         for title, run in started.items():
             show(title, *run.result())
