@@ -195,5 +195,7 @@ def _parsed_times(column: pa.Array, is_odd: Mask, schema: Schema, wall_clock: in
 def _iso_times(column: pa.Array) -> pa.Array | None:
     for kind in (TIME, pa.timestamp("us")):
         with suppress(pa.ArrowInvalid):
+            # Arrow words an error for every value that fails, so the first is tried alone.
+            column.drop_null()[:1].cast(kind)
             return column.cast(kind)
     return None

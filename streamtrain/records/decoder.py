@@ -23,7 +23,7 @@ def decode_columns(payloads: pa.Array, schema: Schema) -> tuple[pa.RecordBatch, 
     """The schema's fields, and the positions of the payloads that they came from."""
     decoder, (numeric, others) = _Decoder(schema), split_fields(schema)
     width, end, is_taken = len(numeric), len(numeric) + len(others), _is_safe(payloads)
-    pack, packed, other_rows = struct.Struct(f"{width}d").pack, bytearray(), []
+    pack, packed, other_cells = struct.Struct(f"{width}d").pack, bytearray(), list[object]()
     for position, payload in zip(
         np.flatnonzero(is_taken).tolist(), payloads.filter(is_taken).to_pylist(), strict=True
     ):
@@ -40,9 +40,9 @@ def decode_columns(payloads: pa.Array, schema: Schema) -> tuple[pa.RecordBatch, 
             packed += pack(*row[:width])
         except struct.error:
             packed += np.array(row[:width], float).tobytes()  # which turns a null into NaN
-        other_rows.append(row[width:end])
-    numbers = np.frombuffer(packed).reshape(len(other_rows), width).T.copy()
-    cells = zip(*other_rows, strict=True) if other_rows else [()] * len(others)
+        other_cells += row[width:end]
+    numbers = np.frombuffer(packed).reshape(int(is_taken.sum()), width).T.copy()
+    cells = (other_cells[at :: len(others)] for at in range(len(others)))
     columns = [*(pa.array(n, mask=np.isnan(n)) for n in numbers), *map(_texts_or_numbers, cells)]
     return pa.record_batch(columns, [*numeric, *others]), np.flatnonzero(is_taken)
 
@@ -66,7 +66,7 @@ class _Decoder:
         self._keeping_text = row_decoder(shape, keeps_text=True)
 
 
-def _texts_or_numbers(values: tuple[object, ...]) -> pa.Array:
+def _texts_or_numbers(values: list[object]) -> pa.Array:
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError):
