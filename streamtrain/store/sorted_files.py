@@ -27,7 +27,8 @@ SHARD_RECORDS = 131_072
 CACHED_BYTES = 256_000_000
 """The most sort keys that a process keeps for one folder. The rest are read for each lookup."""
 
-_RECORDS_WORTH_A_RANGE = 4
+# A few ranges are read with little between them. Thousands cost more than the gaps that they skip.
+_FEW_RANGES, _SMALL_GAP, _LARGE_GAP = 1000, 4, 256
 _HEADER = struct.Struct("<4sI")
 _MAGIC = b"STIX"
 
@@ -118,13 +119,15 @@ class SortedFiles:
         return keys
 
     def ranges(self, listed: SortedFile, firsts: NDArray[Any], ends: NDArray[Any]) -> Records:
-        """The records in these spans of places, and perhaps a few between them."""
+        """The records in these spans of places, which are in order."""
         if not len(firsts):
             return np.empty(0, self.dtype)
-        is_apart = firsts[1:] > ends[:-1] + _RECORDS_WORTH_A_RANGE
+        gap = _SMALL_GAP if len(firsts) <= _FEW_RANGES else _LARGE_GAP
+        is_apart = firsts[1:] > ends[:-1] + gap
         edges = (firsts[np.r_[True, is_apart]], ends[np.r_[is_apart, True]])
         starts, stops = ((_records_start(listed) + e * self.dtype.itemsize).tolist() for e in edges)
-        found = np.frombuffer(self.store.get_ranges(listed.file.path, starts, stops), self.dtype)
+        read = np.frombuffer(self.store.get_ranges(listed.file.path, starts, stops), self.dtype)
+        found = read.take(np.searchsorted(_places(*edges), _places(firsts, ends)))
         if (found["check"] != _checks(found)).any():
             raise DamageError.of(
                 self.store.place_of(listed.file.path), "does not match its checksum"
@@ -134,6 +137,12 @@ class SortedFiles:
 
 def _records_start(listed: SortedFile) -> int:
     return _HEADER.size + 4 * listed.rows
+
+
+def _places(firsts: NDArray[Any], ends: NDArray[Any]) -> NDArray[np.int64]:
+    """Every place in the spans."""
+    lengths = ends - firsts
+    return np.asarray(np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum()))
 
 
 def _checks(records: Records) -> NDArray[np.uint32]:

@@ -5,6 +5,7 @@ import pytest
 
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.demo.simulator import CARD_TESTING
+from streamtrain.learning.quality import drift
 from tests.payments import make_config, payments
 from tests.replays import decisions, replayed, versions, with_frauds
 
@@ -119,7 +120,11 @@ def test_served_scores_show_an_outage_and_change_no_model(tmp_path):
     assert run.last_model.booster.save_raw() == plain.last_model.booster.save_raw()
 
 
-def test_closed_window_shows_an_upstream_bug_before_any_label_is_due(tmp_path):
+@pytest.mark.parametrize("scored_rows", [drift.SCORED_ROWS, 1500])
+def test_closed_window_shows_an_upstream_bug_before_any_label_is_due(
+    tmp_path, monkeypatch, scored_rows
+):
+    monkeypatch.setattr(drift, "SCORED_ROWS", scored_rows)
     bugged = [
         record | {"amount": record["amount"] * 100, "merchant": "new", "recent_payments": None}
         for record in payments([6], 3000)

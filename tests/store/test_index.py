@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import DamageError
 from streamtrain.store import indexing, sorted_files
-from streamtrain.store.backends import FolderStore, MemoryStore, open_store
+from streamtrain.store.backends import FolderStore, MemoryStore, Store, open_store
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.cutoffs import Moment
@@ -62,6 +62,25 @@ def test_lookup_gives_each_event_of_the_keys_however_they_are_sharded(batches, w
     others = joined(parts[1:])
     others = others[np.isin(others["key"], parts[0]["key"])]
     assert set(rows_of(others)) <= set(rows_of(ids.other_copies_of(parts[0], before=1)))
+
+
+def test_lookup_of_many_keys_reads_a_few_large_ranges(monkeypatch):
+    monkeypatch.setattr(sorted_files, "SHARD_RECORDS", 50_000)
+    store, stored = MemoryStore(), events(np.arange(50_000, dtype=np.uint64) << np.uint64(32))
+    ids, ranges, read = (
+        IdIndex(store, write_index(store, "records", stored, 0)),
+        [],
+        Store.get_ranges,
+    )
+
+    def counted(store, path, starts, ends):
+        ranges.extend(starts)
+        return read(store, path, starts, ends)
+
+    monkeypatch.setattr(Store, "get_ranges", counted)
+    wanted = np.r_[stored[:20_000:20], stored[30_000::20]]
+    assert rows_of(ids.copies_of(wanted["key"])) == rows_of(wanted)
+    assert len(ranges) == 3  # the sort keys, and each half
 
 
 @given(st.lists(st.integers(-5, 50), max_size=20), st.integers(-5, 50), st.integers(0, 2))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streamtrain.boosting.model import Model
 from streamtrain.entities.lookup import ColumnLookup
 from streamtrain.learning.learner import Learner
+from streamtrain.records.keys import row_keys, uniforms
 from streamtrain.records.profile import Bins, single_scores
 from streamtrain.records.tables import feature_columns
 from streamtrain.store.catalog import Catalog, Selection
@@ -20,6 +21,8 @@ from streamtrain.store.commits.measurements import Drift
 
 # With fewer rows, chance alone gives a PSI of 0.1.
 LEAST_ROWS_FOR_PSI = 100
+SCORED_ROWS = 50_000
+"""The scores' PSI takes a sample of about so many, since each row needs its entities looked up."""
 _LEAST_SHARE = 1e-4
 
 
@@ -49,9 +52,9 @@ def close_window(
     columns = ColumnLookup(
         learner.cache.store, state.memory, learner.row_schema, learner.workers.window_size
     )
-    counts = reduce(
-        _Counts.__add__, learner.workers.each(selections, partial(_count, model, columns))
-    )
+    share = SCORED_ROWS / sum(selection.rows for selection in selections)
+    count = partial(_count, model, columns, share)
+    counts = reduce(_Counts.__add__, learner.workers.each(selections, count))
     return WindowClosed(window, version.number if version else None, _drift(counts, model))
 
 
@@ -63,17 +66,21 @@ def psi(expected: Bins, counts: NDArray[np.int64]) -> float:
     return round(float((now - before) @ np.log(now / before)), 5)
 
 
-def _count(model: Model | None, with_columns: ColumnLookup, rows: pa.Table) -> _Counts:
+def _count(
+    model: Model | None, with_columns: ColumnLookup, share: float, rows: pa.Table
+) -> _Counts:
     missing = {
         name: pc.sum(column.is_null(nan_is_null=True), min_count=0).as_py()
         for name, column in feature_columns(rows).items()
     }
     if model is None or model.profile is None:
         return _Counts(rows.num_rows, missing, [])
-    features = model.encoding.encode_table(
-        with_columns(rows) if model.encoding.schema.remembered else rows
-    )
-    columns = [*np.ascontiguousarray(features.T), single_scores(model.score(features))]
+    sample = rows if share >= 1 else rows.filter(uniforms(row_keys(rows), "drift") < share)
+    scores = np.empty(0, np.float32)
+    if sample:
+        sample = with_columns(sample) if model.encoding.schema.remembered else sample
+        scores = single_scores(model.score_rows(sample))
+    columns = [*np.ascontiguousarray(model.encoding.encode_table(rows).T), scores]
     bins = map(Bins.count, [*model.profile.features, model.profile.score], columns)
     return _Counts(rows.num_rows, missing, list(bins))
 
