@@ -75,12 +75,15 @@ def _count(
     }
     if model is None or model.profile is None:
         return _Counts(rows.num_rows, missing, [])
-    sample = rows if share >= 1 else rows.filter(uniforms(row_keys(rows), "drift") < share)
-    scores = np.empty(0, np.float32)
-    if sample:
-        sample = with_columns(sample) if model.encoding.schema.remembered else sample
-        scores = single_scores(model.score_rows(sample))
-    columns = [*np.ascontiguousarray(model.encoding.encode_table(rows).T), scores]
+    features = model.encoding.encode_table(rows)
+    is_scored = uniforms(row_keys(rows), "drift") < share if share < 1 else np.ones(len(rows), bool)
+    if not is_scored.any():
+        scores = np.empty(0, np.float32)
+    elif model.encoding.schema.remembered:
+        scores = model.score_rows(with_columns(rows.filter(is_scored)))
+    else:
+        scores = model.score(features[is_scored])
+    columns = [*np.ascontiguousarray(features.T), single_scores(scores)]
     bins = map(Bins.count, [*model.profile.features, model.profile.score], columns)
     return _Counts(rows.num_rows, missing, list(bins))
 
