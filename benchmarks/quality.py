@@ -71,15 +71,11 @@ def seeds(folder: Path) -> None:
 
 def baselines(folder: Path) -> None:
     """On handbook, `cost` has the full retrain."""
-    usual = {"TRAINING__PARAMS": {"lambda": 5, "max_bin": 256, "colsample_bynode": 1}}
+    plain = {"lambda": 5, "max_bin": 256, "colsample_bynode": 1, "min_child_weight": 1}
     cases = {
         "full": ("full", {}),
-        "full, with XGBoost's usual bins and columns": ("full", usual),
+        "full, with plain settings": ("full", {"TRAINING__PARAMS": plain}),
         "resample": ("resample", {}),
-        "ours, cold at every window": (
-            "incremental",
-            {"TRAINING__COLD_EVERY": 1, "TRAINING__COLD_ROWS": 7000},
-        ),
     }
     with ProcessPoolExecutor() as pool:
         started = {

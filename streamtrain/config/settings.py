@@ -149,7 +149,7 @@ class TrainingSettings:
     tail: Literal["replaced", "growing"] = "replaced"
     """Whether a warm fit continues the last cold fit, or the whole of its parent."""
     cold_every: PositiveInt = 10
-    """With a replaced tail, one version in this many is a cold fit."""
+    """With a replaced tail, at least one version in this many is a cold fit."""
     max_rounds: PositiveInt = 200
     """With a growing tail, a warm fit that would pass this gives way to a cold one."""
     reservoir_rows: RowCount | None = None

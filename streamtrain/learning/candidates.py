@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from streamtrain.boosting.binning import binned_by_class
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.rows import TrainingRows
@@ -21,7 +22,7 @@ from streamtrain.learning.entity_choice import (
     windows_remembered,
 )
 from streamtrain.learning.learner import Learner
-from streamtrain.learning.policy import Decision
+from streamtrain.learning.policy import Decision, scarce_examples
 from streamtrain.learning.sampling.reservoir import Sampler
 from streamtrain.learning.sampling.window import SampledRows
 from streamtrain.learning.specs import FitSpec
@@ -135,9 +136,11 @@ class Candidate:
         drawn, weights = self._draw(spec, older)
         # XGBoost's round counter restarts with each fit, so one seed would repeat its samples.
         seed = hash_text(f"{config.training.seed} {self.sampler.window.start}") % 2**31
-        job = FitJob(
-            TrainingRows.of(drawn, encoding, weights), spec.parameters | {"seed": seed}, start
-        )
+        rows = TrainingRows.of(drawn, encoding, weights)
+        if start is None:
+            rows = binned_by_class(rows, spec.parameters)
+        examples = scarce_examples(self.rows.reservoir, config.task)
+        job = FitJob(rows, spec.parameters_for(examples) | {"seed": seed}, start)
 
         began = time.perf_counter()
         model = Model(learner.engine.fit(job), encoding)
@@ -156,6 +159,7 @@ class Candidate:
             rows=drawn.num_rows,
             seconds=round(seconds, 3),
             parameters=job.parameters,
+            cold_examples=parent.fit.cold_examples if parent and kept else examples,
         )
 
     def _draw(self, spec: FitSpec, parent: Model | None) -> tuple[pa.Table, Floats]:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
 
+import numpy as np
+import pyarrow as pa
+
 from streamtrain.boosting.engines.limits import check_engine, workers_for
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.trees import kind_of, objective_of
@@ -11,6 +14,7 @@ from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.learning.specs import FitSpec, PolicySpec
 from streamtrain.records.schema import Entity, Schema
+from streamtrain.records.tables import labels
 from streamtrain.store.commits.entries import Cause, Version
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Quality
@@ -19,6 +23,18 @@ _REJECTIONS_BEFORE_COLD = 3
 # A fall counts if even the top of the window's interval is this far below the recent mean.
 _AUC_MARGIN = 0.02
 _LEAST_BASELINE_WINDOWS = 3
+# A warm fit cannot unlearn what a cold one concluded from far fewer frauds.
+_GROWTH_BEFORE_COLD = 0.2
+# In a shorter history nearly every window adds that much, and no fit would be warm.
+_LEAST_WINDOWS_FOR_GROWTH = 10
+
+
+def scarce_examples(rows: pa.Table, task: str) -> int | None:
+    """The rows that limit what can be learned: the rarer of two classes, or all in a regression."""
+    if task != "binary":
+        # With many classes it is rounds that are short, and a warm version has more of them.
+        return len(rows) if task == "regression" else None
+    return int(np.bincount(labels(rows).astype(int), minlength=2).min())
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,7 @@ class WindowFindings:
     classes: int
     quality: Quality
     scored_by: tuple[int, ...]
+    scarce_examples: int | None
 
 
 @dataclass(frozen=True)
@@ -149,12 +166,26 @@ class Policy:
             if quality.auc_high < usual - _AUC_MARGIN:
                 return "auc_fall", f"AUC fell from {usual:.3f} to {quality.auc:.3f}"
         if training.tail == "replaced":
-            is_due = trend.versions_since_cold + 1 >= training.cold_every
-            return (
-                ("routine", f"one is due every {training.cold_every} versions") if is_due else None
-            )
+            if trend.versions_since_cold + 1 >= training.cold_every:
+                return "routine", f"one is due every {training.cold_every} versions"
+            return self._outgrown(state, version.fit.cold_examples, found.scarce_examples)
         # Counted on the tail, since a registered model may be over the budget from the start.
         tail = version.fit.rounds - version.fit.cold_rounds
         if tail + sum(r.parameters["num_round"] for r in self.spec.all) > training.max_rounds:
             return "routine", f"a warm step would pass the budget of {training.max_rounds} rounds"
         return None
+
+    def _outgrown(
+        self, state: CommitState, then: int | None, now: int | None
+    ) -> tuple[Cause, str] | None:
+        is_young = state.windows < max(_LEAST_WINDOWS_FOR_GROWTH, self.config.training.cold_every)
+        # After a rejection a warm fit gets its turn, or only cold ones would ever be tried.
+        if (
+            is_young
+            or state.trend.rejections
+            or not then
+            or (now or 0) <= then * (1 + _GROWTH_BEFORE_COLD)
+        ):
+            return None
+        what = "rows of the rarer class" if self.config.task == "binary" else "rows"
+        return "growth", f"the {what} have grown from {then:,} to {now:,} since the last one"

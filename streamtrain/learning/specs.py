@@ -17,12 +17,15 @@ from streamtrain.config.types import ALL_ROWS
 from streamtrain.errors import ConfigError
 from streamtrain.store.commits.entries import Mode
 
-_COLUMN_SAMPLING = {"colsample_bynode": 0.5}
+_COLUMN_SAMPLING = {"colsample_bynode": 0.8}
 # Fraud sits in the tails of features, where XGBoost's usual 256 quantiles are too coarse.
 _COLD = {"num_round": 100, "eta": 0.15, "lambda": 20.0, "max_bin": 1024} | _COLUMN_SAMPLING
 # Heavily regularised, because a few windows hold few frauds.
 _WARM = {"num_round": 25, "eta": 0.16, "lambda": 50.0}
 _SHORT_TAIL = {"num_round": 10}
+# Small leaves memorise the frauds that look ordinary, and then too few are predicted. But the root
+# weighs only about one for each fraud, so with few of them large leaves would allow no split.
+_LEAF_WEIGHT, _LEAST_LEAVES = 5.0, 10
 
 _OBJECTIVES = {
     "binary": (BINARY_OBJECTIVE,),
@@ -59,6 +62,13 @@ class FitSpec:
     decay: float = 0
     """A row's weight is (1 + its age in windows) to the minus this."""
 
+    def parameters_for(self, examples: int | None) -> Parameters:
+        """With the default that follows from how many frauds there are."""
+        if self.mode == "warm" or self.parameters["objective"] != BINARY_OBJECTIVE:
+            return self.parameters
+        least = min(max((examples or 0) / _LEAST_LEAVES, 1.0), _LEAF_WEIGHT)
+        return {"min_child_weight": least} | self.parameters
+
 
 @dataclass(frozen=True)
 class PolicySpec:
@@ -91,7 +101,7 @@ class PolicySpec:
                 tail = _WARM | (_SHORT_TAIL if training.tail == "growing" else {})
                 for_warm = _parameters(config, "warm", tail | bounded | _COLUMN_SAMPLING)
                 return cls(
-                    FitSpec("cold", plain.parameters, training.cold_rows or 40_000, decay=0.5),
+                    FitSpec("cold", plain.parameters, training.cold_rows or 40_000, decay=0.25),
                     FitSpec("warm", for_warm, training.warm_rows or 7_000, decay=1.0),
                     capacity=training.reservoir_rows or 60_000,
                 )

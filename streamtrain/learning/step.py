@@ -15,7 +15,7 @@ from streamtrain.learning.candidates import Candidate
 from streamtrain.learning.corrections import Corrections, Corrector
 from streamtrain.learning.label_check import LabelCheckResult, admit
 from streamtrain.learning.learner import Learner
-from streamtrain.learning.policy import Decision, WindowFindings
+from streamtrain.learning.policy import Decision, WindowFindings, scarce_examples
 from streamtrain.learning.quality.evaluation import measure
 from streamtrain.learning.quality.segments import by_field, commonest
 from streamtrain.learning.quality.shadow import shadow_after
@@ -233,7 +233,8 @@ class WindowStep:
             int(summary.slots.sum()) + len(late.joining),
             len(np.unique(labels(rows.reservoir))),
         )
-        found = WindowFindings(new_rows, classes, quality, self._live.numbers)
+        examples = scarce_examples(rows.reservoir, self._config.task)
+        found = WindowFindings(new_rows, classes, quality, self._live.numbers, examples)
         return self._policy.decide(
             self._state, self._cache.model(self._state.versions.parent), found
         )

@@ -66,7 +66,7 @@ def test_contenders_are_compared_on_the_same_rows_in_plain_words(tmp_path):
         "schema.features=[amount,merchant]": "worse",
         "schema.features=[merchant]": "worse",
         "training.seed=1": "too close to tell",
-        "slow": "worse",
+        "slow": "too close to tell",
     }
     assert "version_slow" in pq.read_schema(tmp_path / "s.parquet").names
     first = result["policies"][0]

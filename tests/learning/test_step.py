@@ -107,6 +107,32 @@ def test_fall_in_auc_brings_a_cold_refit(tmp_path):
     assert run.commits[5].quality.auc_drift > 0.2
 
 
+@pytest.mark.parametrize(
+    ("training", "spoilt", "causes"),
+    [
+        ({}, range(0), {0: "first", 10: "routine", 12: "growth"}),
+        ({}, range(13, 14), {0: "first", 10: "routine", 12: "growth", 14: "growth"}),
+        ({"cold_every": 20}, range(0), {0: "first"}),
+    ],
+)
+def test_burst_of_frauds_brings_a_cold_fit(tmp_path, training, spoilt, causes):
+    records = [*payments(range(12)), *payments([12], 4000), *payments(range(13, 16))]
+    gate = {"tolerance": 1 if spoilt else 9}
+    run = replayed(records, make_config(tmp_path, training=training, gate=gate), Saboteur(spoilt))
+    fits = enumerate(version.fit for version in versions(run))
+    assert {at: fit.cause for at, fit in fits if fit.mode == "cold"} == causes
+
+
+@pytest.mark.parametrize(
+    ("share", "given", "expected"),
+    [(0.01, {}, 1), (0.05, {}, 3), (0.5, {}, 5), (0.5, {"min_child_weight": 2}, 2)],
+)
+def test_least_leaf_follows_the_frauds_unless_it_is_set(tmp_path, share, given, expected):
+    config = make_config(tmp_path, training={"params": given})
+    [version] = versions(replayed([*with_frauds(payments([0]), share), *payments([1])], config))
+    assert version.fit.parameters["min_child_weight"] == expected
+
+
 def test_served_scores_show_an_outage_and_change_no_model(tmp_path):
     def served(record):
         is_down = record["payment_id"].startswith("p2-") and record["fraud"]

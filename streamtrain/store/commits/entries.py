@@ -30,6 +30,7 @@ Cause = Literal[
     "exclusion",
     "rejections",
     "auc_fall",
+    "growth",
     "registered",
     "damage",
     "imported",
@@ -56,6 +57,8 @@ class Fit(msgspec.Struct, frozen=True):
     rows: int
     seconds: float
     parameters: dict[str, object]
+    cold_examples: int | None = None
+    """How many frauds, or other scarce examples, the reservoir had at that cold fit."""
 
 
 class Samples(msgspec.Struct, frozen=True):
