@@ -5,6 +5,9 @@ BIN := .venv/bin
 INSTALL := install --no-compile
 # So each is compiled on first use. Without its bytecode, every command would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
+# The tests' many packages go in sooner with uv. It ignores pip's settings, so behind a mirror pip takes over.
+UV := .tools/uv/bin/uv
+quick_install = $(UV) pip install --quiet --python $(1) $(2) || $(1)/bin/pip $(INSTALL) $(2)
 BENCH := $(BIN)/python -m benchmarks
 
 .PHONY: demo test pytest chaos clouds images soak bench bench-quality bench-serving bench-sampling bench-delays \
@@ -76,17 +79,20 @@ setup: .venv/installed
 	$(BIN)/pip $(INSTALL) --editable .
 	@touch $@
 
-.venv/dev: pyproject.toml | $(BIN)/pip prerequisites
-	$(BIN)/pip $(INSTALL) --editable '.[dev]'
+.venv/dev: pyproject.toml | $(BIN)/pip $(UV) prerequisites
+	$(call quick_install,.venv,--editable '.[dev]')
 	@touch $@ .venv/installed
 
 $(BIN)/pip: | prerequisites
 	$(PYTHON) -m venv .venv
 
+$(UV): | $(BIN)/pip
+	$(BIN)/pip $(INSTALL) --quiet --target .tools/uv 'uv>=0.13,<0.14'
+
 # These two have environments of their own, since their pins clash with ours.
-.tools/mlflow/installed: | prerequisites
+.tools/mlflow/installed: | $(UV) prerequisites
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip $(INSTALL) --quiet 'mlflow>=3.19,<4'
+	$(call quick_install,$(@D),'mlflow~=3.19')
 	@touch $@
 
 .tools/mlserver/installed:

@@ -1,5 +1,6 @@
 """One real broker and one real Spark session serve the whole run."""
 
+import gc
 import itertools
 import os
 
@@ -14,8 +15,14 @@ from tests.payments import write_config
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-# These JVMs are too short-lived to repay the optimising compiler or a concurrent collector.
-os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# These JVMs are too short-lived to repay the optimising compiler, a concurrent collector, or
+# checking the bytecode of Spark's own jars.
+os.environ["JAVA_TOOL_OPTIONS"] = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+# Tests keep many records as dicts, which the collector would otherwise walk again and again.
+gc.set_threshold(50_000)
 
 # Started first, so that no process is left with one of them at the end.
 _SLOW_FILES = ("test_demo", "test_pods", "test_tutorial", "test_api_server", "test_mlflow")

@@ -110,6 +110,7 @@ def run_container(objects, pod, folder, programs=None, swaps=None, store=None, *
         "HOME": home,
         "PATH": os.pathsep.join(map(str, path)),
         "STREAMTRAIN_CACHE_DIR": cache_dir(),
+        "JAVA_TOOL_OPTIONS": os.environ["JAVA_TOOL_OPTIONS"],
     }
     variables |= {name: str(value) for name, value in as_in_the_image.items()}
     start_in = folder / "tmp" if "workingDir" in container else home

@@ -27,12 +27,17 @@ ADDRESSES = {
     f"{name}:{port}": f"127.0.0.1:{port}" for name, port in {"kafka": 9092, "server": 8080}.items()
 }
 # Windows of a minute would keep the test waiting for five.
-HURRY = {"STREAMTRAIN_WINDOW__SIZE": "3s", "STREAMTRAIN_WINDOW__LABEL_DELAY": "1s"}
+HURRY = {
+    "STREAMTRAIN_WINDOW__SIZE": "3s",
+    "STREAMTRAIN_WINDOW__LABEL_DELAY": "1s",
+    "STREAMTRAIN_TRAINING__PARAMS": "{num_round: 10}",
+}
 _SET_FLAGS, _UP = 0x8914, 1
 
 
 def samples(expression):
     query = expression.replace("$model", "payments").replace("$__rate_interval", "1m")
+    query = query.replace("offset 1m", "offset 5s")  # shortened as the windows are
     answer = fetched(f"http://127.0.0.1:9090/api/v1/query?{urlencode({'query': query})}")
     return (
         [found for found in json.loads(answer)["data"]["result"] if found["value"][1] != "NaN"]

@@ -20,8 +20,7 @@ from tests.streaming import commits, send, wait_until
 def cluster(tmp_path_factory):
     """A config's spark section, and the workers' processes."""
     with standalone_cluster(tmp_path_factory.mktemp("cluster")) as (url, workers):
-        quick = {"executor.extraJavaOptions": "-XX:TieredStopAtLevel=1", "executor.memory": "700m"}
-        yield {"master": url, "memory_overhead": "512m"} | quick, workers
+        yield {"master": url, "memory_overhead": "512m", "executor.memory": "700m"}, workers
 
 
 @pytest.mark.chaos
