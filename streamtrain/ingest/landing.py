@@ -34,6 +34,8 @@ SCHEMA_HEADER = "schema_header"
 """A further column, if any record names its schema in a header."""
 
 _DEAD_LETTER_TYPES = (pa.string(), pa.int32(), pa.int64(), TIME, pa.large_binary())
+# A backlog's files are made this large at once, so that compaction need not write them again.
+_FILE_BYTES = 4_000_000
 
 Ranges = dict[int, tuple[int, int]]
 
@@ -68,6 +70,17 @@ class ParsedChunk:
     counts: Counter[str] = field(default_factory=Counter)
     tails: list[PartitionTail] = field(default_factory=list)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(table.nbytes for table in (*self.rows, *self.labels, *self.dead_letters))
+
+    def extend(self, other: "ParsedChunk") -> None:
+        self.rows += other.rows
+        self.labels += other.labels
+        self.dead_letters += other.dead_letters
+        self.counts.update(other.counts)
+        self.tails += other.tails
+
 
 @dataclass(frozen=True)
 class LandingWriter:
@@ -94,9 +107,9 @@ class LandingWriter:
         )
 
     def __call__(self, chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """For `mapInArrow`: one encoded result for each chunk."""
-        for chunk in chunks:
-            yield pa.record_batch({"landed": [msgspec.msgpack.encode(self.land(chunk))]})
+        """For `mapInArrow`: one encoded result for each set of files."""
+        for parsed in _gathered(map(self.parse, chunks)):
+            yield pa.record_batch({"landed": [msgspec.msgpack.encode(self.write(parsed))]})
 
     def land(self, chunk: pa.RecordBatch) -> LandedChunk:
         """Writes at most one file of each kind, however many partitions the chunk is from."""
@@ -157,6 +170,14 @@ class LandingWriter:
         rejections = {at: why for at, why in parsed.rejections.items() if at not in named}
         gone = [*parsed.tombstones, *named, *parsed.positions[is_erased].tolist()]
         return Parsed(parsed.table.filter(~is_erased), rejections, gone)
+
+
+def _gathered(chunks: Iterable[ParsedChunk]) -> Iterator[ParsedChunk]:
+    rest = iter(chunks)
+    for first in rest:
+        while first.nbytes < _FILE_BYTES and (more := next(rest, None)):
+            first.extend(more)
+        yield first
 
 
 def _headers(chunk: pa.RecordBatch) -> pa.Array:
