@@ -47,10 +47,8 @@ class Feed:
         self._producer = Producer({"bootstrap.servers": config.kafka.bootstrap_servers} | quick)
 
     def send(self, hour: int) -> None:
-        random, instants = (
-            np.random.default_rng(hour),
-            START + hour * HOUR + np.arange(ROWS) * HOUR // ROWS,
-        )
+        random = np.random.default_rng(hour)
+        instants = START + hour * HOUR + np.arange(ROWS) * HOUR // ROWS
         cards, terminals = (random.integers(n, size=ROWS) for n in (CARDS, TERMINALS))
         for at in np.flatnonzero(self._is_fraud | (terminals < 200)).tolist():
             reported = int(instants[at] + random.lognormal(-0.5, 1) * HOUR)
@@ -91,10 +89,8 @@ class Meter:
 
     def since_the_last(self) -> dict[str, float]:
         found = {f"peak MB, {name}": held / 1e6 for name, held in self._peaks.items()}
-        read, self._read_before = (
-            sum(self._read.values()) - self._read_before,
-            sum(self._read.values()),
-        )
+        read = sum(self._read.values()) - self._read_before
+        self._read_before = sum(self._read.values())
         self._peaks.clear()
         return found | {"MB of files read by Python": read / 1e6}
 

@@ -62,19 +62,15 @@ class _LandedClock:
 def _age(config: Config, feed: Disputes, hours: int) -> None:
     """Lands so many more hours and learns from them, as the trainer would, without Spark."""
     logs, schema, kafka = StoreLogs(open_store(config.store)), Schema.of(config), config.kafka
-    trainer, workers = (
-        logs.announce(TrainerStarted.of(config), kafka.topic),
-        Workers(logs.store, HOUR, schema),
-    )
+    trainer = logs.announce(TrainerStarted.of(config), kafka.topic)
+    workers = Workers(logs.store, HOUR, schema)
     learner = Learner(Policy.of(config), LocalEngine(), workers, ArtifactCache(logs.store), schema)
     scheduler = StepScheduler(learner, logs, _LandedClock(logs), trainer, lambda _: None)
     keeper, writer = Housekeeper(config, logs, workers, trainer), LandingWriter.of(config, schema)
     for _ in range(hours):
         rows, reports = map(as_json, feed.next_hour())
-        topics, values = (
-            [kafka.topic] * len(rows) + [kafka.label_topic] * len(reports),
-            rows + reports,
-        )
+        topics = [kafka.topic] * len(rows) + [kafka.label_topic] * len(reports)
+        values = rows + reports
         place = {"partition": [0] * len(values), "offset": range(len(values))}
         sent_at = pa.array([START + feed.hour * HOUR] * len(values), TIME)
         landed = writer.land(
@@ -86,10 +82,8 @@ def _age(config: Config, feed: Disputes, hours: int) -> None:
 
 
 def _aged(folder: Path, broker: str, delay: int, horizon: int) -> Disputes:
-    path, feed = (
-        write_config(folder, **settings(broker, folder.name, delay, horizon)),
-        Disputes(delay),
-    )
+    path = write_config(folder, **settings(broker, folder.name, delay, horizon))
+    feed = Disputes(delay)
     config = load_config(path, {})
     # Versions that will be gone by the end need no more than one tree.
     _age(

@@ -140,10 +140,8 @@ def entities(bench: Bench, figures: Figures) -> None:
     live = side.logs.commits.state.live
     assert live.entities
     booster = ArtifactCache(side.logs.store).model(live).booster
-    other.folder, other.bodies = (
-        side.path.parent,
-        _tensors(matrix_and_labels(500, booster.num_features())[0]),
-    )
+    other.folder = side.path.parent
+    other.bodies = _tensors(matrix_and_labels(500, booster.num_features())[0])
     booster.save_model(other.folder / "model.ubj")
     for _ in range(REPEATS):
         with other.theirs(batching=True):

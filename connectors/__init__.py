@@ -1,1 +1,1 @@
-"""Outside systems: Kafka, Spark, Java, object storage and data files."""
+"""Outside systems: Kafka, Spark, Java and object storage."""

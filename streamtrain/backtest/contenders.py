@@ -19,12 +19,12 @@ from connectors.resources import usable_cores
 from streamtrain.backtest.differences import Difference, Resamples
 from streamtrain.backtest.replay import Landed, Replay, replay
 from streamtrain.boosting.engines.contract import Engine
-from streamtrain.learning.decisions import Floats, expected_losses, pass_chances, would_flag
+from streamtrain.learning.decisions import expected_losses, pass_chances, would_flag
 from streamtrain.learning.learner import CpuMeter
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.quality.evaluation import losses
 from streamtrain.records.profile import single_scores
-from streamtrain.records.tables import weights_of, window_starts
+from streamtrain.records.tables import Floats, weights_of, window_starts
 from streamtrain.records.times import micros
 from streamtrain.store.commits.measurements import Quality
 
@@ -115,10 +115,8 @@ def differences(
     amounts = column(itemgetter("amount"))[counts]
 
     def figures(contender: Contender) -> dict[str, Floats]:
-        scores, decision = (
-            contender.in_file_order(contender.run.scores, rows)[counts],
-            contender.run.policy.config.decision,
-        )
+        scores = contender.in_file_order(contender.run.scores, rows)[counts]
+        decision = contender.run.policy.config.decision
         if config.task != "binary":
             mean = resamples.mean(losses(config.task, scores, known))
             return {"rmse": np.sqrt(mean)} if config.task == "regression" else {"log_loss": mean}

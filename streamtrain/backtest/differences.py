@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
 from streamtrain.boosting.model import Scores
-from streamtrain.learning.decisions import Floats
+from streamtrain.records.tables import Floats
 
 CONFIDENCE = 0.99
 """Higher than the usual 95%, since a backtest may hold several comparisons."""
@@ -62,10 +62,8 @@ class Resamples:
         """Only the frauds' scores are thresholds that count. NaN for a resample with no fraud."""
         edges = np.unique(scores[is_fraud])
         edges = edges[:: max(len(edges) // _SCORE_BINS, 1)]
-        bins, shape = (
-            len(edges) - np.searchsorted(edges, scores, "right"),
-            (self.counts.shape[1], len(edges) + 1),
-        )
+        bins = len(edges) - np.searchsorted(edges, scores, "right")
+        shape = (self.counts.shape[1], len(edges) + 1)
         frauds, rows = (
             self.counts
             @ np.bincount(self.runs * shape[1] + bins, w, shape[0] * shape[1]).reshape(shape)
@@ -79,10 +77,8 @@ class Resamples:
         self, names: tuple[str, str], figure: str, exact: float, gaps: Floats
     ) -> Difference:
         """`gaps` is the difference in each resample, and `exact` that in the rows as they are."""
-        found, runs = (
-            Difference(*names, figure, exact, None, None, "too close to tell"),
-            self.counts.shape[1],
-        )
+        found = Difference(*names, figure, exact, None, None, "too close to tell")
+        runs = self.counts.shape[1]
         if runs < _LEAST_RUNS:
             return found
         # Student's t, since the runs are few.

@@ -61,10 +61,8 @@ class Landed:
     def of(cls, rows: pa.Table, config: Config, reports: pa.Table | None = None) -> Self:
         rows = with_order(rows, 0, rows["row"]).drop_columns("row").sort_by("time").combine_chunks()
         rules, times = LabelRules.of(config), event_times(rows)[-100:].tolist()
-        windows, (truth, delays) = (
-            _by_window(rows, rules.window_size),
-            final_labels(rows, rules, reports),
-        )
+        windows = _by_window(rows, rules.window_size)
+        (truth, delays) = final_labels(rows, rules, reports)
         parts = np.split(truth, np.cumsum([len(table) for table in windows.values()])[:-1])
         clock = PartitionClock().after(times, times[-1]).time
         return cls(
@@ -119,10 +117,8 @@ def replay(
     on_window: Callable[[], None] = lambda: None,
     cpu: CpuMeter | None = None,
 ) -> Replay:
-    began, driver = (
-        time.perf_counter(),
-        _Driver(landed, policy, engine, on_window, cpu or CpuMeter()),
-    )
+    began = time.perf_counter()
+    driver = _Driver(landed, policy, engine, on_window, cpu or CpuMeter())
     run = driver.run
     if simulates_declines(policy.config):
         driver.land_as_decided()
@@ -148,11 +144,9 @@ class _Driver:
     ) -> None:
         self._landed, self._config, self._on_window = landed, policy.config, on_window
         self.run, self.logs = Replay(policy), StoreLogs(MemoryStore())
-        self._schedule, schema, store = (
-            Schedule.of(policy.config.window),
-            Schema.of(policy.config),
-            self.logs.store,
-        )
+        self._schedule = Schedule.of(policy.config.window)
+        schema = Schema.of(policy.config)
+        store = self.logs.store
         workers = Workers(store, self._schedule.size, schema)
         secret = hash_text(f"secret {policy.config.training.seed}").to_bytes(8)
         self.learner = Learner(policy, engine, workers, ArtifactCache(store), schema, cpu, secret)
@@ -179,12 +173,10 @@ class _Driver:
     def score(self, start: int) -> None:
         if start in self.run.scores:
             return
-        run, state, schema, rows = (
-            self.run,
-            self.logs.commits.state,
-            self.learner.row_schema,
-            self._landed.windows[start],
-        )
+        run = self.run
+        state = self.logs.commits.state
+        schema = self.learner.row_schema
+        rows = self._landed.windows[start]
         live = LiveModels.during(self._schedule.window(start), state.versions, self.learner.cache)
         with_columns = ColumnLookup(self.logs.store, state.memory, schema, self._schedule.size)
         run.scores[start] = live.score(with_columns(rows), schema)

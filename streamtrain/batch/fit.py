@@ -94,10 +94,8 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
                 if request.register
                 else CommitState()
             )
-            memory, choice = (
-                FileMemory(config, [staged], state) if config.schema.entities else None,
-                None,
-            )
+            memory = FileMemory(config, [staged], state) if config.schema.entities else None
+            choice = None
             if memory and start is None:
                 choice = memory.choose(encoding)
                 encoding = msgspec.structs.replace(

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from connectors.errors import StreamtrainError
 from streamtrain.batch.staging import StagedRows
 from streamtrain.config.settings import Config
-from streamtrain.entities.additions import overlap
 from streamtrain.entities.backfill import Backfill, PastRows
 from streamtrain.entities.hashing import KeyHasher, as_text
 from streamtrain.entities.history import unit_of
@@ -20,6 +19,7 @@ from streamtrain.learning.entity_choice import TRIAL_ROWS, EntityChoice, choose_
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.keys import row_keys, uniforms
 from streamtrain.records.schema import Entity, Schema
+from streamtrain.records.spans import overlap
 from streamtrain.records.tables import labels, weights_of, window_starts, with_column, with_features
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import Window
@@ -102,10 +102,8 @@ class FileMemory:
         return MemoryChange(Memory(self._secret, entities, tuple(saved), tuple(journals)))
 
     def _slim(self, rows: pa.Table) -> pa.Table:
-        hasher, slim = (
-            KeyHasher(self._secret),
-            rows.select(["time", "amount", "label", "label_time", "observed"]),
-        )
+        hasher = KeyHasher(self._secret)
+        slim = rows.select(["time", "amount", "label", "label_time", "observed"])
         for at, entity in enumerate(self._schema.entities):
             slim = with_column(slim, f"key{at}", hasher.of_rows(rows, entity.fields))
         return slim
@@ -113,10 +111,8 @@ class FileMemory:
     def _with_columns(self, columns: dict[str, Labels], first: int) -> Iterator[pa.Table]:
         for rows in self._staged.tables():
             own = slice(first, first := first + len(rows))
-            hasher, found = (
-                KeyHasher(self._secret),
-                {n: values[own] for n, values in columns.items()},
-            )
+            hasher = KeyHasher(self._secret)
+            found = {n: values[own] for n, values in columns.items()}
             keys = {
                 e.key_column: as_text(hasher.of_rows(rows, e.fields)) for e in self._schema.entities
             }

@@ -19,13 +19,14 @@ from streamtrain.labels.join import distinct_rows
 from streamtrain.learning.sampling.ages import after_window, longest
 from streamtrain.learning.sampling.reservoir import Sampler, empty_sample
 from streamtrain.learning.sampling.window import SampledRows, WindowSampler, load_sample_state
-from streamtrain.learning.scan import is_excluded, score_column
+from streamtrain.learning.scan import score_column
 from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.specs import PolicySpec
 from streamtrain.records.encoding import GivenOut
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
+from streamtrain.records.spans import is_excluded
 from streamtrain.records.tables import conformed, labels, window_starts, with_column, with_segments
 from streamtrain.records.times import iso
 from streamtrain.registry.models import REFERENCE_ROWS, ArtifactCache, describing

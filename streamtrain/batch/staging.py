@@ -99,10 +99,8 @@ class StagedRows:
     def rewrite(self, tables: Iterable[pa.Table]) -> None:
         """Takes these in the place of `tables()`, whose labels are final."""
         stem = f"{self.parts[0].path}-again"
-        self.parts, self.copies = (
-            [self.store.write_table(f"{stem}/{at:06}", t) for at, t in enumerate(tables)],
-            None,
-        )
+        self.parts = [self.store.write_table(f"{stem}/{at:06}", t) for at, t in enumerate(tables)]
+        self.copies = None
 
     def categories(self, names: Iterable[str]) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {name: set() for name in names}

@@ -20,7 +20,7 @@ _LEAST_ROWS_A_BIN = 16
 def binned_by_class(rows: TrainingRows, parameters: Parameters) -> TrainingRows:
     """For a cold fit only: a parent's trees would split between the edges."""
     each = parameters.get("max_bin", 0) // 2
-    is_binned = parameters["tree_method"] == "hist" and parameters.get("booster") != "gblinear"
+    is_binned = parameters["tree_method"] in ("hist", "auto")
     if parameters["objective"] != BINARY_OBJECTIVE or not is_binned or each < 2:
         return rows
     features, is_fraud = np.array(rows.features, order="F"), rows.labels == 1

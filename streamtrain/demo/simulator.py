@@ -71,10 +71,8 @@ def compromised_terminals(hour: int) -> list[str]:
 
 def at_terminals(payments: list[Payment], hour: int, seed: int = 0) -> list[Payment]:
     """At a compromised terminal many payments are frauds, and nothing but its past shows it."""
-    random, compromised = (
-        np.random.default_rng([hour, TERMINALS + seed]),
-        compromised_terminals(hour),
-    )
+    random = np.random.default_rng([hour, TERMINALS + seed])
+    compromised = compromised_terminals(hour)
     terminals = (f"T{number}" for number in random.integers(TERMINALS, size=len(payments)))
     is_taken = (random.random(len(payments)) < _TAKEN_SHARE).tolist()
     return [

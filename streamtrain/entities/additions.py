@@ -1,7 +1,7 @@
 """What labelled rows add to their entities' histories. These only add up, so they can be undone."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -51,10 +51,3 @@ def negated(additions: Additions) -> Additions:
         [pc.negate(additions[n]) if n in _SUMS else additions[n] for n in _LAYOUT.names],
         schema=_LAYOUT,
     )
-
-
-def overlap(starts: Any, window_size: int, spans: Iterable[tuple[int, int]]) -> NDArray[np.bool_]:
-    found = np.zeros(len(starts), bool)
-    for start, end in spans:
-        found |= (start < np.asarray(starts) + window_size) & (np.asarray(starts) < end)
-    return found

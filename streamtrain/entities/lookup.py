@@ -42,10 +42,8 @@ class ColumnLookup:
         found: dict[str, object] = {}
         hashes, hasher = {}, KeyHasher(self.memory.secret)
         for entity in self.schema.entities:
-            names, keys = (
-                entity.columns(bool(self.schema.amount)),
-                hasher.of_rows(rows, entity.fields),
-            )
+            names = entity.columns(bool(self.schema.amount))
+            keys = hasher.of_rows(rows, entity.fields)
             hashes[entity.key_column] = as_text(keys)
             found |= dict(zip(names, self._columns(entity, keys, rows, starts).T, strict=False))
         return with_features(rows, found | hashes)

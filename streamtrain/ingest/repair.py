@@ -99,10 +99,8 @@ class _Relanding:
                 and partition in topic.first_offsets
                 and self._state.progress(name).is_of(topic.id)
             ):
-                first, end = (
-                    max(start, topic.first_offsets[partition]),
-                    min(end, topic.end_offsets[partition]),
-                )
+                first = max(start, topic.first_offsets[partition])
+                end = min(end, topic.end_offsets[partition])
             # From offset 0 nothing is known to be lost: the stream may have begun later.
             self._counts["lost"] += max(min(first, end) - start, 0) * (count_lost and start > 0)
             for records in (

@@ -10,17 +10,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Scores
 from streamtrain.config.settings import Config
 from streamtrain.labels.late import Changes
 from streamtrain.labels.rules import Labels
-from streamtrain.records.tables import window_starts
+from streamtrain.records.tables import Floats, window_starts
 from streamtrain.records.times import micros
 from streamtrain.store.samples import WINDOW, DelayCounts
-
-Floats = NDArray[np.float64]
 
 # In windows since maturity. They are the same for every horizon, so that it can be changed.
 _BIN_EDGES = np.unique(np.r_[0, np.round(2 ** (np.arange(40 * 12) / 12))])

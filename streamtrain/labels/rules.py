@@ -31,13 +31,12 @@ class LabelRules:
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        spans = map(micros, (config.window.size, config.window.horizon, config.id_memory))
         return cls(
-            next(spans),
-            next(spans),
-            next(spans),
-            config.window.unlabelled == "negative",
-            config.has_label_topic,
+            window_size=micros(config.window.size),
+            horizon=micros(config.window.horizon),
+            memory=micros(config.id_memory),
+            presume_negative=config.window.unlabelled == "negative",
+            has_label_topic=config.has_label_topic,
         )
 
     def label_at(

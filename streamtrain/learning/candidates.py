@@ -13,7 +13,7 @@ from streamtrain.boosting.model import Model
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.warm_start import check_continuation
 from streamtrain.errors import FitError
-from streamtrain.labels.delays import DelayModel, Floats
+from streamtrain.labels.delays import DelayModel
 from streamtrain.learning import gate
 from streamtrain.learning.entity_choice import (
     EARLY_TRIALS,
@@ -30,7 +30,7 @@ from streamtrain.records.encoding import Encoding
 from streamtrain.records.keys import hash_text
 from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import labels
+from streamtrain.records.tables import Floats, labels
 from streamtrain.registry.models import REFERENCE_ROWS, describing
 from streamtrain.store.commits.entries import Fit, Samples, Version
 from streamtrain.store.commits.log import CommitState
@@ -52,15 +52,11 @@ class Candidate:
 
     def choosing_entities(self, decision: Decision) -> Decision:
         """A cold fit takes the entities that help. A change of mind makes a warm fit a cold one."""
-        policy, reservoir, size = (
-            self.learner.policy,
-            self.rows.reservoir,
-            self.learner.workers.window_size,
-        )
-        schema, parent = (
-            Schema.of(policy.config),
-            self.state.versions.parent,
-        )
+        policy = self.learner.policy
+        reservoir = self.rows.reservoir
+        size = self.learner.workers.window_size
+        schema = Schema.of(policy.config)
+        parent = self.state.versions.parent
         if decision.fit_spec is None or not schema.entities:
             return decision
         is_cold = decision.fit_spec.mode == "cold"
@@ -165,10 +161,8 @@ class Candidate:
     def _draw(self, spec: FitSpec, parent: Model | None) -> tuple[pa.Table, Floats]:
         """Rows and their weights, which make up for the labels that are still on their way."""
         reservoir, now = self.rows.reservoir, self.sampler.window.start
-        seed, known = (
-            self.learner.policy.config.training.seed,
-            self.delays.completeness_of(reservoir, now),
-        )
+        seed = self.learner.policy.config.training.seed
+        known = self.delays.completeness_of(reservoir, now)
         factors = known.class_weights(labels(reservoir)) if known else 1
         drawn, weights = self.sampler.draw(reservoir, spec.rows, spec.decay, seed, factors)
         known = self.delays.completeness_of(drawn, now)

@@ -19,8 +19,8 @@ from streamtrain.learning.learner import Learner
 from streamtrain.learning.remembering import HeldKey, Relabelled
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample, replacing
 from streamtrain.learning.sampling.window import SampledRows, load_sample
-from streamtrain.learning.scan import in_spans
 from streamtrain.records.keys import Keys, keys_of
+from streamtrain.records.spans import in_spans
 from streamtrain.records.tables import labels, weights_of, window_starts, with_column
 from streamtrain.records.times import EARLIEST, iso
 from streamtrain.store import paths
@@ -68,10 +68,8 @@ class Corrector:
     with_columns: Callable[[pa.Table], pa.Table]
 
     def __post_init__(self) -> None:
-        self._config, self._rules = (
-            self.learner.policy.config,
-            LabelRules.of(self.learner.policy.config),
-        )
+        self._config = self.learner.policy.config
+        self._rules = LabelRules.of(self.learner.policy.config)
         self._held = {held.key: held for held in (*self.state.held, *self.state.released)}
         self._tables: dict[tuple[int, bool], pa.Table] = {}
         self._self_released: tuple[int, ...] = ()
@@ -96,10 +94,8 @@ class Corrector:
         ]
         accepted = self._checked(changes, self._relabelled(changes, self.past.labelled))
 
-        freed_starts, joining = (
-            (*self_released, *self._self_released),
-            empty_sample(self.learner.sample_schema),
-        )
+        freed_starts = (*self_released, *self._self_released)
+        joining = empty_sample(self.learner.sample_schema)
         freed = [*self.state.released, *(w for w in self.state.held if w.start in freed_starts)]
         for held in sorted(freed, key=attrgetter("key")):
             joining = replacing(joining, self._release(held))
@@ -218,10 +214,8 @@ class Corrector:
             if (at := self.delays.place_of(start)) is None or not gain or not own:
                 continue
             window = self.delays.windows[at]
-            positives, most = (
-                round(window["counts"][1]),
-                np.fmax(window["most"], usual * window["rows"]),
-            )
+            positives = round(window["counts"][1])
+            most = np.fmax(window["most"], usual * window["rows"])
             side = verdict(positives, window["least"], most)
             if side != ("high" if gain > 0 else "low") or (
                 gain > 0 and self._are_likely(own, most / window["rows"])
@@ -230,10 +224,8 @@ class Corrector:
             expected = float(most if gain > 0 else window["least"])
             found[start] = LabelCheck(round(window["rows"]), positives, expected, expected, side)
             # Whatever becomes of these labels, the next ones are judged from here.
-            window["least"], window["most"] = (
-                np.fmin(window["least"], positives),
-                max(most, positives),
-            )
+            window["least"] = np.fmin(window["least"], positives)
+            window["most"] = max(most, positives)
         return found
 
     def _are_likely(self, rows: pa.Table, rate: float) -> bool:

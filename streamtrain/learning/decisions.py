@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.decision import Cost, CostSettings, DecisionSettings
 from streamtrain.entities.hashing import KeyHasher
+from streamtrain.records.tables import Floats
 
 Flags = NDArray[np.bool_]
-Floats = NDArray[np.float64]
 
 
 def at_stake(amounts: Any) -> Floats:

@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.rows import TrainingRows
-from streamtrain.labels.delays import Floats
 from streamtrain.learning.quality.evaluation import losses
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Entity
-from streamtrain.records.tables import feature_columns, labels, window_starts
+from streamtrain.records.tables import Floats, feature_columns, labels, window_starts
 
 TRIAL_ROWS = 15_000
 """For each class."""
@@ -68,10 +67,8 @@ def choose_entities(
     def losses_with(entities: tuple[Entity, ...], split: int) -> Floats:
         trial = msgspec.structs.replace(encoding, schema=encoding.schema.remembering(entities))
         every = TrainingRows.of(rows, trial, weights)
-        booster, later = (
-            LocalEngine().fit(FitJob(every[starts < split], _TRIAL)),
-            every[starts >= split],
-        )
+        booster = LocalEngine().fit(FitJob(every[starts < split], _TRIAL))
+        later = every[starts >= split]
         return losses("binary", later.predicted_by(booster), later.labels) * later.weights
 
     for entity in encoding.schema.entities:

@@ -8,13 +8,14 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamtrain.config.settings import Config
-from streamtrain.entities.additions import Additions, additions_of, negated, overlap, total
+from streamtrain.entities.additions import Additions, additions_of, negated, total
 from streamtrain.entities.hashing import KeyHasher
 from streamtrain.entities.history import updated
 from streamtrain.entities.update import histories, with_histories, write_journal
 from streamtrain.labels.join import distinct_rows
 from streamtrain.labels.rules import LabelRules
 from streamtrain.learning.sampling.window import load_sample_state
+from streamtrain.records.spans import overlap
 from streamtrain.records.tables import labels, window_starts, with_column
 from streamtrain.records.times import micros
 from streamtrain.registry.models import ArtifactCache

@@ -61,16 +61,12 @@ class LandedHistory:
         rows = pa.concat_tables(
             parts or [with_column(empty, "is_learned", np.empty(0, bool))]
         ).sort_by("time")
-        known, called_at = (
-            rules.presumed(labels(rows), np.asarray(rows["observed"])),
-            np.full(len(rows), np.nan),
-        )
+        known = rules.presumed(labels(rows), np.asarray(rows["observed"]))
+        called_at = np.full(len(rows), np.nan)
         if rows and not rows["id"].null_count:
             own_events, index = events_of(rows), IdIndex(self._store, catalog.index)
-            first, events = (
-                first_copies(own_events),
-                joined([own_events, index.labels_of(own_events["key"])]),
-            )
+            first = first_copies(own_events)
+            events = joined([own_events, index.labels_of(own_events["key"])])
             rows, records = rows.take(first), own_events[first]
             known = rules.label_at(records, events, state.moment, within_horizon=True)
             called_at = np.where(

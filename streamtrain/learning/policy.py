@@ -178,14 +178,10 @@ class Policy:
     def _outgrown(
         self, state: CommitState, then: int | None, now: int | None
     ) -> tuple[Cause, str] | None:
-        is_young = state.windows < max(_LEAST_WINDOWS_FOR_GROWTH, self.config.training.cold_every)
+        if state.windows < max(_LEAST_WINDOWS_FOR_GROWTH, self.config.training.cold_every):
+            return None
         # After a rejection a warm fit gets its turn, or only cold ones would ever be tried.
-        if (
-            is_young
-            or state.trend.rejections
-            or not then
-            or (now or 0) <= then * (1 + _GROWTH_BEFORE_COLD)
-        ):
+        if state.trend.rejections or not (then and now) or now <= then * (1 + _GROWTH_BEFORE_COLD):
             return None
         what = "rows of the rarer class" if self.config.task == "binary" else "rows"
         return "growth", f"the {what} have grown from {then:,} to {now:,} since the last one"

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from streamtrain.entities.additions import Additions, additions_of, negated, overlap, total
+from streamtrain.entities.additions import Additions, additions_of, negated, total
 from streamtrain.entities.hashing import KeyHasher
 from streamtrain.entities.history import unit_of
 from streamtrain.entities.lookup import ColumnLookup, for_a_sample
@@ -27,6 +27,7 @@ from streamtrain.learning.learner import Learner
 from streamtrain.learning.sampling.window import SampledRows
 from streamtrain.records.keys import Keys
 from streamtrain.records.schema import Entity
+from streamtrain.records.spans import overlap
 from streamtrain.records.tables import labels, window_starts, with_column
 from streamtrain.records.times import micros
 from streamtrain.store import paths
@@ -213,10 +214,8 @@ class MemoryStep:
 def _additions(
     secret: bytes, entities: Sequence[Entity], size: int, rows: pa.Table
 ) -> list[Additions]:
-    hasher, given = (
-        KeyHasher(secret),
-        (window_starts(rows, size), labels(rows), np.asarray(rows["amount"])),
-    )
+    hasher = KeyHasher(secret)
+    given = (window_starts(rows, size), labels(rows), np.asarray(rows["amount"]))
     return [total([additions_of(hasher.of_rows(rows, e.fields), *given)]) for e in entities]
 
 

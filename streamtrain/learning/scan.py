@@ -1,7 +1,7 @@
 """A step's first pass over a window: join its labels, score it, and sum it up."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Self
@@ -24,14 +24,12 @@ from streamtrain.learning.quality.segments import SegmentValues, parts_of
 from streamtrain.records.keys import Keys, keys_of
 from streamtrain.records.profile import single_scores
 from streamtrain.records.schema import Schema
+from streamtrain.records.spans import Spans, is_excluded
 from streamtrain.records.tables import event_times, labels, weights_of, window_starts, with_column
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.measurements import RowCounts
 from streamtrain.store.commits.versions import VersionSet
-
-Spans = Sequence[tuple[int, int]]
-"""Spans of event time, each with its start and without its end."""
 
 SCORE_UNITS = 2**32
 """Scores are summed as whole numbers of these, so that no sum depends on the shards."""
@@ -131,17 +129,6 @@ class WindowSummary:
         return WindowSummary(
             *(getattr(self, f.name) + getattr(other, f.name) for f in fields(self))
         )
-
-
-def in_spans(times: NDArray[np.int64], spans: Spans) -> NDArray[np.bool_]:
-    found = np.zeros(len(times), bool)
-    for start, end in spans:
-        found |= (start <= times) & (times < end)
-    return found
-
-
-def is_excluded(rows: pa.Table, exclusions: Spans) -> NDArray[np.bool_]:
-    return in_spans(event_times(rows), exclusions)
 
 
 def _weighted(weights: NDArray[np.float64], known: Labels, scores: Scores) -> NDArray[np.float64]:

@@ -47,11 +47,9 @@ class WindowStep:
         self, learner: Learner, plan: StepPlanned, catalog: Catalog, state: CommitState
     ) -> None:
         self._learner, self._plan, self._catalog, self._state = learner, plan, catalog, state
-        self._policy, self._cache, self._config = (
-            learner.policy,
-            learner.cache,
-            learner.policy.config,
-        )
+        self._policy = learner.policy
+        self._cache = learner.cache
+        self._config = learner.policy.config
         self._memory = MemoryStep(learner, plan, catalog, state)
         self._past = self._memory.begin(
             SampledRows.load(state.samples, self._cache, learner.sample_schema)
@@ -63,10 +61,8 @@ class WindowStep:
         self._stem_of = partial(paths.sample, state.windows + 1)
 
     def run(self) -> WindowCommitted:
-        scan, selections = (
-            self._scan(),
-            self._catalog.new_rows(self._state.taken, self._plan.cutoff),
-        )
+        scan = self._scan()
+        selections = self._catalog.new_rows(self._state.taken, self._plan.cutoff)
         with self._learner.workers.shards(selections, scan.prepare) as reduce_shards:
             # 1. Score the window with the versions that were live during it, and measure them.
             summary = reduce_shards(scan.summarise, WindowSummary.__add__)
@@ -122,10 +118,8 @@ class WindowStep:
     def _scan(self) -> Scan:
         state, window, schema = self._state, self._plan.window, self._learner.row_schema
         kept = keys_of(self._past.labelled) if schema.id else np.empty(0, np.uint64)
-        index, moments = (
-            IdIndex(self._cache.store, self._catalog.index),
-            (state.moment, state.moment_of(self._plan)),
-        )
+        index = IdIndex(self._cache.store, self._catalog.index)
+        moments = (state.moment, state.moment_of(self._plan))
         join = LabelJoin(LabelRules.of(self._config), index, window, *moments, kept)
         return Scan(
             schema,
@@ -229,10 +223,8 @@ class WindowStep:
     def _decide(
         self, rows: SampledRows, summary: WindowSummary, late: Corrections, quality: Quality
     ) -> Decision:
-        new_rows, classes = (
-            int(summary.slots.sum()) + len(late.joining),
-            len(np.unique(labels(rows.reservoir))),
-        )
+        new_rows = int(summary.slots.sum()) + len(late.joining)
+        classes = len(np.unique(labels(rows.reservoir)))
         examples = scarce_examples(rows.reservoir, self._config.task)
         found = WindowFindings(new_rows, classes, quality, self._live.numbers, examples)
         return self._policy.decide(

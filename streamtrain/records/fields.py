@@ -40,10 +40,8 @@ def as_object(value: object) -> Fields | None:
 
 class FieldFinder:
     def __init__(self, schema: Schema) -> None:
-        self._names, self._features = (
-            frozenset(schema.fields),
-            frozenset((*schema.features, *schema.key_fields)),
-        )
+        self._names = frozenset(schema.fields)
+        self._features = frozenset((*schema.features, *schema.key_fields))
         spellings = Counter(map(folded, self._names))
         self._aliases = {folded(n): n for n in self._features if spellings[folded(n)] == 1}
         self._parents = {folded(parent) for name in self._names for parent in parents_of(name)}

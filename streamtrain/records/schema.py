@@ -1,6 +1,6 @@
 """The fields of a record and what each one means. Stored with every version."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from typing import Self
 
@@ -26,6 +26,10 @@ class Entity(msgspec.Struct, frozen=True):
         figures = [f"{term} {figure}" for figure in ("fraud rate", "frauds") for term in _TERMS]
         figures += ["amount over its usual"] * has_amount
         return tuple(f"{self.name}: {figure}" for figure in figures)
+
+    def is_among(self, features: Collection[str]) -> bool:
+        """Whether a model with these features takes its columns."""
+        return self.columns(has_amount=False)[0] in features
 
 
 def segment_column(name: str) -> str:
@@ -84,7 +88,7 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def entities_used(self) -> tuple[Entity, ...]:
-        return tuple(e for e in self.entities if e.columns(False)[0] in self.remembered)
+        return tuple(e for e in self.entities if e.is_among(self.remembered))
 
     @property
     def key_fields(self) -> tuple[str, ...]:

@@ -12,6 +12,8 @@ from streamtrain.records.parser import Label, Record
 from streamtrain.records.schema import Schema, segment_column
 from streamtrain.records.values import as_kind
 
+Floats = NDArray[np.float64]
+
 TIME = pa.timestamp("us", "UTC")
 _ADDED_IN_FORMAT_2 = ("pass_chance", "served_version")
 LABELS = pa.schema({"time": TIME, "id": pa.string(), "label": pa.float32()})
@@ -51,8 +53,8 @@ def label_table(found: Sequence[Label]) -> pa.Table:
     return pa.Table.from_pylist([label._asdict() for label in found], LABELS)
 
 
-def event_times(rows: pa.Table, column: str = "time") -> NDArray[np.int64]:
-    return np.asarray(rows[column].cast(pa.int64()), np.int64)
+def event_times(rows: pa.Table) -> NDArray[np.int64]:
+    return np.asarray(rows["time"].cast(pa.int64()), np.int64)
 
 
 def window_starts(rows: pa.Table, window_size: int) -> NDArray[np.int64]:

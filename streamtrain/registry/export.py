@@ -29,11 +29,9 @@ class Description(msgspec.Struct, frozen=True):
     missing: float | None = None
     remembered: tuple[str, ...] = ()
 
-    def codes(self, name: str) -> CategoryCodes | None:
-        given, kinds = (
-            self.categories[name],
-            dict(zip(self.features or (), self.feature_types, strict=False)),
-        )
+    def codes(self, name: str) -> CategoryCodes:
+        given = self.categories[name]
+        kinds = dict(zip(self.features or (), self.feature_types, strict=False))
         codes = given if isinstance(given, dict) else {str(c): n for n, c in enumerate(given)}
         next_code = self.next_codes.get(name, max(codes.values(), default=-1) + 1)
         return CategoryCodes(codes, next_code, kinds.get(name, "c") == "c")

@@ -57,7 +57,7 @@ def read_model_file(path: Path, option: str, missing: float | None = None) -> Fo
 
 def own_schema(found: ForeignBooster, schema: Schema, option: str) -> Schema:
     """`schema` with the model's features, of the model's kinds."""
-    if any(entity.columns(False)[0] in (found.names or ()) for entity in schema.entities):
+    if any(entity.is_among(found.names or ()) for entity in schema.entities):
         raise ConfigError(f"{option}: it needs the memory of its own store, which a backtest lacks")
     spelled = {folded(name): name for name in schema.features}
     names = schema.features
@@ -72,9 +72,7 @@ def as_model(
 ) -> Model:
     """The same trees on `schema`'s columns, with codes that clash with none `given_out`."""
     # One of our own exports may have the columns of the config's entities.
-    schema = schema.remembering(
-        e for e in schema.entities if e.columns(False)[0] in (found.names or ())
-    )
+    schema = schema.remembering(e for e in schema.entities if e.is_among(found.names or ()))
     features, document = schema.features, BoosterJson(found.booster)
     _fit_objective(document, found.booster, schema, option)
     places = found.places_in(features, option)

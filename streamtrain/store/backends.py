@@ -170,10 +170,8 @@ class Store(ABC):
         try:
             yield
         except (BaseError, OSError) as error:
-            place, cause = (
-                self.place_of(path),
-                str(error).partition("\n")[0][:300],
-            )
+            place = self.place_of(path)
+            cause = str(error).partition("\n")[0][:300]
             raise StoreError(f"cannot {verb} {place} ({cause}): {self._advice}") from error
 
 

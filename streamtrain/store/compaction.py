@@ -99,10 +99,8 @@ class Compactor:
         ]
 
     def _merge_labels(self, retention: Retention, files: list[LabelFile]) -> list[LabelFile]:
-        labels, entry = (
-            pa.concat_tables(map(self._workers.read, files)),
-            max(f.entry for f in files),
-        )
+        labels = pa.concat_tables(map(self._workers.read, files))
+        entry = max(f.entry for f in files)
         if entry <= self._logs.ingest.state.catalog.indexed_through:
             labels = labels.filter(event_times(labels) >= retention.forgotten_before)
         return [replace(LabelFile.write(self._logs.store, labels), entry=entry)]

@@ -95,10 +95,8 @@ def read_past_holes(
 def _examine(store: Store, suspects: Container[str] | None) -> Examination:
     read_commits = partial(read_past_holes, CommitLog(store), follow=lambda *_: None)
     commits, ingest_log = read_commits(), IngestLog(store)
-    plan, origins = (
-        commits.state.latest_plan,
-        Origins(ingest_log.latest_snapshot().entries, commits.state.entries),
-    )
+    plan = commits.state.latest_plan
+    origins = Origins(ingest_log.latest_snapshot().entries, commits.state.entries)
     ingest = read_past_holes(ingest_log, plan.ingest_entry if plan else 0, origins.follow)
     for name, offsets in plan.offsets.items() if plan and origins.holes else ():
         for partition, offset in offsets.items():

@@ -38,11 +38,9 @@ class Erasure:
         self._erased = ErasedRecords.of(self._state)
         with logs.ingest.lock:
             catalog = logs.ingest.state.catalog
-            self._rows, self._labels, self._index = (
-                [*catalog.rows],
-                [*catalog.labels],
-                [*catalog.index],
-            )
+            self._rows = [*catalog.rows]
+            self._labels = [*catalog.labels]
+            self._index = [*catalog.index]
         self._rewritten: dict[StoredFile, StoredFile] = {}
 
     def run(self) -> None:
@@ -78,11 +76,9 @@ class Erasure:
 
     def _find(self) -> tuple[pa.Table, list[RowFile], dict[str, set[str]]]:
         """The erased rows' ids, the landed files with any, and the categories only they have."""
-        ids, hit, gone = (
-            [pa.table({"id": pa.array([], pa.string())})],
-            [],
-            defaultdict[str, set[str]](set),
-        )
+        ids = [pa.table({"id": pa.array([], pa.string())})]
+        hit = []
+        gone = defaultdict[str, set[str]](set)
         files = [*(listed.file for listed in self._rows), *self._sample_files()]
         for at, file in enumerate(files):
             rows = self._read(file)

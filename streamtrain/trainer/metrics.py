@@ -159,10 +159,8 @@ def _learning(state: CommitState, config: Config) -> dict[str, Any]:
     quality = state.last_commit.quality if state.last_commit else Quality()
     drift = state.last_closed.drift if state.last_closed else Drift(0, {})
     live, new, counts = state.live, state.versions.kept.get(state.versions.count), state.counts
-    reports, shadow = (
-        fraud_reports(state.fraud_delays, config),
-        state.shadow and state.shadow.quality,
-    )
+    reports = fraud_reports(state.fraud_delays, config)
+    shadow = state.shadow and state.shadow.quality
     money = msgspec.structs.asdict(quality.money) if quality.money else {}
     segments = state.last_commit.segments if state.last_commit else {}
     return msgspec.structs.asdict(quality) | {

@@ -46,11 +46,9 @@ class StepScheduler:
                 raise
             if str(error) != self.damage:
                 log.error("training waits for a repair", reason=str(error))
-            did_work, self.damage, self._retry_at = (
-                False,
-                str(error),
-                time.monotonic() + _RETRY_SECONDS,
-            )
+            did_work = False
+            self.damage = str(error)
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
         return did_work
 
     def _run_next(self, read_everything: bool) -> bool:

@@ -41,7 +41,7 @@ def test_trees_treat_true_values_as_they_do_rounded_ones(seed, missing):
     np.testing.assert_array_equal(rows.features[:, 2], binned.features[:, 2])
 
 
-def test_fits_that_use_no_bins_get_the_true_values():
+def test_other_fits_get_the_true_values():
     rows = payments(0)
-    for other in ({"tree_method": "exact"}, {"booster": "gblinear"}):
+    for other in ({"tree_method": "exact"}, {"objective": "reg:squarederror"}):
         assert binned_by_class(rows, PARAMETERS | other) is rows

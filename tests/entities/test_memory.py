@@ -82,11 +82,9 @@ def test_flipped_labels_change_no_column_or_score_before_they_were_due(tmp_path)
 def test_late_label_and_reversal_reach_the_memory_and_change_no_stored_column(tmp_path):
     rig, records = shop_rig(tmp_path), at_shops(range(9))
     rig.feed(records[:2100])
-    before, late, reversed_ = (
-        stored_columns(rig),
-        goods(records[600:])[:3],
-        frauds(records[900:])[:3],
-    )
+    before = stored_columns(rig)
+    late = goods(records[600:])[:3]
+    reversed_ = frauds(records[900:])[:3]
     rig.report(late, 1, 6.5)
     rig.report(reversed_, 0, 6.5)
     rig.feed([*records[:20], *records[2100:]])
@@ -178,10 +176,8 @@ def test_new_entity_forces_a_cold_fit_and_is_filled_from_rows_that_have_its_key(
         {"features": ["amount", "shop"], "categorical": ["shop"]} if was_landed else {}
     )
     window, records = {"label_delay": "2h"}, at_shops(range(12))
-    rig, always = (
-        shop_rig(tmp_path, window=window, schema=schema | {"entities": {}}),
-        shop_rig(tmp_path, window=window, schema=schema),
-    )
+    rig = shop_rig(tmp_path, window=window, schema=schema | {"entities": {}})
+    always = shop_rig(tmp_path, window=window, schema=schema)
     rig.feed(records[:2400])
     rig.restart(schema=schema)
     rig.feed(records[2400:])

@@ -68,10 +68,8 @@ def test_feeds_go_through_kafka_to_the_served_model_of_the_joined_file(
         send(config, CHANGES)
     train(config, spark)
 
-    expected, counts = (
-        replayed(JOINED, flat),
-        StoreLogs(open_store(config.store)).ingest.state.counts,
-    )
+    expected = replayed(JOINED, flat)
+    counts = StoreLogs(open_store(config.store)).ingest.state.counts
     assert booster_checksums(config) == [v.model.booster.sha256 for v in versions(expected)] != []
     assert (counts["tombstone"], counts["dead_letter"]) == (1, 0)
     scores = expected.last_model.score_rows(as_table(JOINED[:20], flat))
@@ -82,14 +80,10 @@ def test_feeds_go_through_kafka_to_the_served_model_of_the_joined_file(
 
 
 def test_backtest_and_fit_of_two_files_equal_those_of_the_joined_one(tmp_path, flat, files):
-    config, options = (
-        make_config(tmp_path, schema=NESTED_SCHEMA, window=WINDOW),
-        FileOptions(**ENVELOPES),
-    )
-    done, expected = (
-        run_backtest(files[0], config, files[1], options=options),
-        run_backtest(pa.Table.from_pylist(JOINED), flat),
-    )
+    config = make_config(tmp_path, schema=NESTED_SCHEMA, window=WINDOW)
+    options = FileOptions(**ENVELOPES)
+    done = run_backtest(files[0], config, files[1], options=options)
+    expected = run_backtest(pa.Table.from_pylist(JOINED), flat)
     assert done.scores.take([*range(9), *range(11, len(CHANGES))]).equals(expected.scores)
     assert f"1 of {len(DISPUTES) + 1} labels found no record" in "".join(notes(done.result))
 

@@ -142,10 +142,8 @@ def test_backtest_and_fit_count_an_updated_record_once_with_its_later_label(tmp_
     def file():
         return RecordFile(DataFile(tmp_path / "f.parquet"), Schema.of(config))
 
-    tested, fitted = (
-        run_backtest(file(), config).result.policies[0].quality,
-        run_fit(FitRequest(file()), config),
-    )
+    tested = run_backtest(file(), config).result.policies[0].quality
+    fitted = run_fit(FitRequest(file()), config)
     assert (tested.rows, tested.positives) == (3 * PER_HOUR, len(frauds(records[PER_HOUR:])))
     assert (fitted.train_rows, fitted.quality.positives) == (len(records), len(frauds(records)))
     assert min(tested.average_precision, fitted.quality.average_precision) > 0.98

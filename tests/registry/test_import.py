@@ -55,10 +55,8 @@ def served(config, records=PROBES):
 def test_imported_model_is_served_with_its_own_scores_and_continued(
     tmp_path, columns, settings, name
 ):
-    theirs, rig = (
-        classifier(columns=columns, **settings),
-        Rig(tmp_path, gate={"label_check": False}),
-    )
+    theirs = classifier(columns=columns, **settings)
+    rig = Rig(tmp_path, gate={"label_check": False})
     done = import_model(saved(theirs, tmp_path / name), rig.config, True, settings.get("missing"))
     assert served(rig.config) == pytest.approx(
         theirs.predict_proba(frame(PROBES, columns))[:, 1], abs=1e-6
@@ -168,10 +166,8 @@ def test_model_that_cannot_be_scored_exactly_is_refused_with_the_cause(tmp_path,
 
 
 def test_fit_matches_its_parents_columns_by_name(tmp_path):
-    theirs, config = (
-        classifier(columns=FEATURES[::-1]),
-        make_config(tmp_path, training={"cold": {"num_round": 1, "eta": 1e-9}}),
-    )
+    theirs = classifier(columns=FEATURES[::-1])
+    config = make_config(tmp_path, training={"cold": {"num_round": 1, "eta": 1e-9}})
     records = FileOptions().records(write_lines(tmp_path / "p.jsonl", PROBES), Schema.of(config))
     run_fit(
         FitRequest(records, init_model=saved(theirs, tmp_path / "m.json"), register=True), config

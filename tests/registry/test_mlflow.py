@@ -53,10 +53,8 @@ def test_promoted_versions_reach_mlflow_once_and_an_outage_delays_no_step(
 
         client = mirror._client
         assert len(client.search_model_versions("name = 'payments'")) == 3
-        live, summary = (
-            client.get_model_version_by_alias("payments", "live"),
-            read_history(config)[1],
-        )
+        live = client.get_model_version_by_alias("payments", "live")
+        summary = read_history(config)[1]
         assert (live.tags["streamtrain.version"], live.description) == ("2", summary["reason"])
         assert client.get_run(live.run_id).data.metrics["auc"] == pytest.approx(summary["auc"])
         from mlflow.artifacts import download_artifacts

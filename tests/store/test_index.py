@@ -30,12 +30,10 @@ KEYS = st.builds(
 
 def events(keys, times=0, entry=1):
     found = np.zeros(len(keys), EVENT)
-    found["key"], found["time"], found["entry"], found["offset"] = (
-        keys,
-        times,
-        entry,
-        range(len(keys)),
-    )
+    found["key"] = keys
+    found["time"] = times
+    found["entry"] = entry
+    found["offset"] = range(len(keys))
     return found
 
 
@@ -67,11 +65,9 @@ def test_lookup_gives_each_event_of_the_keys_however_they_are_sharded(batches, w
 def test_lookup_of_many_keys_reads_a_few_large_ranges(monkeypatch):
     monkeypatch.setattr(sorted_files, "SHARD_RECORDS", 50_000)
     store, stored = MemoryStore(), events(np.arange(50_000, dtype=np.uint64) << np.uint64(32))
-    ids, ranges, read = (
-        IdIndex(store, write_index(store, "records", stored, 0)),
-        [],
-        Store.get_ranges,
-    )
+    ids = IdIndex(store, write_index(store, "records", stored, 0))
+    ranges = []
+    read = Store.get_ranges
 
     def counted(store, path, starts, ends):
         ranges.extend(starts)

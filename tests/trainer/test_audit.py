@@ -65,10 +65,8 @@ def decoded_files(folder):
 
 def assert_nowhere(config, records, *texts):
     """Neither as text, nor by the hashes that samples, the index and the memory have."""
-    secret, ids = (
-        CommitLog(open_store(config.store)).refresh().secret,
-        [r["payment_id"] for r in records],
-    )
+    secret = CommitLog(open_store(config.store)).refresh().secret
+    ids = [r["payment_id"] for r in records]
     hashes = [
         *id_keys(pa.table({"id": ids})).tolist(),
         *(KeyHasher(secret).of_values([text]) for text in texts),
@@ -177,10 +175,8 @@ class Killed(Exception):
 
 
 def test_erasure_survives_kills_forces_a_cold_fit_and_leaves_later_records(tmp_path, monkeypatch):
-    rig, records = (
-        Rig(tmp_path, schema=SCHEMA, window={"label_delay": "0s", "label_horizon": "9h"}),
-        with_emails(at_shops(range(8))),
-    )
+    rig = Rig(tmp_path, schema=SCHEMA, window={"label_delay": "0s", "label_horizon": "9h"})
+    records = with_emails(at_shops(range(8)))
     spoilt = [r | {"fraud": 1} for r in records[1200:1500]]
     rig.feed([*records[:1200], *spoilt, *records[1500:1810]])
     assert rig.state.held
@@ -237,10 +233,8 @@ def test_old_payment_is_explained_for_as_long_as_retention_says(
     tmp_path, monkeypatch, retention, refusal
 ):
     monkeypatch.setattr(versions, "VERSIONS_KEPT", 2)
-    rig, records = (
-        Rig(tmp_path, schema=SHOPS, retention=retention, gate={"tolerance": 9}),
-        at_shops(range(14)),
-    )
+    rig = Rig(tmp_path, schema=SHOPS, retention=retention, gate={"tolerance": 9})
+    records = at_shops(range(14))
     for start in range(0, len(records), 600):
         rig.feed(records[start : start + 600])
     if refusal:

@@ -120,10 +120,8 @@ def test_step_that_reads_files_keeps_the_heartbeat_going(
     files_read = spark.sparkContext.accumulator(0)
     heartbeat = Heartbeat(60, 1, progress=lambda: files_read.value, _progress_seen=0)
     given = (rig.store, HOUR, rig.writer.schema, partial(files_read.add, 1))
-    workers, [listed] = (
-        SparkWorkers(*given, context=spark.sparkContext),
-        rig.logs.ingest.state.catalog.rows,
-    )
+    workers = SparkWorkers(*given, context=spark.sparkContext)
+    [listed] = rig.logs.ingest.state.catalog.rows
     monkeypatch.setattr(spark_workers, "SHARD_VALUES", 1 if is_on_executors else 10**6)
     monkeypatch.setattr(
         "streamtrain.trainer.heartbeat.time", SimpleNamespace(monotonic=lambda: now[0])

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from streamtrain.boosting.model import Scores
 from streamtrain.config.settings import Config, Task
 from streamtrain.labels.rules import Labels
-from streamtrain.learning.decisions import Floats, would_flag
+from streamtrain.learning.decisions import would_flag
 from streamtrain.learning.quality.histogram import ScoreHistogram
 from streamtrain.learning.quality.money import DecisionTotals
 from streamtrain.records.profile import single_scores
-from streamtrain.records.tables import weights_of
+from streamtrain.records.tables import Floats, weights_of
 from streamtrain.store.commits.measurements import Quality
 
 _LEAST_CHANCE = float(np.finfo(np.float32).eps)
@@ -132,10 +132,8 @@ def totals_of(
     weights, decision = weights_of(rows), config.decision
     counts = ~np.isnan(known) & ~np.isnan(single_scores(scores)) & (weights > 0)
     scores, known, weights = scores[counts], known[counts], weights[counts]
-    amounts, limits = (
-        np.asarray(rows["amount"])[counts],
-        np.broadcast_to(thresholds, len(rows))[counts],
-    )
+    amounts = np.asarray(rows["amount"])[counts]
+    limits = np.broadcast_to(thresholds, len(rows))[counts]
     totals = ScoreTotals.of(config.task, scores, known, amounts, weights)
     if not (totals.rows and decision.is_set and config.task == "binary"):
         return totals

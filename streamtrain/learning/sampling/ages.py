@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from streamtrain.learning.scan import Spans
+from streamtrain.records.spans import Spans
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.samples import Silences
 

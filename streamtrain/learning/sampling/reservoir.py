@@ -12,12 +12,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamtrain.labels.delays import Floats
 from streamtrain.learning.sampling.ages import ages_of
-from streamtrain.learning.scan import Spans
 from streamtrain.records.keys import keys_of, uniforms, without_keys
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import event_times, labels, to_table, weights_of, with_column
+from streamtrain.records.spans import Spans
+from streamtrain.records.tables import (
+    Floats,
+    event_times,
+    labels,
+    to_table,
+    weights_of,
+    with_column,
+)
 from streamtrain.store.commits.entries import Window
 
 

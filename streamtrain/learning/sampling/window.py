@@ -9,19 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamtrain.labels.delays import Floats
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample
-from streamtrain.learning.scan import (
-    SCORE_UNITS,
-    Spans,
-    WindowSummary,
-    is_excluded,
-    scores_of,
-    slots_of,
-)
+from streamtrain.learning.scan import SCORE_UNITS, WindowSummary, scores_of, slots_of
 from streamtrain.records.keys import keys_of, without_keys
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import conformed, labels, weights_of, with_column
+from streamtrain.records.spans import Spans, is_excluded
+from streamtrain.records.tables import Floats, conformed, labels, weights_of, with_column
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Samples
 from streamtrain.store.commits.log import CommitState

@@ -132,10 +132,8 @@ class RecordFile:
             flat = plain_batch(unnested(batch, schema.fields))
             spelled = dict(zip(flat.schema.names, self._names(flat.schema.names), strict=True))
             batch = batch.rename_columns([spelled.get(name, name) for name in header])
-            flat, parents = (
-                flat.rename_columns([*spelled.values()]),
-                {*chain(*map(parents_of, schema.fields))},
-            )
+            flat = flat.rename_columns([*spelled.values()])
+            parents = {*chain(*map(parents_of, schema.fields))}
             is_flat = schema.features and parents.isdisjoint(spelled)
             if is_flat and (table := plain_table(flat, schema, times.now())) is not None:
                 return self._chunk(

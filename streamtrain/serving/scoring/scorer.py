@@ -13,13 +13,7 @@ from numpy.typing import NDArray
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.decision import DecisionSettings
 from streamtrain.errors import RecordRejected
-from streamtrain.learning.decisions import (
-    Floats,
-    let_through,
-    pass_chances,
-    threshold_of,
-    would_flag,
-)
+from streamtrain.learning.decisions import let_through, pass_chances, threshold_of, would_flag
 from streamtrain.records.batches import opened
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.envelopes import envelope_of
@@ -28,6 +22,7 @@ from streamtrain.records.json_text import decode_json, encode_json
 from streamtrain.records.parser import FeatureValues, RecordParser
 from streamtrain.records.reasons import missing_required
 from streamtrain.records.schema import Schema
+from streamtrain.records.tables import Floats
 from streamtrain.serving.http.messages import HttpError, Reply
 from streamtrain.serving.scoring.forest import CompileError
 from streamtrain.serving.scoring.memory import ServedMemory
