@@ -58,7 +58,7 @@ _CARD = Entity("card", ("card",))
 def _payments(hour: int, cards: int, rows: int = ROWS) -> dict[str, np.ndarray]:
     """One card in 20 is a thief's, so the memory is worth using. 5,000 cards make half the rows."""
     random = np.random.default_rng(hour)
-    (matrix, known) = matrix_and_labels(rows, len(FEATURES), hour)
+    matrix, known = matrix_and_labels(rows, len(FEATURES), hour)
     numbers = random.integers(np.where(random.random(rows) < 0.5, 5000, cards or 5000))
     return dict(zip(FEATURES, matrix.T, strict=True)) | {
         "time": pa.array(START + hour * HOUR + np.arange(rows) * (HOUR // rows), TIME),

@@ -62,7 +62,7 @@ class Landed:
         rows = with_order(rows, 0, rows["row"]).drop_columns("row").sort_by("time").combine_chunks()
         rules, times = LabelRules.of(config), event_times(rows)[-100:].tolist()
         windows = _by_window(rows, rules.window_size)
-        (truth, delays) = final_labels(rows, rules, reports)
+        truth, delays = final_labels(rows, rules, reports)
         parts = np.split(truth, np.cumsum([len(table) for table in windows.values()])[:-1])
         clock = PartitionClock().after(times, times[-1]).time
         return cls(

@@ -66,7 +66,7 @@ def fraud_reports(counts: Mapping[int, float], config: Config) -> FraudReports |
 
     late = share_after(window.label_delay)
     lost = share_after(window.horizon)
-    (delay, horizon) = propose(counts)
+    delay, horizon = propose(counts)
     advice = (
         f"{late:.0%} of frauds are reported after window.label_delay, and {lost:.0%} after "
         "window.label_horizon, too late to be learned"
