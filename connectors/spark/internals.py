@@ -7,6 +7,7 @@ from typing import Any
 
 import cloudpickle
 import pyarrow as pa
+from py4j.java_gateway import get_field
 from pyspark import SparkConf, SparkContext, serializers
 from pyspark.java_gateway import launch_gateway
 from pyspark.ml.param import Param, Params
@@ -32,6 +33,12 @@ set_defaults, copy_params, reset_uid = Params._setDefault, Params._copyValues, P
 
 def scala_context(spark: SparkSession) -> Any:
     return spark.sparkContext._jsc.sc()
+
+
+def local_task_threads(spark: SparkSession) -> Any:
+    """The ThreadPoolExecutor that runs the tasks of a `local` master."""
+    source = jvm(spark).org.apache.spark.executor.Executor.executorSourceLocalModeOnly()
+    return get_field(source, "org$apache$spark$executor$ExecutorSource$$threadPool")
 
 
 def gateway(conf: SparkConf, popen_options: dict[str, object]) -> Any:

@@ -29,6 +29,7 @@ from connectors.spark import internals
 _SPARE_SLOTS = 2
 _LOG_FILE_BYTES = 10 * 1024 * 1024
 _EXIT_TIMEOUT_SECONDS = 20
+_IDLE_THREAD_MS = 10
 
 _SETTINGS = {
     "spark.app.name": "streamtrain",
@@ -130,6 +131,17 @@ def task_slots(spark: SparkSession) -> int:
     context = internals.scala_context(spark)
     profile = context.resourceProfileManager().defaultResourceProfile()
     return int(context.maxNumConcurrentTasks(profile))
+
+
+def end_idle_task_threads(spark: SparkSession) -> None:
+    """XGBoost keeps a copy of each booster that a thread saves, off the heap, until it ends.
+
+    Spark ends a thread after an idle minute, which a busy stream never gives it. A cluster's
+    executors are out of our reach.
+    """
+    if internals.scala_context(spark).isLocal():
+        milliseconds = internals.jvm(spark).java.util.concurrent.TimeUnit.MILLISECONDS
+        internals.local_task_threads(spark).setKeepAliveTime(_IDLE_THREAD_MS, milliseconds)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from connectors.errors import BrokerError
 from connectors.jars import ensure_jars
 from connectors.kafka.admin import Cluster
 from connectors.spark.consumer_log import QUIET_EXECUTORS
-from connectors.spark.session import shut_down, spark_session
+from connectors.spark.session import end_idle_task_threads, shut_down, spark_session
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.config.settings import Config
 from streamtrain.ingest.offset_poller import describe_topics
@@ -39,6 +39,7 @@ def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
         settings = _STEADY_HEAP | QUIET_EXECUTORS | spark_settings(config)
         spark = spark_session(trainer.workers, settings, log_file)
         try:
+            end_idle_task_threads(spark)
             if not stop.is_set():
                 trainer.run(spark, stop, once)
         finally:

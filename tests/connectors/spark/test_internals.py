@@ -8,6 +8,8 @@ from pyspark.ml.feature import Binarizer
 from pyspark.ml.param import Params
 
 from connectors.spark import internals
+from connectors.spark.session import end_idle_task_threads
+from tests.streaming import wait_until
 
 ROOT = Path(__file__).parents[3]
 
@@ -32,6 +34,19 @@ def test_context_settings_and_frames_are_reached(spark):
     assert internals.scala_context(spark).appName() == "streamtrain"
     assert internals.live_conf(spark).get("spark.ui.enabled") == "false"
     assert internals.java_frame(spark.range(3)).count() == 3
+
+
+def test_task_threads_are_reached_and_end_when_idle(spark):
+    pool, units = internals.local_task_threads(spark), spark._jvm.java.util.concurrent.TimeUnit
+    usual, tasks = pool.getKeepAliveTime(units.SECONDS), pool.getTaskCount()
+    end_idle_task_threads(spark)
+    try:
+        spark.range(3).count()
+        assert pool.getKeepAliveTime(units.SECONDS) == 0 < usual
+        wait_until(lambda: pool.getPoolSize() == 0)
+        assert pool.getTaskCount() > tasks
+    finally:
+        pool.setKeepAliveTime(usual, units.SECONDS)
 
 
 def test_accumulator_errors_are_silenced(spark, capsys):
