@@ -1,6 +1,7 @@
 """Simulated payments, and configs for them that train in moments."""
 
 import json
+from datetime import datetime, timedelta
 
 import yaml
 
@@ -14,6 +15,9 @@ from streamtrain.records.tables import to_table
 HOUR = 3_600_000_000
 FIRST_HOUR = int(START.timestamp()) * 1_000_000
 PER_HOUR = 600
+COSTS = {"fraud": {"fixed": 15, "share": 1.0}, "wrong_decline": {"fixed": 5, "share": 0.02}}
+LENIENT = {"tolerance": 9}
+"""A gate that passes the poor models of so few rows."""
 
 _SETTINGS = {
     "name": "payments",
@@ -50,3 +54,9 @@ def as_table(records, config):
     schema = Schema.of(config)
     parser = RecordParser(schema)
     return to_table([parser.record(json.dumps(r).encode(), times.now()) for r in records], schema)
+
+
+def delayed(record, hours):
+    """With its label reported so many hours after it."""
+    time = datetime.fromisoformat(record["time"]) + timedelta(hours=hours)
+    return record | {"reported_at": time.isoformat()}

@@ -23,7 +23,7 @@ from streamtrain.store.logs import StoreLogs
 from streamtrain.store.workers import Workers
 from streamtrain.trainer import housekeeping
 from streamtrain.trainer.scheduler import StepScheduler
-from tests.payments import FIRST_HOUR, HOUR, make_config
+from tests.payments import FIRST_HOUR, HOUR, LENIENT, make_config
 
 _SETTINGS = {
     "kafka": {"bootstrap_servers": "127.0.0.1:1", "topic": "t"},
@@ -144,7 +144,7 @@ def labelled_rig(folder, window=None, **changes):
         "kafka": {"label_topic": "labels"},
         "window": {"label_delay": "0s", "label_horizon": "12h"} | (window or {}),
         "training": {"reservoir_rows": "all"},
-        "gate": {"tolerance": 9},
+        "gate": LENIENT,
     }
     changes = {name: settings.get(name, {}) | keys for name, keys in changes.items()}
     return Rig(folder, store=MemoryStore(), **settings | changes)

@@ -1,7 +1,6 @@
 """The README's commands and the manual's Python, run as they are written."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,15 +14,11 @@ from streamtrain import StreamtrainError, load_config, load_model, read_history
 from streamtrain.demo.simulator import with_report_times
 from tests.commands import streamtrain, streamtrain_json
 from tests.foreign import FEATURES, classifier, frame, saved
+from tests.manual import blocks
 from tests.payments import payments
 from tests.rig import frauds
 
-ROOT = Path(__file__).parents[1]
 RECORDS = with_report_times(payments(range(30), 300))
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from connectors.ports import free_port
 from connectors.processes import child_process
-from tests.test_own_data import blocks
+from tests.manual import blocks
 
 
 def test_tutorial_goes_from_two_files_to_a_served_model(tmp_path):

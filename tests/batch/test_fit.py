@@ -7,11 +7,9 @@ from streamtrain.errors import ConfigError
 from streamtrain.registry.history import read_history
 from streamtrain.store.backends import open_store
 from tests.commands import streamtrain, streamtrain_json
-from tests.payments import FIRST_HOUR, HOUR, PER_HOUR, make_config, payments, write_config
+from tests.payments import FIRST_HOUR, HOUR, LENIENT, PER_HOUR, make_config, payments, write_config
 from tests.replays import register
 from tests.streaming import commits, send, train
-
-LENIENT = {"tolerance": 9}
 
 
 def test_csv_is_fitted_tested_written_and_continued(tmp_path):

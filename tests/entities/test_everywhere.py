@@ -16,7 +16,7 @@ from streamtrain.trainer import spark_workers
 from tests.commands import streamtrain
 from tests.debezium import write_lines
 from tests.entities.shops import COLUMNS, SHOPS, at_shops, is_compromised
-from tests.payments import FIRST_HOUR, HOUR, make_config
+from tests.payments import FIRST_HOUR, HOUR, LENIENT, make_config
 from tests.replays import register
 from tests.rig import Rig
 from tests.servers import serving
@@ -104,7 +104,7 @@ def test_score_warns_of_rows_that_the_memory_has_learned_and_export_says_what_it
 
 
 def test_rollback_to_a_version_without_the_entity_works(tmp_path):
-    rig = Rig(tmp_path, schema=SHOPS | {"entities": {}}, gate={"tolerance": 9})
+    rig = Rig(tmp_path, schema=SHOPS | {"entities": {}}, gate=LENIENT)
     rig.feed(RECORDS[:900])
     first = load_model(rig.config).score(RECORDS[:5])
     rig.restart(schema=SHOPS)

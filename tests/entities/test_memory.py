@@ -1,7 +1,7 @@
 """The memory under the window step, beside a plain sum of the labels that it should have."""
 
-from contextlib import suppress
 from functools import partial
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,10 @@ from streamtrain.ingest.repair import repair_store
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import feature_columns
 from streamtrain.registry import operations
-from streamtrain.store.backends import FolderStore
 from streamtrain.store.commits import actions
 from streamtrain.store.verify import examine
 from tests.entities.shops import COLUMNS, SHOPS, at_shops, plain_columns
+from tests.kills import killed_after
 from tests.payments import FIRST_HOUR, HOUR, as_table, make_config
 from tests.rig import Rig, frauds, goods, labelled_rig
 
@@ -133,29 +133,17 @@ def test_rollback_that_discards_rows_takes_them_out_of_the_memory(tmp_path):
     assert_remembers(rig, [*records[:900], *records[1500:2400]])
 
 
-class Killed(Exception):
-    pass
-
-
-def test_memory_is_exactly_once_under_kills_and_starts_afresh_if_damaged(tmp_path, monkeypatch):
+def test_memory_is_exactly_once_under_kills_and_starts_afresh_if_damaged(tmp_path):
     def story(folder, puts_a_life):
-        rig, create, puts, lives = Rig(folder, schema=SHOPS), FolderStore.create, [], 1
+        rig = Rig(folder, schema=SHOPS)
         rig.land(0, with_report_times(at_shops(range(7))))
-
-        def dying_create(store, path, content):
-            puts.append(path)
-            if len(puts) > puts_a_life(lives):
-                raise Killed
-            return create(store, path, content)
-
-        while True:
-            with monkeypatch.context() as patch, suppress(Killed):
-                patch.setattr(FolderStore, "create", dying_create)
+        for life in count(1):
+            with killed_after(puts_a_life(life)):
                 rig.work()
-                return rig, rig.story(), lives
-            lives += 1
-            puts.clear()
+                told = rig.story()
+                break
             rig.restart()
+        return rig, told, life
 
     rig, undisturbed, _ = story(tmp_path / "undisturbed", lambda _: 1000)
     _, killed, lives = story(tmp_path / "killed", lambda life: life % 16)

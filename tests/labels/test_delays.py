@@ -1,6 +1,6 @@
 """Scores stay calibrated while labels are on their way, and users are told what to set."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cache
 
 import numpy as np
@@ -24,16 +24,11 @@ from streamtrain.scaffold.sample import read_sample
 from streamtrain.scaffold.template import render_config
 from streamtrain.store.samples import DelayCounts
 from streamtrain.trainer.status import read_status
-from tests.payments import FIRST_HOUR, HOUR, make_config, payments
+from tests.payments import FIRST_HOUR, HOUR, delayed, make_config, payments
 from tests.replays import decisions, replayed
 from tests.rig import Rig, frauds
 
 HOURS = 36
-
-
-def delayed(record, hours):
-    time = datetime.fromisoformat(record["time"]) + timedelta(hours=hours)
-    return record | {"reported_at": time.isoformat()}
 
 
 @cache

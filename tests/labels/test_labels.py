@@ -1,5 +1,3 @@
-from datetime import datetime, timedelta
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +7,7 @@ from streamtrain.labels.rules import HINDSIGHT, LabelRules
 from streamtrain.records.parser import Label
 from streamtrain.records.tables import label_table
 from streamtrain.store.events import COPY, events_of, joined
-from tests.payments import FIRST_HOUR, HOUR, make_config, payments
+from tests.payments import FIRST_HOUR, HOUR, delayed, make_config, payments
 from tests.replays import Recorder, replayed
 
 LATE = {
@@ -19,13 +17,8 @@ LATE = {
 }
 
 
-def reported(record, hours):
-    time = datetime.fromisoformat(record["time"]) + timedelta(hours=hours)
-    return record | {"fraud": 1, "reported_at": time.isoformat()}
-
-
 def chargebacks(records, delay_of):
-    return [reported(r, delay_of(r)) if r["fraud"] else r | {"fraud": None} for r in records]
+    return [delayed(r, delay_of(r)) if r["fraud"] else r | {"fraud": None} for r in records]
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from([0.0, 1.0])), min_size=1))
@@ -87,7 +80,7 @@ def test_late_fraud_is_learned_within_the_horizon_and_counted_past_it(
 def test_reversed_fraud_is_unlearned(tmp_path):
     first = chargebacks(payments([0], 2000), lambda _: 0)
     fraud = next(record for record in first if record["fraud"])
-    reversal = reported(fraud, 2) | {"fraud": 0}
+    reversal = delayed(fraud, 2) | {"fraud": 0}
     quiet = [record | {"fraud": None} for record in payments(range(1, 6), 50)]
     window, engine = {"label_horizon": "5h", "unlabelled": "negative"}, Recorder()
     replayed([*first, reversal, *quiet], make_config(tmp_path, window=window, **LATE), engine)

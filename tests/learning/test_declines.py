@@ -7,8 +7,7 @@ from streamtrain import run_backtest
 from streamtrain.backtest.report.page import render_report
 from streamtrain.records.tables import labels, weights_of
 from streamtrain.registry.models import read_model
-from tests.learning.quality.test_money import COSTS
-from tests.payments import as_table, make_config, payments
+from tests.payments import COSTS, as_table, make_config, payments
 from tests.rig import Rig, frauds
 from tests.servers import published, serving
 

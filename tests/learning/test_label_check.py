@@ -1,6 +1,6 @@
 import pytest
 
-from tests.payments import make_config, payments
+from tests.payments import LENIENT, make_config, payments
 from tests.replays import decisions, replayed, with_frauds
 
 BUSY = 3000
@@ -12,7 +12,7 @@ def run_with(tmp_path, odd_windows, share, **gate):
     after = payments([3 + odd_windows, 4 + odd_windows], BUSY)
     config = make_config(
         tmp_path,
-        gate=gate | {"tolerance": 9},
+        gate=gate | LENIENT,
         training={"cold": {"num_round": 30}, "warm_rows": "all"},
     )
     return replayed([*payments(range(3), BUSY), *odd, *after], config)

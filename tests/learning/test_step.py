@@ -6,7 +6,7 @@ import pytest
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.demo.simulator import CARD_TESTING
 from streamtrain.learning.quality import drift
-from tests.payments import make_config, payments
+from tests.payments import LENIENT, make_config, payments
 from tests.replays import decisions, replayed, versions, with_frauds
 
 
@@ -25,7 +25,7 @@ def shape(run):
     ],
 )
 def test_policy_alternates_warm_and_cold_fits_as_stated(tmp_path, training, expected):
-    config = make_config(tmp_path, training=training, gate={"tolerance": 9})
+    config = make_config(tmp_path, training=training, gate=LENIENT)
     assert shape(replayed(payments(range(6)), config)) == expected
 
 

@@ -1,9 +1,7 @@
 """The estimators as PySpark users meet them."""
 
 import math
-import re
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +17,7 @@ from streamtrain import XGBoostClassifier, XGBoostRegressor
 from streamtrain.boosting.compatibility import ParameterWarning
 from streamtrain.boosting.parameters import BOOSTER_PARAMETERS, booster_parameters, check_parameters
 from streamtrain.errors import ConfigError, FitError
+from tests.manual import blocks
 from tests.matrices import as_frame, training_rows
 from tests.payments import payments
 
@@ -303,10 +302,9 @@ def test_fit_that_cannot_work_says_what_to_change(frame, given, change, error, m
 
 @pytest.mark.usefixtures("spark")
 def test_examples_in_the_docs_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "from-scala.md").read_text()
     monkeypatch.chdir(tmp_path)
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+    for example in blocks("docs/from-scala.md", "python"):
         exec(example.replace('"model"', repr(str(tmp_path / "model"))), names)
     assert names["auc"] > 0.9
     assert (

@@ -11,7 +11,7 @@ from streamtrain.registry import operations
 from streamtrain.registry.mlflow_mirror import MlflowMirror
 from streamtrain.store.backends import open_store
 from tests.foreign import frame
-from tests.payments import make_config, payments
+from tests.payments import LENIENT, make_config, payments
 from tests.services import fetched
 from tests.streaming import commits, send, train, training, wait_until
 from tests.tools import tool
@@ -22,7 +22,7 @@ def test_promoted_versions_reach_mlflow_once_and_an_outage_delays_no_step(
 ):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     url = f"http://127.0.0.1:{(port := free_port())}"
-    config = make_config(tmp_path, kafka=kafka, mlflow={"tracking_uri": url}, gate={"tolerance": 9})
+    config = make_config(tmp_path, kafka=kafka, mlflow={"tracking_uri": url}, gate=LENIENT)
     send(config, payments(range(4)))
     # It takes connections and never answers.
     with socket.create_server(("127.0.0.1", port)), training(config, spark) as running:

@@ -9,11 +9,9 @@ from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import Paused
 from streamtrain.store.commits.log import CommitLog
 from tests.commands import streamtrain, streamtrain_json
-from tests.payments import PER_HOUR, make_config, payments, write_config
+from tests.payments import LENIENT, PER_HOUR, make_config, payments, write_config
 from tests.replays import with_frauds
 from tests.streaming import commits, send, train
-
-LENIENT = {"tolerance": 9}
 
 
 def live(config):

@@ -8,7 +8,7 @@ from connectors.errors import StreamtrainError
 from streamtrain.registry import operations
 from streamtrain.registry.models import read_model
 from streamtrain.store.commits import actions
-from tests.payments import FIRST_HOUR, HOUR, payments
+from tests.payments import FIRST_HOUR, HOUR, LENIENT, payments
 from tests.replays import register
 from tests.rig import Rig, labelled_rig
 
@@ -35,7 +35,7 @@ def test_rollback_goes_to_the_version_that_was_live_before_and_not_one_rolled_ba
 
 @pytest.mark.parametrize("is_excluded_first", [False, True])
 def test_excluding_a_registered_files_rows_forces_a_cold_fit(tmp_path, is_excluded_first):
-    rig = Rig(tmp_path, gate={"tolerance": 9})
+    rig = Rig(tmp_path, gate=LENIENT)
     steps = [
         partial(register, payments(range(3)), rig.config),
         partial(rig.act, actions.Excluded(FIRST_HOUR + HOUR, FIRST_HOUR + 2 * HOUR)),
@@ -59,7 +59,7 @@ def test_category_code_is_never_given_to_another_value(tmp_path, way):
     rig = Rig(
         tmp_path,
         window={"label_delay": "0s"},
-        gate={"tolerance": 9},
+        gate=LENIENT,
         training={"reservoir_rows": "all"},
     )
     rig.feed([*at_shop(0, "fuel"), *at_shop(1, "crypto"), *at_shop(2, "bakery")])

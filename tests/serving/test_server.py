@@ -98,7 +98,7 @@ def test_fault_in_the_store_leaves_the_old_version_serving(tmp_path, fault):
         assert (client.post("/predict", ONE)[1]["version"], client.metric("model_stale")) == (2, 0)
 
 
-def test_fast_scorer_that_differs_gives_way_to_xgboost(tmp_path, monkeypatch, capsys):
+def test_onnx_scorer_that_differs_gives_way_to_xgboost(tmp_path, monkeypatch, capsys):
     config, asked = make_config(tmp_path), payments([0], 60)
     model = published(config)
     monkeypatch.setattr(onnx_graph, "_LESS_THAN", 0)  # wrong only for values exactly at a split

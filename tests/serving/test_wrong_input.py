@@ -2,9 +2,6 @@ import re
 
 import pytest
 
-from streamtrain.records.encoding import CategoryCodes, Encoding
-from streamtrain.records.parser import RecordParser
-from streamtrain.records.schema import Schema
 from tests.payments import make_config, payments
 from tests.servers import published, serving
 
@@ -33,10 +30,3 @@ def test_server_reads_a_respelled_feature_and_notices_an_absent_one(tmp_path):
     assert [float(counts[name]) for name in ("amount", "merchant", "online")] == pytest.approx(
         [0, 100, 0]
     )
-
-
-def test_category_that_an_earlier_release_kept_padded_keeps_its_code():
-    schema = Schema("binary", "at", "fraud", ("shop",), ("shop",))
-    stored = Encoding(schema, {"shop": CategoryCodes({"games ": 0, "fuel": 1, " fuel": 2}, 3)})
-    rows = [RecordParser(schema).features({"shop": shop}) for shop in ("games ", "fuel")]
-    assert stored.with_tidied_categories().encode_values(rows).tolist() == [[0], [1]]

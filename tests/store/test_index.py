@@ -1,24 +1,16 @@
-import subprocess
-from contextlib import suppress
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import DamageError
-from streamtrain.store import indexing, sorted_files
-from streamtrain.store.backends import FolderStore, MemoryStore, Store, open_store
+from streamtrain.store import sorted_files
+from streamtrain.store.backends import MemoryStore, Store, open_store
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.cutoffs import Moment
 from streamtrain.store.events import EVENT, joined
 from streamtrain.store.index import IdIndex, write_index
-from streamtrain.store.verify import examine
-from tests.payments import payments
-from tests.rig import Rig, goods
-from tests.store.write_store import HOURS, STORES
 
 # Few enough that ids repeat, and that different ones share their first 32 bits.
 KEYS = st.builds(
@@ -109,40 +101,3 @@ def test_damaged_shard_is_named_and_never_misread(tmp_path, damage, is_in_memory
         store.create(listed.file.path, content)
     with pytest.raises(DamageError, match=listed.file.path):
         IdIndex(store, [listed]).labels_of(np.array([3], np.uint64))
-
-
-class Killed(Exception):
-    pass
-
-
-def test_store_of_format_1_gains_its_index_however_often_that_is_killed(tmp_path, monkeypatch):
-    def upgraded(folder, puts_a_life):
-        folder.mkdir()
-        subprocess.run(["tar", "xf", STORES / "format-1.tar.xz"], cwd=folder, check=True)
-        rig, create, puts, lives = Rig(folder), FolderStore.create, [], 1
-        late = goods(payments([HOURS - 2], 300))[0] | {"fraud": 1}
-        rig.land(0, [late, *with_report_times(payments([HOURS, HOURS + 1], 300))])
-
-        def dying_create(store, path, content):
-            puts.extend([path] * path.startswith(("index", "ingest")))
-            if len(puts) > puts_a_life(lives):
-                raise Killed
-            return create(store, path, content)
-
-        while True:
-            with monkeypatch.context() as patch, suppress(Killed):
-                patch.setattr(FolderStore, "create", dying_create)
-                rig.work(maintain=False)
-                break
-            lives += 1
-            puts.clear()
-            rig.restart()
-        assert examine(rig.store).faults() == []
-        return rig.story(), lives
-
-    monkeypatch.setattr(sorted_files, "SHARD_RECORDS", 1000)
-    monkeypatch.setattr(indexing, "BATCH_ROWS", 500)
-    undisturbed, _ = upgraded(tmp_path / "undisturbed", lambda _: 1000)
-    story, lives = upgraded(tmp_path / "killed", lambda life: life % 6)
-    assert (story, lives > 3) == (undisturbed, True)
-    assert undisturbed[0][-2][1].duplicate == 1

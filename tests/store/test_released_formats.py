@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from itertools import count
 
 import pytest
 
@@ -10,9 +11,12 @@ from streamtrain.demo.simulator import with_report_times
 from streamtrain.ml.models import XGBoostClassificationModel
 from streamtrain.records.schema import Schema
 from streamtrain.registry.importing import as_model, read_model_file
+from streamtrain.store import indexing, sorted_files
 from streamtrain.store.formats import FORMAT
+from streamtrain.store.verify import examine
+from tests.kills import killed_after
 from tests.payments import as_table, payments
-from tests.rig import Rig
+from tests.rig import Rig, goods
 from tests.store.write_store import HOURS, STORES, contents
 from tests.streaming import commits
 
@@ -66,3 +70,27 @@ def test_exported_and_saved_models_load(tmp_path, known, spark):
     assert has_all_of(
         [r.probability[1] for r in scored], [r["probability"] for r in known["saved"]]
     )
+
+
+def test_store_of_format_1_gains_its_index_however_often_that_is_killed(tmp_path, monkeypatch):
+    def upgraded(folder, puts_a_life):
+        folder.mkdir()
+        subprocess.run(["tar", "xf", STORES / "format-1.tar.xz"], cwd=folder, check=True)
+        rig = Rig(folder)
+        late = goods(payments([HOURS - 2], 300))[0] | {"fraud": 1}
+        rig.land(0, [late, *with_report_times(payments([HOURS, HOURS + 1], 300))])
+
+        for life in count(1):
+            with killed_after(puts_a_life(life), ("index", "ingest")):
+                rig.work(maintain=False)
+                break
+            rig.restart()
+        assert examine(rig.store).faults() == []
+        return rig.story(), life
+
+    monkeypatch.setattr(sorted_files, "SHARD_RECORDS", 1000)
+    monkeypatch.setattr(indexing, "BATCH_ROWS", 500)
+    undisturbed, _ = upgraded(tmp_path / "undisturbed", lambda _: 1000)
+    story, lives = upgraded(tmp_path / "killed", lambda life: life % 6)
+    assert (story, lives > 3) == (undisturbed, True)
+    assert undisturbed[0][-2][1].duplicate == 1

@@ -18,13 +18,13 @@ from streamtrain.store.logs import StoreLogs
 from streamtrain.store.verify import examine
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain, streamtrain_json
-from tests.payments import PER_HOUR, make_config, payments
+from tests.payments import LENIENT, PER_HOUR, make_config, payments
 from tests.replays import register
 from tests.rig import Rig, goods, truth
 from tests.servers import serving
 from tests.streaming import send, train
 
-SETTINGS = {"window": {"label_delay": "2h", "label_horizon": "4h"}, "gate": {"tolerance": 9}}
+SETTINGS = {"window": {"label_delay": "2h", "label_horizon": "4h"}, "gate": LENIENT}
 
 
 @pytest.fixture
@@ -166,7 +166,7 @@ def trained(tmp_path_factory, broker, spark):
         "kafka": {"bootstrap_servers": broker, "topic": "repairs", "max_batch_records": 600},
         "schema": {"label_time": "reported_at"},
         "window": {"label_delay": "2h", "unlabelled": "negative"},
-        "gate": {"tolerance": 9},
+        "gate": LENIENT,
     }
     config = make_config(folder, **settings)
     for name, hours in {"backup": range(4), "before": range(4, 6), "after": range(6, 9)}.items():

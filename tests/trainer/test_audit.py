@@ -2,7 +2,6 @@
 
 import json
 import threading
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from unittest.mock import ANY
@@ -24,7 +23,7 @@ from streamtrain.records.schema import Schema
 from streamtrain.records.tables import feature_columns
 from streamtrain.registry import operations
 from streamtrain.registry.lineage import read_report
-from streamtrain.store.backends import FolderStore, open_store
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits import versions
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.verify import examine
@@ -32,7 +31,8 @@ from streamtrain.store.workers import Workers
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain, streamtrain_json
 from tests.entities.shops import SHOPS, at_shops, plain_columns
-from tests.payments import HOUR, as_table, make_config, payments
+from tests.kills import killed_after
+from tests.payments import HOUR, LENIENT, as_table, make_config, payments
 from tests.rig import Rig, frauds
 from tests.servers import serving
 from tests.streaming import send, train, wait_until
@@ -170,11 +170,7 @@ def test_shadow_promote_explain_and_erase_through_kafka(tmp_path, kafka, spark):
     assert examine(store).faults() == []
 
 
-class Killed(Exception):
-    pass
-
-
-def test_erasure_survives_kills_forces_a_cold_fit_and_leaves_later_records(tmp_path, monkeypatch):
+def test_erasure_survives_kills_forces_a_cold_fit_and_leaves_later_records(tmp_path):
     rig = Rig(tmp_path, schema=SCHEMA, window={"label_delay": "0s", "label_horizon": "9h"})
     records = with_emails(at_shops(range(8)))
     spoilt = [r | {"fraud": 1} for r in records[1200:1500]]
@@ -183,18 +179,10 @@ def test_erasure_survives_kills_forces_a_cold_fit_and_leaves_later_records(tmp_p
     other = next(r for r in frauds(records[1500:]) if r["shop"] != CARD)
     erase_records(rig.config, [other["payment_id"]], [f"shop={CARD}"], "")
 
-    create, puts, lives = FolderStore.create, [], 0
-
-    def dying_create(store, path, content):
-        puts.append(path)
-        if len(puts) > 7 * lives:
-            raise Killed
-        return create(store, path, content)
-
+    lives = 0
     while rig.state.erasures.asked_at:
-        lives, puts[:] = lives + 1, []
-        with monkeypatch.context() as patch, suppress(Killed):
-            patch.setattr(FolderStore, "create", dying_create)
+        lives += 1
+        with killed_after(7 * lives):
             rig.keeper.maintain()
         rig.restart()
     assert lives > 3
@@ -233,7 +221,7 @@ def test_old_payment_is_explained_for_as_long_as_retention_says(
     tmp_path, monkeypatch, retention, refusal
 ):
     monkeypatch.setattr(versions, "VERSIONS_KEPT", 2)
-    rig = Rig(tmp_path, schema=SHOPS, retention=retention, gate={"tolerance": 9})
+    rig = Rig(tmp_path, schema=SHOPS, retention=retention, gate=LENIENT)
     records = at_shops(range(14))
     for start in range(0, len(records), 600):
         rig.feed(records[start : start + 600])

@@ -7,7 +7,7 @@ from streamtrain.registry.models import read_model
 from streamtrain.store.backends import open_store
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain, streamtrain_json
-from tests.payments import PER_HOUR, make_config, payments
+from tests.payments import LENIENT, PER_HOUR, make_config, payments
 from tests.streaming import commits, send, train
 
 FEATURES = SCHEMA["features"]
@@ -23,7 +23,7 @@ FEATURES = SCHEMA["features"]
     ids=["added", "removed", "made a category"],
 )
 def test_changed_features_force_one_cold_fit(tmp_path, kafka, spark, after):
-    settings = {"kafka": kafka, "gate": {"tolerance": 9}}
+    settings = {"kafka": kafka, "gate": LENIENT}
     unchanged = make_config(tmp_path / "unchanged", **settings)
     send(unchanged, payments(range(2)))
     train(make_config(tmp_path, **settings), spark)

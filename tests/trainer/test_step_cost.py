@@ -24,7 +24,7 @@ from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer import spark_workers
 from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.spark_workers import SparkWorkers
-from tests.payments import FIRST_HOUR, HOUR, make_config, payments
+from tests.payments import FIRST_HOUR, HOUR, LENIENT, make_config, payments
 from tests.rig import Rig, labelled_rig
 from tests.streaming import send, train
 
@@ -49,7 +49,7 @@ def run_with_delay(folder, hours):
         kafka={"label_topic": "labels"},
         window=window,
         training=training,
-        gate={"tolerance": 9},
+        gate=LENIENT,
     )
     for hour in range(2 * hours + 20):
         if hour == 2 * hours + 10:

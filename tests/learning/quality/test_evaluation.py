@@ -57,10 +57,10 @@ def test_histogram_over_its_size_limit_stays_close_in_any_order(monkeypatch):
 
 
 def test_review_budget_splits_a_tie_evenly():
-    tally = ScoreTotals.of(
+    totals = ScoreTotals.of(
         "binary", floats(0.9, 0.5, 0.5, 0.1), floats(1, 1, 0, 1), floats(10, 40, 7, 50)
     )
-    found = measure(tally, review_share=0.5)
+    found = measure(totals, review_share=0.5)
     assert (found.review_precision, found.review_recall) == (0.75, 0.5)
     assert (found.fraud_amount_caught, found.fraud_amount) == (30, 100)
 

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 from streamtrain.learning.quality.evaluation import measure, totals_of
-from tests.payments import make_config
+from tests.payments import COSTS, make_config
 
-COSTS = {"fraud": {"fixed": 15, "share": 1.0}, "wrong_decline": {"fixed": 5, "share": 0.02}}
 # Score, amount and label, and on paper what passing and declining are expected to cost.
 ON_PAPER = [
     (0.10, 1000, 1),  # 101.5 against 22.5: stopped

@@ -21,7 +21,7 @@ from tests.platforms import needs_wheels
     ids=str,
 )
 @needs_wheels
-def test_fast_scorer_gives_the_boosters_scores(parameters):
+def test_onnx_scorer_gives_the_boosters_scores(parameters):
     rows, unseen = training_rows(seed=1), training_rows(seed=2).features
     labels = rows.labels if "binary" in parameters["objective"] else rows.labels + 1
     types = list(rows.feature_types)

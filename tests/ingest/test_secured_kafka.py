@@ -1,16 +1,12 @@
-"""SASL, TLS, Avro and S3, as companies have them."""
+"""SASL, TLS and OAuth, against a real broker that asks for them."""
 
-import io
 import json
 from contextlib import closing
-from datetime import datetime
 from urllib.request import url2pathname
 from zipfile import ZipFile
 
-import fastavro
 import pytest
 import trustme
-from confluent_kafka.schema_registry import Schema as Registered
 from cryptography.hazmat.primitives import serialization
 from kafka import KafkaAdminClient
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
@@ -21,18 +17,13 @@ from connectors.kafka.admin import Cluster
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from streamtrain.config.loading import load_config
-from streamtrain.ingest.dead_letters import list_reasons
-from streamtrain.store.backends import open_store
-from streamtrain.trainer import recovery
 from streamtrain.trainer.checks import run_checks
 from streamtrain.trainer.process import spark_settings
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain
 from tests.payments import PER_HOUR, make_config, payments, write_config
-from tests.schema_registry import schema_registry
-from tests.servers import serving
-from tests.services import minio, s3_environment
-from tests.streaming import booster_checksums, commits, send, train
+from tests.services import s3_environment
+from tests.streaming import send, train
 from tests.token_issuer import token_issuer
 
 PASSWORD = 'o"pen\\ses;ame'
@@ -190,84 +181,3 @@ def test_msk_gets_a_signed_request_and_a_jar_with_the_classes_that_we_name(tmp_p
     with ZipFile(url2pathname(spark_settings(config)["spark.jars"].removeprefix("file://"))) as jar:
         for setting in ("sasl.jaas.config", "sasl.client.callback.handler.class"):
             assert java[setting].split()[0].replace(".", "/") + ".class" in jar.namelist()
-
-
-FIELDS = {
-    "payment_id": "string",
-    "time": {"type": "long", "logicalType": "timestamp-millis"},
-    "amount": "double",
-    "merchant": "string",
-    "online": "boolean",
-    "km_from_home": ["null", "double"],
-    "device_days": ["null", "double"],
-    "recent_payments": "int",
-    "fraud": "int",
-}
-WRITERS = {
-    number: {
-        "type": "record",
-        "name": "P",
-        "fields": [{"name": n, "type": t} for n, t in f.items()],
-    }
-    for number, f in {1: FIELDS, 2: {"channel": "string"} | FIELDS}.items()
-}
-
-
-@pytest.fixture
-def registry():
-    with schema_registry() as server:
-        for writer in WRITERS.values():
-            server.client.register_schema("payments", Registered(json.dumps(writer), "AVRO"))
-        yield server.settings
-
-
-def as_avro(record, writer):
-    body = io.BytesIO()
-    values = record | {"time": datetime.fromisoformat(record["time"]), "channel": "web"}
-    fastavro.schemaless_writer(body, WRITERS[writer], values)
-    return b"\x00" + writer.to_bytes(4) + body.getvalue()
-
-
-def test_avro_whose_schema_gains_a_field_gives_the_models_of_json(
-    tmp_path, kafka, spark, registry, monkeypatch
-):
-    plain, records = make_config(tmp_path / "json", kafka=kafka), payments(range(3))
-    send(plain, records)
-    train(plain, spark)
-
-    kafka |= {"topic": kafka["topic"] + "-avro", "schema_registry": registry}
-    config = make_config(tmp_path, kafka=kafka)
-    payloads = [as_avro(record, 1 + (at > 1000)) for at, record in enumerate(records)]
-    send(config, [payloads[0][:-3], b"\x00\x00\x00\x00\x09", *payloads])
-    monkeypatch.setattr(recovery, "MAX_FAILURES", 1)
-    locked_out = kafka | {"schema_registry": registry | {"password": "wrong"}}
-    with pytest.raises(StreamtrainError, match="401"):
-        train(make_config(tmp_path, kafka=locked_out), spark)
-    train(config, spark)
-
-    assert booster_checksums(config) == booster_checksums(plain) != []
-    assert {found.reason: found.count for found in list_reasons(open_store(config.store))} == {
-        "not valid Avro of schema 1": 1,
-        "the schema registry has no schema 9": 1,
-    }
-
-
-def test_store_on_s3_is_trained_operated_and_served(tmp_path, kafka, spark, monkeypatch):
-    port = free_port()
-    for name, value in s3_environment(port).items():
-        monkeypatch.setenv(name, value)
-    local = make_config(tmp_path / "local", kafka=kafka)
-    settings = {"kafka": kafka, "store": "s3://streamtrain/fraud/", "checkpoint_dir": "./scratch"}
-    config, path = make_config(tmp_path, **settings), tmp_path / "config.yaml"
-    send(config, payments(range(4)))
-    train(local, spark)
-
-    with minio(tmp_path, port):
-        said = streamtrain("train", "-c", path, "--once").stderr
-        assert booster_checksums(config) == booster_checksums(local)
-        assert not open_store(config.store).create("commits/000000000001.json", b"")
-        streamtrain("rollback", "-c", path)
-        live = [commit.version.number for commit in commits(config) if commit.version.promoted][-2]
-        with serving(config) as client:
-            assert client.post("/predict", {"amount": 5})[1]["version"] == live
-    assert "for-development" not in said

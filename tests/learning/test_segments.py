@@ -1,0 +1,68 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+
+from streamtrain.labels.join import distinct_rows
+from streamtrain.learning.gate import check_loss
+from streamtrain.learning.sampling.reservoir import as_sample
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import feature_columns, with_order, with_segments
+from streamtrain.trainer.heartbeat import Heartbeat
+from streamtrain.trainer.metrics import TrainerMetrics
+from tests.payments import as_table, make_config, payments
+from tests.rig import Rig
+
+
+def segment_rig(folder, **gate):
+    return Rig(
+        folder,
+        schema={"segments": ["country"]},
+        window={"label_delay": "0s"},
+        gate=gate,
+        decision={"threshold": 0.1},
+    )
+
+
+def test_metrics_have_a_bounded_number_of_segments(tmp_path):
+    rig = segment_rig(tmp_path)
+    rig.feed(
+        [
+            r | {"country": 'D"E' if at % 2 else f"c{at % 300}"}
+            for at, r in enumerate(payments(range(4)))
+        ]
+    )
+    families = {
+        f.name: f.samples for f in TrainerMetrics(rig.config, rig.logs, Heartbeat(60)).collect()
+    }
+    rows = {sample.labels["value"]: sample.value for sample in families["streamtrain_segment_rows"]}
+    assert (len(rows), rows['D"E'], sum(rows.values())) == (21, 300, 600)
+    assert len(families["streamtrain_segment_flag_rate"]) == 21
+
+
+@pytest.mark.parametrize(("is_checked", "objection"), [(True, "segment"), (False, None)])
+def test_gate_refuses_a_version_that_is_better_overall_and_clearly_worse_on_a_segment(
+    tmp_path, is_checked, objection
+):
+    config = make_config(
+        tmp_path, schema={"segments": ["country"]}, gate={"segment_check": is_checked}
+    )
+    records = [
+        r | {"country": "FR" if at < 100 else "DE", "fraud": 0}
+        for at, r in enumerate(payments([0], 2000))
+    ]
+    holdout = as_sample(
+        with_segments(distinct_rows(with_order(as_table(records, config), 0, 0)), Schema.of(config))
+    )
+    is_french = np.asarray(pc.equal(feature_columns(holdout)["segment: country"], "FR"))
+
+    def model(scores):
+        return SimpleNamespace(
+            score_rows=lambda _: scores.astype(np.float32), encoding=SimpleNamespace(schema=config)
+        )
+
+    result = check_loss(
+        model(np.where(is_french, 0.3, 0.01)), model(np.full(2000, 0.1)), 1, holdout, config, None
+    )
+    assert (result.objection, "where country is FR" in result.reason) == (objection, is_checked)
