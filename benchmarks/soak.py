@@ -29,8 +29,10 @@ from streamtrain.store.logs import StoreLogs
 MARKS = (200, 400, 700, 1000)
 DELAY_HOURS, HORIZON_HOURS = 7 * 24, 14 * 24
 MOST_GROWTH, MOST_DRIVER_GROWTH = 1.15, 1.03
+MOST_JVM_GROWTH = 1.07
+"""Warming up adds about 3%. One booster left behind by each fit adds over 10%."""
 MEASURED_WINDOWS, HOURS_SENT_TOGETHER = 20, 4
-_DRIVER, _STORE = "Python driver MB", "Store MB, log entries aside"
+_DRIVER, _JVM, _STORE = "Python driver MB", "JVM MB", "Store MB, log entries aside"
 _LOGS = ("commits", "ingest")
 _YARDSTICK_ROWS = matrix_and_labels(30_000, 30)
 
@@ -43,7 +45,7 @@ def _megabytes(trainer: psutil.Process, store: Path) -> dict[str, float]:
     return {
         _DRIVER: trainer.memory_info().rss / 1e6,
         "Python workers MB": sum(p.memory_full_info().pss for p in jvm.children(True)) / 1e6,
-        "JVM MB": jvm.memory_info().rss / 1e6,
+        _JVM: jvm.memory_info().rss / 1e6,
         _STORE: sum(file.stat().st_size for file in files) / 1e6,
     }
 
@@ -113,7 +115,7 @@ if __name__ == "__main__":
     medians = {title: [median(run) for run in runs.values()] for title, runs in judged.items()}
     # The index fills until ids are forgotten, which is four weeks after the first.
     medians[_STORE] = medians[_STORE][2:]
-    limits = defaultdict(lambda: MOST_GROWTH, {_DRIVER: MOST_DRIVER_GROWTH})
+    limits = defaultdict(lambda: MOST_GROWTH, {_DRIVER: MOST_DRIVER_GROWTH, _JVM: MOST_JVM_GROWTH})
     if grown := [
         title for title, (early, *later) in medians.items() if max(later) > limits[title] * early
     ]:
