@@ -5,12 +5,10 @@
 Each store is first aged in this process, until its oldest rows and ids have left it.
 """
 
-import multiprocessing
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -21,6 +19,7 @@ import pyarrow as pa
 import structlog
 
 from benchmarks.disputes import FEATURES, HOUR, START, Disputes, as_json, settings
+from benchmarks.pools import process_pool
 from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.synthetic import matrix_and_labels
 from benchmarks.trainers import await_windows, running_trainer
@@ -106,9 +105,7 @@ def stream(scratch: Path, figures: Figures) -> list[str]:
         paths = {
             name: scratch / f"delay-{delay}" / "config.yaml" for name, (delay, _) in SIDES.items()
         }
-        with ProcessPoolExecutor(
-            mp_context=multiprocessing.get_context("spawn"), initializer=_quiet
-        ) as pool:
+        with process_pool(initializer=_quiet) as pool:
             aging = {
                 name: pool.submit(_aged, path.parent, broker, *SIDES[name])
                 for name, path in paths.items()

@@ -8,7 +8,6 @@ The folder holds NAME.parquet and NAME.yaml for each data set.
 import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -18,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from sklearn.metrics import average_precision_score
 
+from benchmarks.pools import process_pool
 from benchmarks.results import REPEATS, Figures
 from streamtrain.backtest.results import PolicyResult
 from streamtrain.backtest.run import run_backtest
@@ -63,7 +63,7 @@ def show(title: str, *runs: PolicyResult) -> None:
 
 
 def seeds(folder: Path) -> None:
-    with ProcessPoolExecutor() as pool:
+    with process_pool() as pool:
         for name in DATA_SETS:
             runs = pool.map(partial(backtest, folder, name), ({"TRAINING__SEED": s} for s in SEEDS))
             show(f"{name}, {len(SEEDS)} seeds", *(run for [run] in runs))
@@ -77,7 +77,7 @@ def baselines(folder: Path) -> None:
         "full, with plain settings": ("full", {"TRAINING__PARAMS": plain}),
         "resample": ("resample", {}),
     }
-    with ProcessPoolExecutor() as pool:
+    with process_pool() as pool:
         started = {
             f"{name}, {title}": pool.submit(backtest, folder, name, given, policies=(policy,))
             for name in DATA_SETS
@@ -91,7 +91,7 @@ def baselines(folder: Path) -> None:
 def cost(folder: Path) -> None:
     """Each run has one thread, so runs go side by side on as many cores as there are."""
     both = partial(backtest, folder, "handbook", policies=("incremental", "full"))
-    with ProcessPoolExecutor() as pool, Figures("backtest") as figures:
+    with process_pool() as pool, Figures("backtest") as figures:
         runs = list(zip(*pool.map(both, [{}] * REPEATS), strict=True))
         for side in runs:
             show(f"handbook, {side[0].policy}", *side)
@@ -151,7 +151,7 @@ def _late_run(folder: Path, horizon: str, seed: int) -> tuple[PolicyResult, floa
 
 
 def late(folder: Path) -> None:
-    with ProcessPoolExecutor() as pool:
+    with process_pool() as pool:
         for horizon, seeds_run in {"45d": SEEDS, "7d": SEEDS[:1]}.items():
             runs, ratios = zip(
                 *pool.map(partial(_late_run, folder, horizon), seeds_run), strict=True
@@ -185,7 +185,7 @@ def entities(folder: Path) -> None:
         "15 features, 20 random keys": (random, partial(_with_random_key, 20)),
         "15 features, 20,000 random keys": (random, partial(_with_random_key, 20_000)),
     }
-    with ProcessPoolExecutor() as pool:
+    with process_pool() as pool:
         started = {
             title: [
                 pool.submit(backtest, folder, "handbook", given | {"TRAINING__SEED": s}, change)
