@@ -33,7 +33,7 @@ _HOMES = {
     "run_backtest": "streamtrain.api",
     "XGBoostClassifier": "streamtrain.ml.estimators",
     "XGBoostRegressor": "streamtrain.ml.estimators",
-    "spark_session": "connectors.spark",
+    "spark_session": "connectors.spark.session",
 }
 
 

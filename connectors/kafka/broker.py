@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from connectors.errors import BrokerError
+from connectors.folders import make_private_folder
 from connectors.jars import ensure_jars
 from connectors.java import find_java
 from connectors.kafka.access import KafkaAccess
@@ -48,7 +49,7 @@ def embedded_broker(
     java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
     java += ["-cp", os.pathsep.join(map(str, ensure_jars("broker")))]
     listen(LOOPBACK, port, "--port").close()
-    folder.mkdir(parents=True, exist_ok=True)
+    make_private_folder(folder)
     properties, log_file = folder / "server.properties", folder / "broker.log"
     with _sole_use_of(folder):
         properties.write_text(_properties(folder / "data", port, settings or {}), "ascii")

@@ -18,6 +18,7 @@ from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from connectors.errors import JavaError
+from connectors.folders import make_private_folder
 from connectors.jars import check_jar_names, ensure_jars
 from connectors.java import find_java
 from connectors.openmp import openmp_environment
@@ -82,7 +83,7 @@ def spark_session(
     # In a session of its own, Ctrl-C cannot kill Spark's Python workers in the middle of a task.
     options: dict[str, object] = {"start_new_session": True}
     if log_file:
-        log_file.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(log_file.parent)
         options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
         gateway = internals.gateway(conf, options)

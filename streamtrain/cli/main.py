@@ -4,6 +4,8 @@ Each command imports what it needs when it runs, so `--help` is quick and a serv
 """
 
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import structlog
 import typer
@@ -18,7 +20,7 @@ from streamtrain.cli.commands import (
     recovery,
     services,
 )
-from streamtrain.cli.output import configure_logs
+from streamtrain.cli.output import configure_logs, say
 
 app = typer.Typer(
     help="Keeps an XGBoost fraud model fresh from Kafka.",
@@ -35,6 +37,21 @@ app.add_typer(audit.commands)
 app.add_typer(recovery.commands)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"streamtrain {metadata.version('streamtrain')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     # XGBoost imports it wherever it is installed, which would slow every command's start.
     sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
@@ -46,5 +63,5 @@ def main() -> None:
         if is_service and not isinstance(error, UsageError):
             structlog.get_logger().critical(str(error))
         else:
-            print(f"error: {error}", file=sys.stderr)
+            say(*f"error: {error}".split("\n"), file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -12,7 +12,6 @@ from pyspark.ml import Estimator
 from pyspark.sql import DataFrame, SparkSession
 
 from connectors.spark import internals
-from streamtrain.boosting.compatibility import ParameterWarning, needs_steps
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.frames import most_workers
 from streamtrain.boosting.engines.limits import check_job
@@ -25,6 +24,7 @@ from streamtrain.boosting.parameters import (
     check_parameters,
 )
 from streamtrain.boosting.rows import TrainingRows
+from streamtrain.boosting.settling import ParameterWarning, needs_steps
 from streamtrain.boosting.warm_start import inherited, with_fresh_seed
 from streamtrain.errors import ConfigError, FitError
 from streamtrain.ml.init_model import InitModel, read_init_model

@@ -15,7 +15,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.functions import pandas_udf
 
-from streamtrain.boosting.evaluator import Summary
+from streamtrain.boosting.judge import Summary
 from streamtrain.boosting.trees import booster_bytes, intercepts_of, load_booster
 from streamtrain.errors import ConfigError
 from streamtrain.ml.layout import Layout, quoted

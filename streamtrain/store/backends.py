@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -17,6 +18,7 @@ import pyarrow as pa
 from obstore.exceptions import AlreadyExistsError, BaseError
 
 from connectors.errors import StoreError, UsageError
+from connectors.folders import OWNER_ONLY, make_private_folder
 from connectors.storage import advice_for, drop_connections, object_client
 from streamtrain.errors import DamageError
 from streamtrain.store import paths
@@ -24,6 +26,7 @@ from streamtrain.store.formats import StoredFile
 from streamtrain.store.parquet import Footer, from_parquet, to_parquet
 
 _CONFLICT_PAUSES = (0.05, 0.2, 0.8, 3.2)
+_READ_AND_WRITE = 0o666
 
 
 class Store(ABC):
@@ -45,6 +48,9 @@ class Store(ABC):
 
     def ensure(self) -> None:  # noqa: B027
         """Makes the store's root, where it has one to make. No other method does."""
+
+    def restrict(self, folders: Iterable[str]) -> None:  # noqa: B027
+        """Gives what is in these folders the permissions of a new file, where files have any."""
 
     def find(self, path: str) -> bytes | None:
         with self._explained("read", path), suppress(FileNotFoundError):
@@ -182,7 +188,22 @@ class FolderStore(Store):
 
     def ensure(self) -> None:
         with self._explained("create", ""):
-            self.root.mkdir(parents=True, exist_ok=True)
+            make_private_folder(self.root)
+
+    def restrict(self, folders: Iterable[str]) -> None:
+        mode = self._folder_mode()
+        for top in filter(Path.is_dir, (self.root / folder for folder in folders)):
+            if top.stat().st_mode & 0o777 != mode & 0o777:
+                # The top goes last, since it is what says that this has been done.
+                for path in (*top.rglob("*"), top):
+                    with suppress(FileNotFoundError, PermissionError):
+                        path.chmod(mode if path.is_dir() else mode & _READ_AND_WRITE)
+
+    def _folder_mode(self) -> int:
+        """The owner's alone, unless the root is shared with its group by the set-group-id bit."""
+        mode = self.root.stat().st_mode
+        is_shared = mode & stat.S_ISGID and mode & stat.S_IRGRP
+        return OWNER_ONLY | (mode & (stat.S_ISGID | stat.S_IRWXG) if is_shared else 0)
 
     def _objects(self) -> obstore.store.LocalStore:
         self.root.stat()
@@ -195,6 +216,7 @@ class FolderStore(Store):
             self._make(folder)
         try:
             with draft.open("xb") as file:
+                os.fchmod(file.fileno(), self._folder_mode() & _READ_AND_WRITE)
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -208,7 +230,9 @@ class FolderStore(Store):
     def _make(self, folder: Path) -> None:
         if folder != self.root and not folder.is_dir():
             self._make(folder.parent)
-            folder.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                folder.mkdir(OWNER_ONLY)
+                folder.chmod(self._folder_mode())
             _sync_folder(folder.parent)
 
     def _paths_after(self, folder: str, path: str) -> Iterable[str]:

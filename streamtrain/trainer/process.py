@@ -5,6 +5,7 @@ import threading
 import structlog
 
 from connectors.errors import BrokerError
+from connectors.folders import keep_new_files_private
 from connectors.jars import ensure_jars
 from connectors.kafka.admin import Cluster
 from connectors.spark.consumer_log import QUIET_EXECUTORS
@@ -26,6 +27,7 @@ log = structlog.get_logger()
 
 
 def run_training_job(config: Config, stop: threading.Event, once: bool) -> None:
+    keep_new_files_private()
     trainer = Trainer(config, StoreLogs(open_store(config.store)))
     metrics = trainer.metrics
     app = Monitoring(metrics.registry, lambda: metrics.is_running, trainer.heartbeat.is_live)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import structlog
 
 from connectors.errors import BrokerError, StreamtrainError
+from connectors.folders import make_private_folder
 from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError
 from streamtrain.ingest.landing import LandingWriter
@@ -57,7 +58,7 @@ class Recovery:
         try:
             self.logs.refresh()
             self.logs.store.check_writable()
-            self.config.scratch_dir.mkdir(parents=True, exist_ok=True)
+            make_private_folder(self.config.scratch_dir)
             with tempfile.TemporaryFile(dir=self.config.scratch_dir, buffering=0) as probe:
                 probe.write(b"probe")
             if gone := set(kafka.topics) - fetch_topics(kafka, _BROKER_TIMEOUT_SECONDS).keys():

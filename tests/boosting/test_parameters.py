@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import xgboost
 
-from streamtrain.boosting.compatibility import ParameterWarning
 from streamtrain.boosting.engines import local
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.stepwise import StepRunner, StepwiseFit
 from streamtrain.boosting.parameters import PARAMETERS, check_parameters
+from streamtrain.boosting.settling import ParameterWarning
 from streamtrain.boosting.trees import booster_bytes
 from streamtrain.boosting.warm_start import check_continuation
 from streamtrain.errors import ConfigError

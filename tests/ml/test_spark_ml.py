@@ -14,8 +14,8 @@ from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from pyspark.sql import functions as sql
 
 from streamtrain import XGBoostClassifier, XGBoostRegressor
-from streamtrain.boosting.compatibility import ParameterWarning
 from streamtrain.boosting.parameters import BOOSTER_PARAMETERS, booster_parameters, check_parameters
+from streamtrain.boosting.settling import ParameterWarning
 from streamtrain.errors import ConfigError, FitError
 from tests.manual import blocks
 from tests.matrices import as_frame, training_rows

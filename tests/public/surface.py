@@ -43,7 +43,6 @@ PYTHON_NAMES = {
     "streamtrain.errors": "StreamtrainError UsageError StoreError ConfigError RecordRejected "
     "RecordsLost FitError Fenced NewerFormat",
     "streamtrain.cli.main": "main",
-    "connectors.spark": "spark_session",
     "connectors.errors": "StreamtrainError UsageError JavaError BrokerError StoreError "
     "DataFileError SchemaRegistryError",
 }

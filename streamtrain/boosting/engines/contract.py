@@ -6,7 +6,7 @@ from typing import Protocol, Self
 
 import xgboost
 
-from streamtrain.boosting.evaluator import Summary
+from streamtrain.boosting.judge import Summary
 from streamtrain.boosting.parameters import Parameters
 from streamtrain.boosting.rows import TrainingRows
 

@@ -3,9 +3,9 @@
 import warnings
 from collections.abc import Iterable
 
-from streamtrain.boosting.compatibility import ParameterWarning, needs_steps, resolve_parameters
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.parameters import MULTICLASS_OBJECTIVE, Parameters
+from streamtrain.boosting.settling import ParameterWarning, needs_steps, settle_parameters
 from streamtrain.boosting.warm_start import inherited
 from streamtrain.errors import ConfigError
 
@@ -67,7 +67,7 @@ def check_engine(name: str, fits: Iterable[tuple[Parameters, bool]], task_cpus: 
     """Checks a config's fits, each given with whether it is warm."""
     for parameters, is_warm in fits:
         check_fit(name, parameters, is_warm, "training.engine")
-        resolve_parameters(parameters, is_warm)
+        settle_parameters(parameters, is_warm)
         if name == "local" and parameters.get("checkpoint_interval", 0) > 0:
             raise ConfigError(
                 "training.engine: local keeps no checkpoints; remove checkpoint_interval"

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from streamtrain.boosting.compatibility import resolve_parameters
 from streamtrain.boosting.engines.contract import FitJob, Rows
-from streamtrain.boosting.evaluator import Evaluator
 from streamtrain.boosting.fit_step import FitStep
+from streamtrain.boosting.judge import Judge
+from streamtrain.boosting.settling import settle_parameters
 from streamtrain.boosting.subsampling import choose_rate
 from streamtrain.boosting.trees import booster_bytes, load_booster, rounds_of
 from streamtrain.boosting.ubj import Trees
@@ -39,7 +39,7 @@ class StepRunner:
 class StepwiseFit:
     def __init__(self, runner: StepRunner, job: FitJob) -> None:
         self.runner, self.rows, self.start = runner, job.rows, job.start
-        self.parameters = resolve_parameters(job.parameters, warm=job.start is not None)
+        self.parameters = settle_parameters(job.parameters, warm=job.start is not None)
         self.eval_sets, self.summary, self.checkpoints = job.eval_sets, job.summary, None
         if path := job.checkpoint_path:
             parent = b"" if job.start is None else booster_bytes(job.start)
@@ -49,7 +49,7 @@ class StepwiseFit:
     def run(self) -> xgboost.Booster:
         self._split_off_a_test_set()
         sets = {name: rows.sample() for name, rows in self.eval_sets.items()}
-        evaluator = Evaluator(sets, self.parameters, self.start, self.summary)
+        judge = Judge(sets, self.parameters, self.start, self.summary)
         if self.parameters["auto_subsample"]:
             rate = choose_rate(self._trial, self.rows.sample(), self.parameters, self.start)
             self.parameters, self.summary.subsample = self.parameters | {"subsample": rate}, rate
@@ -57,19 +57,19 @@ class StepwiseFit:
         booster, ends = load_booster(resumed) if resumed else self.start, self._step_ends()
         for before, (done, end) in zip([0, *ends], pairwise(ends), strict=False):
             if booster is not None:
-                evaluator.catch_up(booster)
+                judge.catch_up(booster)
             if rounds_of(booster) - kept > done:
                 continue
-            if (best := evaluator.best_round()) and best[1]:
+            if (best := judge.best_round()) and best[1]:
                 break
             step = self._step(booster, done, end, kept + before)
             booster, custom = self.runner.fit(self.rows, step, self._watched(len(ends) == 2))
-            evaluator.catch_up(booster, custom)
+            judge.catch_up(booster, custom)
             if self.checkpoints and (end == ends[-1] or end % self._checkpoint_interval == 0):
                 self.checkpoints.save(rounds_of(booster), booster_bytes(booster))
         assert booster is not None
-        evaluator.catch_up(booster)
-        if best := evaluator.best_round():
+        judge.catch_up(booster)
+        if best := judge.best_round():
             self.summary.best_iteration, booster = best[0], booster[: kept + best[0] + 1]
         return booster
 

@@ -6,7 +6,7 @@ import msgspec
 import typer
 
 from streamtrain.cli.options import AsJson, ConfigPath, store_of
-from streamtrain.cli.output import print_json, print_table
+from streamtrain.cli.output import print_json, print_table, say
 from streamtrain.config.loading import load_config
 
 commands = typer.Typer()
@@ -48,14 +48,14 @@ def explain(
         return
     served = "" if found.served_score is None else f", and was served {found.served_score:.6g}"
     score = found.score if isinstance(found.score, list) else f"{found.score:.6g}"
-    print(f"{found.id} at {found.time}: version {found.version} scores {score}{served}\n")
+    say(f"{found.id} at {found.time}: version {found.version} scores {score}{served}", "")
     shares = sorted(
         found.contributions.items(),
         key=lambda item: -abs(item[1]) if isinstance(item[1], float) else 0,
     )
     rows = [(name, found.features[name], share) for name, share in shares]
     print_table([("feature", "value", "contribution"), *rows, ("(bias)", None, found.bias)])
-    print("", *found.notes, sep="\n")
+    say("", *found.notes)
 
 
 @commands.command()
@@ -73,4 +73,4 @@ def erase(
     """Remove records from the store, for good."""
     from streamtrain.ingest.erase import erase_records
 
-    print(erase_records(load_config(config_path), ids or (), entities or (), note))
+    say(erase_records(load_config(config_path), ids or (), entities or (), note))

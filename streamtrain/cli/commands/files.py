@@ -24,7 +24,7 @@ from streamtrain.cli.options import (
     RecordEnvelope,
     ThousandsComma,
 )
-from streamtrain.cli.output import prepare_output, print_json, print_table, warn
+from streamtrain.cli.output import prepare_output, print_json, print_table, say, warn
 from streamtrain.config.loading import load_config, load_varied
 from streamtrain.config.settings import MAX_REJECTED_SHARE, Config, EngineName, PolicyName, TimeUnit
 
@@ -70,7 +70,7 @@ def init(
     hints = Hints(label, time, time_format, time_unit, time_origin, id_name, label_id)
     reports = read_sample(labels, options, label_envelope) if labels else None
     guess = guess_config(read_sample(path, options, envelope), hints, reports)
-    print(render_config(guess), end="")
+    say(*render_config(guess).removesuffix("\n").split("\n"))
     warn(guess.warnings)
 
 
@@ -140,10 +140,10 @@ def backtest(
     else:
         print_table(overview(done.result))
         for table in segment_tables(done.result):
-            print()
+            say()
             print_table(table)
         verdicts = [*sentences(done.result), *filter(None, [recommendation(done.result)])]
-        print("", *notes(done.result), *verdicts, sep="\n")
+        say("", *notes(done.result), *verdicts)
 
 
 def _varied(config_path: Path, given: str) -> Iterator[tuple[str, Config]]:

@@ -6,7 +6,7 @@ import msgspec
 import typer
 
 from streamtrain.cli.options import AsJson, ConfigPath, store_of
-from streamtrain.cli.output import print_json, print_table
+from streamtrain.cli.output import print_json, print_table, say
 from streamtrain.config.loading import load_config
 
 if TYPE_CHECKING:
@@ -33,9 +33,8 @@ def check(config_path: ConfigPath, as_json: AsJson = False) -> None:
     for finding in run_checks(config):
         findings.append(finding)
         if not as_json:
-            print(
+            say(
                 f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<12}{finding.detail}",
-                flush=True,
             )
     if as_json:
         print_json(findings)
@@ -92,7 +91,7 @@ def history(
     if as_json:
         print_json(versions)
     elif not versions:
-        print(f"{config.store} has no version yet")
+        say(f"{config.store} has no version yet")
     elif events:
         columns = ["time", "event", "version", "window_start", "promoted", "reason"]
         print_table([columns, *(map(msgspec.to_builtins(row).get, columns) for row in versions)])

@@ -18,7 +18,7 @@ from streamtrain.cli.options import (
     ThousandsComma,
     store_of,
 )
-from streamtrain.cli.output import prepare_output, print_json, warn
+from streamtrain.cli.output import prepare_output, print_json, say, warn
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import MAX_REJECTED_SHARE
 
@@ -45,9 +45,9 @@ def import_(
         print_json(done)
         return
     fate = "is live" if promote else f"waits for `streamtrain promote {done.version}`"
-    print(f"Version {done.version}, with {done.rounds:,} rounds, {fate}")
+    say(f"Version {done.version}, with {done.rounds:,} rounds, {fate}")
     for note in done.notes:
-        print(f"  {note}")
+        say(f"  {note}")
 
 
 @commands.command()
@@ -61,7 +61,7 @@ def export(
     from streamtrain.registry.export import export_version, export_warnings
 
     number, schema_path = export_version(store_of(config_path), version, out, named)
-    print(f"Wrote version {number} to {out}, and its schema and category codes to {schema_path}")
+    say(f"Wrote version {number} to {out}, and its schema and category codes to {schema_path}")
     warn(export_warnings(out, named))
 
 
@@ -87,8 +87,6 @@ def score(
     options = FileOptions(encoding, decimal_comma, thousands_comma, max_rejected, envelope)
     write_scores(records := options.records(path, model.schema, needs_times=False), model, out)
     warn(filter(None, [model.hindsight_warning(model.timed_tables(records))]))
-    print(
-        f"Scored {records.rows:,} rows with version {model.version}: {records.rejected:,} rejected"
-    )
+    say(f"Scored {records.rows:,} rows with version {model.version}: {records.rejected:,} rejected")
     for rejection in records.first_rejections:
-        print(f"  {rejection}")
+        say(f"  {rejection}")

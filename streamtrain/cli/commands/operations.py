@@ -8,6 +8,7 @@ import typer
 
 from connectors.errors import UsageError
 from streamtrain.cli.options import ConfigPath, store_of
+from streamtrain.cli.output import say
 from streamtrain.store.commits import actions
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def _act(config_path: Path, choose: "Choice", note: str) -> None:
     from streamtrain.registry.operations import act
 
     done = act(store_of(config_path), choose, note)
-    print(done[0].upper() + done[1:])
+    say(done[0].upper() + done[1:])
 
 
 @commands.command()

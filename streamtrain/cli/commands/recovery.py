@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from streamtrain.cli.options import AsJson, ConfigPath, store_of
-from streamtrain.cli.output import print_json, print_table
+from streamtrain.cli.output import print_json, print_table, say
 from streamtrain.config.loading import load_config
 
 commands = typer.Typer()
@@ -28,13 +28,13 @@ def dead_letters(
         if as_json:
             print_json({"landed": landed, "dead_letter": left})
         else:
-            print(f"{landed:,} landed, for the next step to learn; {left:,} are still rejected")
+            say(f"{landed:,} landed, for the next step to learn; {left:,} are still rejected")
         return
     reasons = list_reasons(store_of(config_path))
     if as_json:
         print_json(reasons)
     elif not reasons:
-        print("There are no dead letters")
+        say("There are no dead letters")
     else:
         firsts = ((found, found.examples[0]) for found in reasons)
         rows = ((f.count, f.reason, f"{e.topic}/{e.partition}@{e.offset}") for f, e in firsts)
@@ -49,10 +49,7 @@ def skip_lost(config_path: ConfigPath) -> None:
 
     config = load_config(config_path)
     descriptions = offsets.skip_lost(StoreLogs(store_of(config_path)), config.require_kafka())
-    print(
-        "\n".join(f"Skipped: {description}" for description in descriptions)
-        or "Nothing has been lost"
-    )
+    say(*[f"Skipped: {description}" for description in descriptions] or ["Nothing has been lost"])
 
 
 @commands.command()
@@ -80,5 +77,5 @@ def verify(
         way_out = "Restore these from a backup, or run `streamtrain verify --repair`"
         ending = way_out if left else f"{entries:,} log entries and {found.files:,} files are whole"
         lines = [*(f"{f.path} {f.problem}" for f in faults), *(f"Repair: {r}" for r in repairs)]
-        print(*lines, ending, sep="\n")
+        say(*lines, ending)
     raise typer.Exit(1 if left else 0)

@@ -20,6 +20,7 @@ from streamtrain.cli.options import (
     RecordEnvelope,
     ThousandsComma,
 )
+from streamtrain.cli.output import say
 from streamtrain.cli.signals import interrupt_once, stop_event
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import MAX_REJECTED_SHARE
@@ -66,7 +67,7 @@ def jars(
 
     find_java()
     count = len(ensure_jars("spark") + ensure_jars("broker") + (ensure_jars("msk") if msk else []))
-    print(f"{count} jars are ready in {cache_dir()}")
+    say(f"{count} jars are ready in {cache_dir()}")
 
 
 @commands.command()
@@ -80,7 +81,7 @@ def broker(
     interrupt_once()
     log.info("starting Kafka", dir=str(folder))
     with suppress(KeyboardInterrupt), embedded_broker(folder, port) as kafka:
-        print(f"Kafka is ready at {kafka.address}", flush=True)
+        say(f"Kafka is ready at {kafka.address}")
         while True:
             time.sleep(0.5)
             kafka.raise_if_dead()
@@ -116,16 +117,16 @@ def produce(
     )
     records = options.records(path, Schema.of(config), labels)
     produced = produce_file(records, config, rate, partitions)
-    print(
+    say(
         f"Sent {produced.sent:,} records to {kafka.topic}: "
         f"{records.rejected:,} rejected, {produced.unlabelled:,} unlabelled"
     )
     if kafka.label_topic:
-        print(f"Sent {produced.labels:,} labels to {kafka.label_topic}")
+        say(f"Sent {produced.labels:,} labels to {kafka.label_topic}")
     for rejection in records.first_rejections:
-        print(f"  {rejection}")
+        say(f"  {rejection}")
     if produced.label_file:
-        print(*produced.label_file.lines(), sep="\n")
+        say(*produced.label_file.lines())
 
 
 @commands.command()

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import xgboost
 
-from streamtrain.boosting.compatibility import ParameterWarning
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.engines.spark import SparkEngine
+from streamtrain.boosting.settling import ParameterWarning
 from streamtrain.boosting.trees import booster_bytes
 from streamtrain.boosting.warm_start import check_continuation
 from streamtrain.errors import ConfigError, FitError
