@@ -113,7 +113,7 @@ def measure(folder: Path, broker: str, master: str, workers: list[psutil.Process
             def is_done(hour=hour, landed=landed) -> bool:
                 meter.sample()
                 is_landed = landed.refresh().counts.get("landed", 0) >= (hour + 1) * ROWS
-                return is_landed and log.refresh().windows >= hour - 1
+                return is_landed and log.refresh().progress.windows >= hour - 1
 
             await_that(is_done, trainer, pause=0.5)
             steps.append({"seconds": time.monotonic() - began} | meter.since_the_last())

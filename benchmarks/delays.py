@@ -114,7 +114,7 @@ def stream(scratch: Path, figures: Figures) -> list[str]:
         logs = {name: CommitLog(open_store(config.store)) for name, config in configs.items()}
 
         def send_an_hour(name: str) -> int:
-            due = logs[name].refresh().windows + 1
+            due = logs[name].refresh().progress.windows + 1
             aging[name].result().send(configs[name])
             return due
 

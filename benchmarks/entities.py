@@ -12,7 +12,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import structlog
@@ -28,20 +27,19 @@ from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
 from streamtrain.entities.additions import additions_of, total
-from streamtrain.entities.hashing import KeyHasher
 from streamtrain.entities.update import new_memory, with_additions
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.step import WindowStep
 from streamtrain.records import times
 from streamtrain.records.columns import plain_table
+from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.schema import Entity, Schema
 from streamtrain.records.tables import TIME, with_order
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.backends import open_store
 from streamtrain.store.catalog import RowFile
 from streamtrain.store.commits.entries import StepPlanned, TrainerStarted, Window
-from streamtrain.store.formats import to_json
 from streamtrain.store.ingest_log import Ingested
 from streamtrain.store.log import Restated
 from streamtrain.store.logs import StoreLogs
@@ -77,7 +75,7 @@ def _seed_memory(logs: StoreLogs, config: Config, cards: int) -> None:
     added = total([additions_of(keys, np.full(cards, START - HOUR), known, known + 20)])
     memory = with_additions(logs.store, memory, added, START, cards * 2)
     state = replace(logs.commits.state, memory=Memory(secret, {_CARD.name: memory}))
-    assert logs.commits.write(state.entries + 1, Restated(msgspec.Raw(to_json(state)), "seeded"))
+    assert logs.commits.write(state.entries + 1, Restated.of(state, "seeded"))
     logs.refresh()
 
 

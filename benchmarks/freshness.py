@@ -122,7 +122,7 @@ def ours(handbook: Handbook, folder: Path, broker: str) -> dict[str, float]:
         def is_served(windows: int) -> bool:
             state = registry.refresh()
             return (
-                state.windows >= windows
+                state.progress.windows >= windows
                 and (ask(server, request) or [{}])[0].get("version") == state.live.number
             )
 

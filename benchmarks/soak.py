@@ -97,8 +97,8 @@ def soak(folder: Path, broker: str) -> dict[str, dict[str, list[float]]]:
                     found, "to restart", mark, _restart_seconds(config, folder / f"{mark}-{copy}")
                 )
     assert StoreLogs(open_store(config.store)).ingest.state.counts["landed"] == feed.hour * PER_HOUR
-    assert commits.state.counts.late_labels
-    assert not commits.state.decisions.get("failed")
+    assert commits.state.tally.counts.late_labels
+    assert not commits.state.tally.fates.get("failed")
     return found
 
 

@@ -20,7 +20,7 @@ from streamtrain.store.commits.entries import (
     Window,
     WindowCommitted,
 )
-from streamtrain.store.commits.log import CommitLog
+from streamtrain.store.commits.log import CommitLog, CommitState
 from streamtrain.store.cutoffs import Moment
 from streamtrain.store.samples import SampleState
 
@@ -36,13 +36,18 @@ def publish(config: Config, model: Model, traffic: Matrix) -> Version:
         promoted=True,
         fit=Fit("cold", "registered", "local", rounds, 0, rounds, rounds, len(traffic), 0, {}),
         model=cache.put_model(number, model, traffic[:8]),
-        samples=SampledRows.load(None, cache, model.encoding.schema).save(
+        samples=SampledRows.load(CommitState(), cache, model.encoding.schema).save(
             cache, partial(paths.sample, 0), SampleState(0, Moment())
         ),
     )
     assert registry.try_append(
         Registered(
-            version, TrainerStarted(model.encoding.schema, 1), Window(0, 1, 1), number, "published"
+            version,
+            TrainerStarted(model.encoding.schema, 1),
+            Window(0, 1, 1),
+            number,
+            "published",
+            1,
         )
     )
     return version

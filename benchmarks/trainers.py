@@ -26,7 +26,7 @@ def await_that(is_done: Callable[[], object], process: psutil.Process, pause: fl
 
 
 def await_windows(registry: CommitLog, windows: int, trainer: psutil.Process) -> None:
-    await_that(lambda: registry.refresh().windows >= windows, trainer, pause=0.02)
+    await_that(lambda: registry.refresh().progress.windows >= windows, trainer, pause=0.02)
 
 
 @contextmanager

@@ -62,7 +62,7 @@ class LoadedModel:
             self._warn(
                 parse_records(texts, schema, now()).table for schema in [self._model.timed_schema()]
             )
-            return self._model.score_rows(parsed.table) if payments else empty
+            return self._model(parsed.table).scores if payments else empty
         if isinstance(source := _source(payments, "payments"), DataTable) and not source.table:
             return empty
         records = replace(options, max_rejected=1).records(source, self._schema, needs_times=False)

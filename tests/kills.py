@@ -12,17 +12,28 @@ class Killed(Exception):
 
 
 @contextmanager
-def killed_after(puts, folders=""):
-    """Ends the block when it tries one put too many into these folders, or into any."""
-    create, done = FolderStore.create, []
+def killed_after(writes, folders=""):
+    """Ends the block when it tries one put or deletion too many, in these folders or in any."""
+    create, delete, done = FolderStore.create, FolderStore.delete, []
 
-    def dying_create(store, path, content):
+    def count(path):
         if path.startswith(folders):
             done.append(path)
-        if len(done) > puts:
+        if len(done) > writes:
             raise Killed
+
+    def dying_create(store, path, content):
+        count(path)
         return create(store, path, content)
+
+    def dying_delete(store, paths, with_folders=False):
+        paths = sorted(paths)
+        delete(store, paths[: len(paths) // 2], with_folders)
+        if paths:
+            count(paths[0])
+        delete(store, paths, with_folders)
 
     with pytest.MonkeyPatch.context() as patch, suppress(Killed):
         patch.setattr(FolderStore, "create", dying_create)
+        patch.setattr(FolderStore, "delete", dying_delete)
         yield

@@ -10,7 +10,7 @@ from streamtrain.learning.policy import Policy
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
-from streamtrain.store.commits.log import decisions_of
+from streamtrain.store.commits.tally import fates_of
 from tests.payments import as_table
 
 
@@ -20,7 +20,7 @@ def replayed(records, config, engine=None):
 
 
 def decisions(run):
-    return ["+".join(decisions_of(commit)) for commit in run.commits]
+    return ["+".join(fates_of(commit)) for commit in run.commits]
 
 
 def versions(run):

@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from benchmarks.stores import window_commits
 from streamtrain.boosting.engines.local import LocalEngine
-from streamtrain.entities.erased import ErasedRecords
-from streamtrain.ingest.landing import LandingWriter, ingest_entry
+from streamtrain.ingest.landing import LandingWriter, ingest_entry, land_through_the_door
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.records.clock import stream_clock
@@ -31,6 +30,15 @@ _SETTINGS = {
     "window": {"label_delay": "30m", "label_horizon": "2h", "unlabelled": "negative"},
     "training": {"reservoir_rows": 300},
 }
+_SENT = pa.schema(
+    {
+        "topic": pa.string(),
+        "partition": pa.int32(),
+        "offset": pa.int64(),
+        "timestamp": pa.timestamp("us", "UTC"),
+        "value": pa.binary(),
+    }
+)
 
 
 class Rig:
@@ -50,7 +58,7 @@ class Rig:
         self.logs, cache = StoreLogs(self.store), ArtifactCache(self.store)
         schema = cache.row_schema(Schema.of(config), self.state)
         self.writer = replace(LandingWriter.of(config, schema), store=self.store)
-        trainer = self.logs.announce(TrainerStarted.of(config), "t")
+        trainer = self.logs.announce(TrainerStarted.of(config), config.kafka.topic)
         workers = Workers(self.store, HOUR, schema)
         learner = Learner(Policy.of(config), LocalEngine(), workers, cache, schema)
         self.scheduler = StepScheduler(learner, self.logs, self, trainer, lambda _: None)
@@ -65,22 +73,35 @@ class Rig:
         return [commit for _, commit in window_commits(self.store)]
 
     def clock(self, _):
-        return stream_clock(self.logs.ingest.state.progress("t").clocks, self.active)
+        return stream_clock(
+            self.logs.ingest.state.progress(self.config.kafka.topic).clocks, self.active
+        )
 
     def labels_read_to(self, clock, _):
         return clock
 
-    def land(self, partition, records, topic="t"):
+    def land(self, partition, records, topic="t", meanwhile=lambda: None):
+        """Bytes and None go as they are. `meanwhile` runs before the batch's first commit."""
+        self.logs.refresh()
         start = self.logs.ingest.state.progress(topic).offsets.get(partition, 0)
         place = {"topic": topic, "partition": partition, "timestamp": datetime.now(UTC)}
-        rows = [
-            place | {"offset": start + at, "value": encode_json(r)} for at, r in enumerate(records)
-        ]
-        if rows:
-            erased = ErasedRecords.of(self.state)
-            landed = replace(self.writer, erased=erased).land(pa.RecordBatch.from_pylist(rows))
-            ranges = {topic: {partition: (start, start + len(rows))}}
-            assert self.logs.append(ingest_entry("t", {topic: "id"}, ranges, [landed]))
+        values = (r if r is None or isinstance(r, bytes) else encode_json(r) for r in records)
+        sent = [place | {"offset": start + at, "value": value} for at, value in enumerate(values)]
+        self.land_sent(sent, meanwhile)
+
+    def land_sent(self, sent, meanwhile=lambda: None):
+        if not sent:
+            return
+        topic, waiting = sent[0]["topic"], [meanwhile]
+        ranges = {topic: {sent[0]["partition"]: (sent[0]["offset"], sent[-1]["offset"] + 1)}}
+
+        def write(door):
+            landed = self.writer.through(door).land(pa.RecordBatch.from_pylist(sent, _SENT))
+            while waiting:
+                waiting.pop()()
+            return ingest_entry(self.config.kafka.topic, {topic: None}, ranges, [landed])
+
+        assert land_through_the_door(self.logs, write)
 
     def report(self, records, label, hour=None):
         """Sends labels to the label topic, timed at that hour or else at their records' times."""
@@ -103,7 +124,9 @@ class Rig:
 
     def work(self, maintain=True):
         self.logs.refresh()
+        self.keeper.erase()
         while self.scheduler.run_next(read_everything=True):
+            self.keeper.erase()
             if maintain:
                 self.keeper.maintain()
 
@@ -125,7 +148,7 @@ class Rig:
         self.work()
         return (
             [
-                (c.plan.window, c.counts, c.version and c.version.model.booster)
+                (c.plan.window, c.counts, c.version and c.version.model.booster.sha256)
                 for c in self.commits
             ],
             [_without_hashes(self.store.read_table(file)) for file in self.state.samples.tables],

@@ -19,7 +19,9 @@ from connectors.resources import usable_cores
 from streamtrain.backtest.differences import Difference, Resamples
 from streamtrain.backtest.replay import Landed, Replay, replay
 from streamtrain.boosting.engines.contract import Engine
-from streamtrain.learning.decisions import expected_losses, pass_chances, would_flag
+from streamtrain.decisions.costs import expected_losses
+from streamtrain.decisions.flagging import would_flag
+from streamtrain.decisions.let_through import pass_chances
 from streamtrain.learning.learner import CpuMeter
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.quality.evaluation import losses

@@ -1,15 +1,14 @@
 """Simulates declining: a flagged payment never gets its label, unless it is let through."""
 
-from typing import Any
-
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamtrain.boosting.model import Scores
 from streamtrain.config.settings import Config
-from streamtrain.labels.rules import Labels
-from streamtrain.learning.decisions import at_stake, let_through, pass_chances, would_flag
+from streamtrain.decisions.costs import at_stake
+from streamtrain.decisions.scoring import Decisions
+from streamtrain.labels.rules import LabelRules, Labels
+from streamtrain.labels.weights import weighed
 from streamtrain.records.tables import labels, with_column
 from streamtrain.store.commits.measurements import Quality
 
@@ -28,16 +27,12 @@ def simulates_declines(config: Config) -> bool:
     return config.decision.let_through is not None and not config.schema.outcome_observed
 
 
-def with_declines(
-    rows: pa.Table, scores: Scores, thresholds: Any, config: Config, secret: bytes
-) -> pa.Table:
-    decision, amounts = config.decision, np.asarray(rows["amount"])
-    chances = pass_chances(decision, would_flag(decision, scores, amounts, thresholds), amounts)
-    flagged, chances = let_through(chances, rows["id"].to_pylist(), secret)
+def with_declines(rows: pa.Table, decisions: Decisions, config: Config) -> pa.Table:
+    flagged, chances = decisions
     rows = with_column(rows, "label", np.where(flagged, np.float32("nan"), labels(rows)))
-    return with_column(
-        with_column(rows, "observed", ~flagged), "pass_chance", chances.astype(np.float32)
-    )
+    rows = with_column(rows, "observed", ~flagged)
+    rows = with_column(rows, "pass_chance", np.asarray(chances, np.float32))
+    return weighed(rows, LabelRules.of(config))
 
 
 def count_declines(rows: pa.Table, truth: Labels, estimated: Quality) -> Declines:

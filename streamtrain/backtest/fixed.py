@@ -11,6 +11,7 @@ from streamtrain.backtest.contenders import Contender
 from streamtrain.backtest.replay import Replay
 from streamtrain.batch.score import scores_by_part
 from streamtrain.boosting.model import Model
+from streamtrain.decisions.scoring import Scoring
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.registry.importing import as_model, own_schema, read_model_file
@@ -32,7 +33,9 @@ class FixedModel:
         """It reads the file for itself, since its features may not be the config's."""
         began, schema = time.perf_counter(), self.model.encoding.schema.for_scoring(records.schema)
         own, policy = replace(records, schema=schema, labels=None), first.run.policy
-        in_file_order = np.concatenate([*scores_by_part(own, self.model)])
+        in_file_order = np.concatenate(
+            [*scores_by_part(own, Scoring.by(1, self.model, policy.config))]
+        )
         threshold = policy.config.decision.threshold
         if share := policy.config.decision.flag_share:
             threshold = float(np.nanquantile(in_file_order, 1 - share))

@@ -16,15 +16,16 @@ from streamtrain.backtest.declines import simulates_declines, with_declines
 from streamtrain.boosting.engines.contract import Engine
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import Config
+from streamtrain.decisions.scoring import Scored, Scoring
 from streamtrain.entities.lookup import ColumnLookup
 from streamtrain.errors import FitError
 from streamtrain.labels.advice import count_delays
 from streamtrain.labels.join import final_labels, split_labels
 from streamtrain.labels.rules import LabelRules, Labels
+from streamtrain.labels.weights import weighed
 from streamtrain.learning.learner import CpuMeter, Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.quality.drift import close_window
-from streamtrain.learning.scan import LiveModels
 from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.step import WindowStep
 from streamtrain.records.clock import PartitionClock
@@ -61,7 +62,7 @@ class Landed:
     def of(cls, rows: pa.Table, config: Config, reports: pa.Table | None = None) -> Self:
         rows = with_order(rows, 0, rows["row"]).drop_columns("row").sort_by("time").combine_chunks()
         rules, times = LabelRules.of(config), event_times(rows)[-100:].tolist()
-        windows = _by_window(rows, rules.window_size)
+        windows = _by_window(weighed(rows, rules), rules.window_size)
         truth, delays = final_labels(rows, rules, reports)
         parts = np.split(truth, np.cumsum([len(table) for table in windows.values()])[:-1])
         clock = PartitionClock().after(times, times[-1]).time
@@ -81,7 +82,7 @@ class Landed:
 def _land(
     logs: StoreLogs, workers: Workers, windows: list[pa.Table], reports: pa.Table | None
 ) -> None:
-    parts = [split_labels(rows) for rows in windows]
+    parts = [split_labels(rows.drop_columns("weight")) for rows in windows]
     row_files = [RowFile.write(logs.store, rows, workers.window_size) for rows, _ in parts]
     timed = list(filter(None, (*(moved for _, moved in parts), reports)))
     label_files = [LabelFile.write(logs.store, pa.concat_tables(timed))] if timed else []
@@ -158,7 +159,8 @@ class _Driver:
         while clock is not None and (due := self._schedule.due(catalog, log.state, clock, clock)):
             (event, window), before = due, log.state
             if event == "closed":
-                self.score(window.start)
+                if window.start not in self.run.scores:
+                    self.score(window.start)
                 self.run.closings.append(close_window(window, catalog, learner, before))
                 log.try_append(self.run.closings[-1])
                 continue
@@ -170,28 +172,27 @@ class _Driver:
             learner.cache.keep_in_use(log.state)
             logs.store.delete(_in_use(before) - _in_use(log.state))
 
-    def score(self, start: int) -> None:
-        if start in self.run.scores:
-            return
-        run = self.run
-        state = self.logs.commits.state
-        schema = self.learner.row_schema
-        rows = self._landed.windows[start]
-        live = LiveModels.during(self._schedule.window(start), state.versions, self.learner.cache)
-        with_columns = ColumnLookup(self.logs.store, state.memory, schema, self._schedule.size)
-        run.scores[start] = live.score(with_columns(rows), schema)
-        run.versions[start] = np.array([*live.numbers, 0], np.int64)[live.places(rows)]
-        run.thresholds[start] = live.thresholds(rows, self._config.decision)
+    def score(self, start: int) -> Scored:
+        state, run, learner = self.logs.commits.state, self.run, self.learner
+        columns = ColumnLookup(
+            self.logs.store, state.memory, learner.row_schema, self._schedule.size
+        )
+        window = self._schedule.window(start)
+        scoring = Scoring.during(window, state.versions, learner.cache, self._config, columns)
+        scored = scoring(self._landed.windows[start])
+        run.scores[start] = scored.scores
+        run.versions[start] = scored.versions
+        run.thresholds[start] = scored.thresholds
         self._on_window()
+        return scored
 
     def land_as_decided(self) -> None:
         """Each window is scored before it lands, since its scores decide which labels it gets."""
         run, landed, workers = self.run, self._landed, self.learner.workers
         for start, rows in landed.windows.items():
             self.advance(landed.clock and min(start + self._schedule.size - 1, landed.clock))
-            self.score(start)
-            given = (run.scores[start], run.thresholds[start], self._config, self.learner.secret)
-            run.declined[start] = rows = with_declines(rows, *given)
+            decisions = self.score(start).decisions(self.learner.secret)
+            run.declined[start] = rows = with_declines(rows, decisions, self._config)
             passed = rows["id"].filter(rows["observed"]).combine_chunks()
             reports = landed.reports and landed.reports.filter(
                 pc.is_in(landed.reports["id"], passed)
@@ -202,7 +203,10 @@ class _Driver:
 
 def _in_use(state: CommitState) -> set[str]:
     """Nothing is rolled back in a backtest, so it needs no older samples or versions."""
-    files = [*(state.samples.files if state.samples else ()), *(held.rows for held in state.held)]
+    files = [
+        *(state.samples.files if state.samples else ()),
+        *(held.rows for held in state.held.waiting),
+    ]
     files += (version.model.booster for version in state.versions.in_use)
     files += (version.model.manifest for version in state.versions.kept.values())
     return {file.path for file in (*files, *state.memory.files())}

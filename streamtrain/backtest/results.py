@@ -22,8 +22,8 @@ from streamtrain.learning.quality.segments import by_field, commonest, parts_of
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import with_segments
 from streamtrain.records.times import iso
-from streamtrain.store.commits.log import decisions_of
-from streamtrain.store.commits.measurements import Drift, Quality, Segments
+from streamtrain.store.commits.measurements import Drift, Quality, RowCounts, Segments
+from streamtrain.store.commits.tally import fates_of
 
 
 class WindowResult(msgspec.Struct, frozen=True):
@@ -31,7 +31,7 @@ class WindowResult(msgspec.Struct, frozen=True):
     quality: Quality
     drift: Drift | None
     decision: str | None
-    """The decision, reason, version and mode are None for a window that never matured."""
+    """The window's fate. This and the rest are None for a window that never matured."""
     reason: str | None
     version: int | None
     mode: str | None
@@ -47,6 +47,7 @@ class PolicyResult(msgspec.Struct, frozen=True):
     versions: int
     max_trees: int
     decisions: dict[str, int]
+    """The windows, counted by their fates."""
     late_labels: int
     expired_labels: int
     importance: dict[str, float]
@@ -93,7 +94,7 @@ def summarise(name: str, run: Replay, landed: Landed) -> PolicyResult:
             window_start=iso(start),
             quality=measure(totals[start], share),
             drift=drifts.get(start),
-            decision=decisions_of(commit)[0] if commit else None,
+            decision=fates_of(commit)[0] if commit else None,
             reason=commit.reason if commit else None,
             version=version.number if version else None,
             mode=version.fit.mode if version else None,
@@ -106,9 +107,9 @@ def summarise(name: str, run: Replay, landed: Landed) -> PolicyResult:
         wall_seconds=round(run.wall_seconds, 3),
         versions=len(versions),
         max_trees=max((v.fit.trees for v in versions), default=_trees(run.last_model)),
-        decisions=dict(Counter(found for commit in run.commits for found in decisions_of(commit))),
+        decisions=dict(Counter(found for commit in run.commits for found in fates_of(commit))),
         late_labels=sum(commit.counts.late_labels for commit in run.commits),
-        expired_labels=sum(commit.counts.expired_labels for commit in run.commits),
+        expired_labels=sum((commit.counts for commit in run.commits), RowCounts()).expired,
         importance=_importance(run.last_model) if run.last_model else {},
         windows=list(map(window_result, landed.windows)),
         segments=_segments(run, landed),

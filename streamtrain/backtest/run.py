@@ -22,6 +22,7 @@ from streamtrain.config.settings import Config, EngineName, PolicyName
 from streamtrain.errors import suggestion
 from streamtrain.labels.advice import fraud_reports
 from streamtrain.labels.feed import LabelCounts, LabelFeed, no_labels
+from streamtrain.labels.rules import most_weight
 from streamtrain.learning.policy import Policy
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
@@ -129,7 +130,8 @@ class _ParsedFiles:
             envelope=given.schema.envelope,
             label_envelope=given.schema.label_envelope,
         )
-        if (key := (schema, config.window.size, config.window.unlabelled)) not in self._landed:
+        key = (schema, config.window.size, config.window.unlabelled, most_weight(config))
+        if key not in self._landed:
             if self._landed:
                 reports = given.labels and replace(given.labels, schema=schema.for_labels())
                 given = replace(given, schema=schema, labels=reports)

@@ -9,16 +9,19 @@ import pyarrow.compute as pc
 
 from connectors.errors import StreamtrainError
 from streamtrain.config.settings import Config
+from streamtrain.decisions.scoring import Scoring
 from streamtrain.entities.lookup import ColumnLookup
 from streamtrain.errors import ConfigError, DamageError
 from streamtrain.records.json_text import shown
 from streamtrain.records.keys import id_keys
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import event_times, features_as, with_column
+from streamtrain.records.tables import event_times, features_as
 from streamtrain.records.times import iso, micros
 from streamtrain.registry.models import read_version
 from streamtrain.store.backends import open_store
 from streamtrain.store.catalog import RowFile
+from streamtrain.store.commits.versions import NO_VERSION, scored_by
+from streamtrain.store.door import Door
 from streamtrain.store.index import IdIndex
 from streamtrain.store.logs import StoreLogs
 
@@ -36,6 +39,8 @@ class Explanation(msgspec.Struct, frozen=True):
     """As the version saw them, with its entities' columns."""
     served_score: float | None
     notes: list[str]
+    flagged: bool | None
+    """By the config's `decision` as it is now, if it has one."""
 
 
 def explain_record(config: Config, record_id: str) -> Explanation:
@@ -56,8 +61,8 @@ def _explained(logs: StoreLogs, config: Config, record_id: str) -> Explanation:
     state, size = logs.commits.state, micros(config.window.size)
     row = _landed(logs, config, record_id)
     [instant], stated = event_times(row).tolist(), row["served_version"][0].as_py()
-    number = state.versions.live_at(instant) if math.isnan(stated) else round(stated)
-    if number is None:
+    number = int(scored_by(state.versions.changes, instant, stated))
+    if number == NO_VERSION and math.isnan(stated):
         raise StreamtrainError(
             f"no version that is kept was live at {iso(instant)}: either there was none yet, "
             "or retention.versions has passed"
@@ -68,9 +73,10 @@ def _explained(logs: StoreLogs, config: Config, record_id: str) -> Explanation:
         )
     _, model = read_version(logs.store, number)
     schema = model.encoding.schema
-    row = ColumnLookup(logs.store, state.memory, schema.for_scoring(Schema.of(config)), size)(row)
-    matrix = model.encoding.encode_table(row)
-    [score], [(*shares, bias)] = model.score(matrix).tolist(), model.contributions(matrix).tolist()
+    columns = ColumnLookup(logs.store, state.memory, schema.for_scoring(Schema.of(config)), size)
+    scored = Scoring.by(number, model, config, columns)(row)
+    row, [score] = scored.rows, scored.scores.tolist()
+    [(*shares, bias)] = model.contributions(model.encoding.encode_table(row)).tolist()
     seen = (column[0].as_py() for column in features_as(row, schema))
     served = None if math.isnan(given := row["served_score"][0].as_py()) else given
     return Explanation(
@@ -83,6 +89,7 @@ def _explained(logs: StoreLogs, config: Config, record_id: str) -> Explanation:
         {name: None if v != v else v for name, v in zip(schema.features, seen, strict=True)},
         served,
         list(_notes(served, score, schema, is_stated=not math.isnan(stated))),
+        bool(scored.decisions(state.secret).flagged[0]) if config.decision.is_set else None,
     )
 
 
@@ -99,24 +106,13 @@ def _landed(logs: StoreLogs, config: Config, record_id: str) -> pa.Table:
     found = []
     for listed in files.values():
         rows = logs.store.read_table(listed.file)
-        found += [rows.filter(pc.equal(rows["id"], record_id)).sort_by("time")[:1]]
-    if not (found := list(filter(None, found))):
+        found.append(rows.filter(pc.equal(rows["id"], record_id)).sort_by("time")[:1])
+    if not (found := list(filter(None, map(Door.of(logs.commits.state).admit, found)))):
         raise StreamtrainError(
             f"no landed record has the id {shown(record_id)}: it has not landed, was erased, "
             "or is older than retention.records"
         )
-    first = min(
-        found,
-        key=lambda rows: (
-            event_times(rows)[0],
-            rows["offset"][0].as_py() if "offset" in rows.column_names else 0,
-        ),
-    )
-    return (
-        first
-        if "served_version" in first.column_names
-        else with_column(first, "served_version", [math.nan])
-    )
+    return min(found, key=lambda rows: (event_times(rows)[0], rows["offset"][0].as_py()))
 
 
 def _notes(served: float | None, score: float, schema: Schema, is_stated: bool) -> Iterator[str]:

@@ -28,6 +28,8 @@ from streamtrain.boosting.warm_start import with_fresh_seed
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
 from streamtrain.labels.feed import LabelCounts
+from streamtrain.labels.weights import most_by_class, within
+from streamtrain.learning.cold_fit import ColdFit
 from streamtrain.learning.quality.evaluation import ScoreTotals, measure
 from streamtrain.learning.specs import batch_parameters
 from streamtrain.records.encoding import Encoding, GivenOut
@@ -41,7 +43,10 @@ from streamtrain.store.backends import Store, open_store
 from streamtrain.store.commits.entries import Fit
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Quality
-from streamtrain.store.logs import StoreLogs
+from streamtrain.store.door import Door
+
+_SAMPLED_ROWS = 100_000
+"""The rows of each class from which a cold fit's bins are placed."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +73,16 @@ class FitResult(msgspec.Struct, frozen=True):
     labels: LabelCounts | None = None
     entities: str | None = None
     """Which entities' columns are used, and why."""
+    erased: int = 0
+    """The file's rows that were left out, since the store has erased them."""
 
 
 def run_fit(request: FitRequest, config: Config) -> FitResult:
     engine = config.training.engine_name
     parameters = batch_parameters(config, request.register)
-    given_out = check_store(config, request.records) if request.register else None
+    state, given_out = CommitState(), None
+    if request.register:
+        state, given_out = check_store(config, request.records)
     start, known = _parent(request.init_model, config, parameters, given_out)
     check_fit(engine, parameters, start is not None, "training.engine")
     if request.out:
@@ -81,7 +90,9 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
     seconds: dict[str, float] = {}
     with _staging(config, engine) as (store, folder):
         with _timed(seconds, "load"):
-            staged = StagedRows.of(request.records, config, store, folder, request.test_share)
+            staged = StagedRows.of(
+                request.records, config, store, folder, request.test_share, Door.of(state)
+            )
             encoding = Encoding.following(known, known.schema if known else Schema.of(config))
             encoding = encoding.with_categories(
                 staged.categories(encoding.categories),
@@ -89,11 +100,6 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
                 given_out if start is None else None,
             )
             rows = _count_classes(staged, config, needs_two=start is None)
-            state = (
-                StoreLogs(open_store(config.store)).commits.state
-                if request.register
-                else CommitState()
-            )
             memory = FileMemory(config, [staged], state) if config.schema.entities else None
             choice = None
             if memory and start is None:
@@ -101,18 +107,31 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
                 encoding = msgspec.structs.replace(
                     encoding, schema=encoding.schema.remembering(choice.entities)
                 )
+            cold, frauds, most = ColdFit(parameters, {}), None, np.ones(2)
+            if config.task == "binary":
+                sample = staged.sample(_SAMPLED_ROWS, "cold fit")
+                frauds, most = int(staged.class_counts().min()), most_by_class(sample)
+                if start is None:
+                    cold = ColdFit.of(TrainingRows.of(sample, encoding), parameters, frauds)
+            parameters = cold.parameters
+
+        def prepared(part: pa.Table) -> TrainingRows:
+            return cold.binned(TrainingRows.of(part, encoding, within(most, part)))
+
         # Opened first, so that Spark's start is no part of the training time.
         with (
             open_engine(engine, workers_for(parameters), config, config.scratch_dir) as opened,
             _timed(seconds, "train"),
         ):
             if engine == "local":
-                train = TrainingRows.of(pa.concat_tables(staged.tables("train")), encoding)
+                train = prepared(pa.concat_tables(staged.tables("train")))
                 booster = opened.fit(FitJob(train, with_fresh_seed(parameters, start), start))
             else:
                 from streamtrain.batch.spark_fit import fit_on_spark
 
-                booster = fit_on_spark(config, staged, encoding, parameters | {"init_model": start})
+                booster = fit_on_spark(
+                    config, staged, prepared, encoding, parameters | {"init_model": start}
+                )
         model = Model(booster, encoding)
         with _timed(seconds, "test"):
             tested_on, tables = _test_set(request, staged, config, f"{folder}/test")
@@ -129,7 +148,9 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
         if request.register:
             trees = model.rounds * parameters.get("num_class", 1)
             rounds = (model.rounds, 0, model.rounds, trees)
-            fit = Fit("cold", "registered", engine, *rounds, rows, seconds["train"], parameters)
+            fit = Fit(
+                "cold", "registered", engine, *rounds, rows, seconds["train"], parameters, frauds
+            )
             version = register(config, model, fit, staged, request.records.file.name, memory)
     out, rejected = str(request.out) if request.out else None, request.records.rejected
     return FitResult(
@@ -144,6 +165,7 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
         version,
         staged.label_counts,
         choice.reason if choice and choice.reason else None,
+        staged.erased,
     )
 
 
@@ -178,7 +200,7 @@ def _test_set(
     request: FitRequest, staged: StagedRows, config: Config, folder: str
 ) -> tuple[str, Iterator[pa.Table]]:
     if given := request.test_records:
-        rows = StagedRows.of(given, config, staged.store, folder, 0)
+        rows = StagedRows.of(given, config, staged.store, folder, 0, staged.door)
         if config.schema.entities:
             FileMemory(config, [staged, rows], CommitState())
         return given.file.name, rows.tables()

@@ -11,13 +11,12 @@ from connectors.errors import StreamtrainError
 from streamtrain.batch.staging import StagedRows
 from streamtrain.config.settings import Config
 from streamtrain.entities.backfill import Backfill, PastRows
-from streamtrain.entities.hashing import KeyHasher, as_text
 from streamtrain.entities.history import unit_of
 from streamtrain.entities.update import new_memory
 from streamtrain.labels.rules import Labels
 from streamtrain.learning.entity_choice import TRIAL_ROWS, EntityChoice, choose_entities
 from streamtrain.records.encoding import Encoding
-from streamtrain.records.keys import row_keys, uniforms
+from streamtrain.records.hashing import KeyHasher, as_text
 from streamtrain.records.schema import Entity, Schema
 from streamtrain.records.spans import overlap
 from streamtrain.records.tables import labels, weights_of, window_starts, with_column, with_features
@@ -55,16 +54,8 @@ class FileMemory:
 
     def choose(self, encoding: Encoding) -> EntityChoice:
         """On a sample of the training rows."""
-        counts = sum(
-            np.bincount(labels(t).astype(int), minlength=2) for t in self._staged.tables("train")
-        )
-        chances, parts = np.minimum(TRIAL_ROWS / np.maximum(counts, 1), 1), []
-        for rows in self._staged.tables("train"):
-            draws = uniforms(row_keys(rows), f"trial {self._config.training.seed}")
-            parts.append(rows.filter(draws < chances[labels(rows).astype(int)]))
-        rows = pa.concat_tables(parts)
-        weights = weights_of(rows) / chances[labels(rows).astype(int)]
-        return choose_entities(rows, weights, encoding, self._staged.rules.window_size)
+        rows = self._staged.sample(TRIAL_ROWS, f"trial {self._config.training.seed}")
+        return choose_entities(rows, weights_of(rows), encoding, self._staged.rules.window_size)
 
     def handed_over(
         self, store: Store, state: CommitState, first: int, last: Window

@@ -1,7 +1,6 @@
 """Hands a batch fit to the stream: the model, a reservoir of its rows, and where to start."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -9,7 +8,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from connectors.errors import UsageError
+from connectors.errors import StreamtrainError, UsageError
 from streamtrain.batch.memory import FileMemory
 from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.model import Model
@@ -24,17 +23,18 @@ from streamtrain.learning.schedule import Schedule
 from streamtrain.learning.specs import PolicySpec
 from streamtrain.records.encoding import GivenOut
 from streamtrain.records.files.reader import RecordFile
-from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
 from streamtrain.records.spans import is_excluded
 from streamtrain.records.tables import conformed, labels, window_starts, with_column, with_segments
-from streamtrain.records.times import iso
-from streamtrain.registry.models import REFERENCE_ROWS, ArtifactCache, describing
+from streamtrain.records.times import NEVER, iso
+from streamtrain.registry.models import ArtifactCache
+from streamtrain.registry.publishing import publish
 from streamtrain.store import paths
 from streamtrain.store.backends import open_store
-from streamtrain.store.commits.entries import Fit, Registered, TrainerStarted, Version, Window
+from streamtrain.store.commits.entries import Fit, Registered, TrainerStarted, Window
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Moment, RowRange
+from streamtrain.store.ingest_log import Ingested
 from streamtrain.store.logs import StoreLogs
 from streamtrain.store.samples import SampleState
 
@@ -42,13 +42,13 @@ from streamtrain.store.samples import SampleState
 _ROWS_THAT_DECIDE = 3
 
 
-def check_store(config: Config, records: RecordFile) -> GivenOut:
-    """Gives the category codes that the store's versions have used."""
+def check_store(config: Config, records: RecordFile) -> tuple[CommitState, GivenOut]:
+    """Gives the store's state, and the category codes that its versions have used."""
     if records.file.format == "libsvm":
         raise UsageError("--register: LIBSVM has no times to start the stream after; give a table")
     logs = StoreLogs(open_store(config.store))
     logs.check_settings(TrainerStarted.of(config), None)
-    return ArtifactCache(logs.store).codes_given_out(logs.commits.state)
+    return logs.commits.state, ArtifactCache(logs.store).codes_given_out(logs.commits.state)
 
 
 def register(
@@ -66,18 +66,15 @@ def register(
     first, state = min(counts), logs.commits.state
     seeded = _with_file(load_sample_state(state, cache, config.training.seed), state, counts, last)
     sampler, from_file = _sample(config, model, staged, last, seeded)
-    traffic = model.encoding.encode_table(from_file.traffic)
-    if not np.isfinite(scores := model.score(traffic)).all():
-        raise FitError("the model gives scores that are not finite, so it is not registered")
-    model = replace(model, profile=Profile.of(model.encoding, traffic, scores))
     logs.store.ensure()
     while True:
         logs.refresh()
         logs.check_settings(TrainerStarted.of(config), None)
         state, ingest = logs.commits.state, logs.ingest.state
-        number = state.versions.count + 1
+        if state.erasures.requests != staged.door.requests:
+            raise StreamtrainError("records were erased while the fit ran: run it again")
         # The file's rows take the place of the stream's for the time that it covers.
-        past = SampledRows.load(state.samples, cache, schema)
+        past = SampledRows.load(state, cache, schema)
         outside = (
             rows.filter(~is_excluded(rows, [(first, last.end)])) for rows in vars(past).values()
         )
@@ -85,20 +82,17 @@ def register(
             SampledRows(*outside), from_file, empty_sample(schema), state.exclusions
         )
         sample_state = _with_file(load_sample_state(state, cache, seeded.seed), state, counts, last)
-        version = Version(
-            number=number,
-            parent=None,
-            promoted=True,
-            fit=fit,
-            model=cache.put_model(number, model, traffic[:REFERENCE_ROWS]),
-            samples=rows.save(cache, partial(paths.registered_sample, number), sample_state),
-        )
-        clock = ingest.clock if state.last_plan else None
+        stem_of = partial(paths.registered_sample, state.versions.count + 1)
+        samples = rows.save(cache, stem_of, sample_state)
+        version = publish(cache, state.versions, model, fit, samples, from_file.traffic)
+        if version.objection:
+            raise FitError("the model gives scores that are not finite, so it is not registered")
+        clock = ingest.clock if state.progress.last_plan else None
         reason = (
             f"registered from {source}: {fit.rows:,} rows; the stream goes on from {iso(last.end)}"
         )
         entry = Registered(
-            describing(version, model.encoding),
+            version,
             TrainerStarted.of(config),
             last,
             max(last.end, clock or last.end),
@@ -107,7 +101,10 @@ def register(
             memory.handed_over(logs.store, state, first, last) if memory else None,
         )
         if logs.commits.try_append(entry):
-            return number
+            break
+    if staged.traced:
+        logs.append(Ingested(traced=sorted(staged.traced)))
+    return version.number
 
 
 def _windows(staged: StagedRows, schedule: Schedule) -> tuple[Counter[int], Window]:
@@ -131,11 +128,11 @@ def _with_file(
         later = [(max(a, last.end), b) for a, b in past.silences.spans if b > last.end]
         silences = msgspec.structs.replace(past.silences, spans=longest([*silences.spans, *later]))
     before, through = ((Cutoff(start, EVERY_ENTRY),) for start in (first - 1, last.start))
-    marked = past.marking(RowRange(state.taken, before), False).marking(
+    marked = past.marking(RowRange(state.progress.taken, before), False).marking(
         RowRange(before, through), True
     )
     as_of = msgspec.structs.replace(past.as_of, taken=(*through, *past.as_of.taken))
-    if not state.last_plan:
+    if not state.progress.last_plan:
         as_of = Moment(as_of.taken, last.end, EVERY_ENTRY)
     return msgspec.structs.replace(marked, as_of=as_of, silences=silences)
 
@@ -149,7 +146,7 @@ def _sample(
         rows = conformed(with_segments(distinct_rows(rows), schema), schema.for_samples())
         rows = with_column(rows, "is_repeat", np.zeros(len(rows), bool))
         rows = with_column(rows, "score", score_column(model.score_rows(rows)))
-        return with_column(rows, "excluded", is_excluded(rows, [(last.end, 2**62)]))
+        return with_column(rows, "excluded", is_excluded(rows, [(last.end, NEVER)]))
 
     mean = None
     if config.task == "binary":
@@ -158,7 +155,7 @@ def _sample(
     capacity, by_label = PolicySpec.of(config).capacity, config.task != "regression"
     sampler = WindowSampler(
         Sampler(last, state.seed, capacity, by_label, silences=state.silences.spans),
-        2**62,
+        NEVER,
         mean or None,
     )
     return sampler, sampler.sample_of(map(scored, staged.tables()))

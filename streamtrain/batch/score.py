@@ -1,7 +1,7 @@
 """Scores a file or a table with one version, a part at a time."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from connectors.errors import StreamtrainError
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import Config
+from streamtrain.decisions.scoring import Scored, Scoring
 from streamtrain.entities.lookup import current_columns
 from streamtrain.errors import DamageError
 from streamtrain.records.files.reader import RecordFile
@@ -36,27 +37,31 @@ class StoredModel:
     version: int
     model: Model
     store: Store
-    reader: Schema
+    config: Config
 
     @classmethod
     def of(cls, config: Config, version: int | None) -> Self:
         store = open_store(config.store)
-        return cls(*read_version(store, version), store, Schema.of(config))
+        return cls(*read_version(store, version), store, config)
+
+    @cached_property
+    def reader(self) -> Schema:
+        return Schema.of(self.config)
 
     @cached_property
     def schema(self) -> Schema:
         return self.model.encoding.schema.for_scoring(self.reader)
 
-    def score_rows(self, rows: pa.Table) -> Scores:
+    def __call__(self, rows: pa.Table) -> Scored:
         """The trainer merges the memory's files, so one that has gone is looked for anew."""
-        while self.schema.entities:
+        while True:
             state = self._state()
+            columns = current_columns(self.store, state, self.schema)
             try:
-                return self.model.score_rows(current_columns(self.store, state, self.schema)(rows))
+                return Scoring.by(self.version, self.model, self.config, columns)(rows)
             except DamageError:
                 if self._state().memory == state.memory:
                     raise
-        return self.model.score_rows(rows)
 
     def timed_schema(self) -> Schema:
         """`schema`, for those of its records that also say when they happened."""
@@ -65,8 +70,8 @@ class StoredModel:
 
     def hindsight_warning(self, timed: Iterable[pa.Table]) -> str | None:
         """`timed` has records read by `timed_schema`. It is not read without entities."""
-        state = self._state() if self.schema.entities else CommitState()
-        known_until = max((cutoff.window for cutoff in state.taken), default=None)
+        state = self._state()
+        known_until = max((cutoff.window for cutoff in state.progress.taken), default=None)
         if known_until is None or state.started is None:
             return None
         known_until += state.started.window_size
@@ -84,21 +89,21 @@ class StoredModel:
         return takewhile(len, tables)
 
     def _state(self) -> CommitState:
-        with self._log.lock:
-            return self._log.refresh()
+        """Only the entity memory needs it."""
+        return self._log.refresh() if self.schema.entities else CommitState()
 
     @cached_property
     def _log(self) -> CommitLog:
         return CommitLog(self.store)
 
 
-def scores_by_part(records: RecordFile, model: Model | StoredModel) -> Iterator[Scores]:
+def scores_by_part(records: RecordFile, score: Callable[[pa.Table], Scored]) -> Iterator[Scores]:
     """A score for every row, in order. It is NaN for a row that is rejected or deleted."""
     classes = len(records.schema.classes)
     for table, rows, _ in records.chunks():
         scores = np.full((len(rows), classes) if classes else len(rows), np.nan, np.float32)
         if table:
-            scores[np.asarray(table["row"]) - rows.start] = model.score_rows(table)
+            scores[np.asarray(table["row"]) - rows.start] = score(table).scores
         yield scores
 
 

@@ -1,6 +1,6 @@
 """A batch fit on the running Spark session, through the estimators."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 import xgboost
@@ -17,13 +17,17 @@ from streamtrain.records.encoding import Encoding
 
 
 def fit_on_spark(
-    config: Config, staged: StagedRows, encoding: Encoding, parameters: Parameters
+    config: Config,
+    staged: StagedRows,
+    prepared: Callable[[pa.Table], TrainingRows],
+    encoding: Encoding,
+    parameters: Parameters,
 ) -> xgboost.Booster:
     """Executors read the rows for themselves, part by part, so that the driver holds none."""
 
     def load(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         parts = (staged.part(n, "train") for batch in batches for n in batch["id"].to_pylist())
-        return (as_batch(TrainingRows.of(part, encoding)) for part in parts)
+        return (as_batch(prepared(part)) for part in parts)
 
     is_classifier, workers = config.task != "regression", workers_for(parameters)
     estimator = (XGBoostClassifier if is_classifier else XGBoostRegressor)(parameters)

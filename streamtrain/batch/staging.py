@@ -7,13 +7,15 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from streamtrain.config.settings import Config
 from streamtrain.labels.feed import LabelCounts, LabelFeed, no_labels
 from streamtrain.labels.join import final_labels
 from streamtrain.labels.rules import LabelRules
+from streamtrain.labels.weights import weighed
 from streamtrain.records.files.reader import RecordFile
-from streamtrain.records.keys import id_keys
+from streamtrain.records.keys import id_keys, row_keys, uniforms
 from streamtrain.records.tables import (
     TIME,
     event_times,
@@ -24,7 +26,9 @@ from streamtrain.records.tables import (
     with_column,
     with_order,
 )
+from streamtrain.records.times import NEVER
 from streamtrain.store.backends import Store
+from streamtrain.store.door import Door
 from streamtrain.store.formats import StoredFile
 
 _PART_VALUES = 4_000_000
@@ -34,21 +38,31 @@ _PART_VALUES = 4_000_000
 class StagedRows:
     store: Store
     rules: LabelRules
+    door: Door
     parts: list[StoredFile] = field(default_factory=list)
-    test_from: int = 2**62
+    test_from: int = NEVER
     """Rows from this time on are held out."""
     copies: pa.Table | None = None
     """By `offset`, the final label of each row that has a copy, or a label in another file."""
     label_counts: LabelCounts | None = None
+    erased: int = 0
+    """How many of the file's rows the door has turned away."""
+    traced: set[int] = field(default_factory=set)
 
     @classmethod
     def of(
-        cls, records: RecordFile, config: Config, store: Store, folder: str, test_share: float
+        cls,
+        records: RecordFile,
+        config: Config,
+        store: Store,
+        folder: str,
+        test_share: float,
+        door: Door,
     ) -> Self:
-        staged, times, keys = cls(store, LabelRules.of(config)), [], []
+        staged, times, keys = cls(store, LabelRules.of(config), door), [], []
         size = _PART_VALUES // len(config.schema.features)
         feed = LabelFeed(records.labels, config) if records.labels else None
-        for part in _joined(_labelled(records, staged.rules, feed), size):
+        for part in _joined(staged._admitted(records, feed), size):
             staged.parts.append(store.write_table(f"{folder}/{len(staged.parts):06}", part))
             times.append(event_times(part))
             keys.append(id_keys(part) if config.schema.id else np.empty(0, np.uint64))
@@ -89,12 +103,26 @@ class StagedRows:
                 places.is_valid(), self.copies["label_time"].take(places), rows["label_time"]
             )
             rows = with_column(rows, "label_time", told)
-        rows = with_column(rows, "label", known).filter(~np.isnan(known) & (weights_of(rows) > 0))
+        rows = weighed(with_column(rows, "label", known), self.rules)
+        rows = rows.filter(~np.isnan(known) & (weights_of(rows) > 0))
         return (
             rows
             if side == "both"
             else rows.filter((event_times(rows) < self.test_from) == (side == "train"))
         )
+
+    def sample(self, size: int, salt: str) -> pa.Table:
+        """About so many training rows of each of two classes, weighted to stand for all."""
+        chances, parts = np.minimum(size / np.maximum(self.class_counts(), 1), 1), []
+        for rows in self.tables("train"):
+            own = chances[labels(rows).astype(int)]
+            rows = with_column(rows, "weight", weights_of(rows) / own)
+            parts.append(rows.filter(uniforms(row_keys(rows), salt) < own))
+        return pa.concat_tables(parts)
+
+    def class_counts(self) -> NDArray[np.int64]:
+        counts = (np.bincount(labels(t).astype(int), minlength=2) for t in self.tables("train"))
+        return np.asarray(sum(counts))
 
     def rewrite(self, tables: Iterable[pa.Table]) -> None:
         """Takes these in the place of `tables()`, whose labels are final."""
@@ -109,12 +137,15 @@ class StagedRows:
                 present.update(feature_columns(rows)[name].drop_null().unique().to_pylist())
         return found
 
-
-def _labelled(records: RecordFile, rules: LabelRules, feed: LabelFeed | None) -> Iterator[pa.Table]:
-    for rows in records.tables():
-        known = rules.presumed(labels(rows), np.asarray(rows["observed"]))
-        is_reported = feed.meet(rows) if feed else False
-        yield with_order(rows, 0, rows["row"]).filter(~np.isnan(known) | is_reported)
+    def _admitted(self, records: RecordFile, feed: LabelFeed | None) -> Iterator[pa.Table]:
+        """The rows that have a label, and have not been erased."""
+        for rows in records.tables():
+            known = self.rules.presumed(labels(rows), np.asarray(rows["observed"]))
+            is_labelled = ~np.isnan(known) | (feed.meet(rows) if feed else False)
+            found = self.door.match(rows)
+            self.erased += int(found.is_erased.sum())
+            self.traced |= found.traced
+            yield with_order(rows, 0, rows["row"]).filter(is_labelled & ~found.is_erased)
 
 
 def _joined(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

@@ -17,19 +17,34 @@ from streamtrain.boosting.rows import TrainingRows
 _LEAST_ROWS_A_BIN = 16
 
 
-def binned_by_class(rows: TrainingRows, parameters: Parameters) -> TrainingRows:
+Edges = dict[int, NDArray[np.float32]]
+"""By column, for those that have more values than bins."""
+
+
+def edges_by_class(rows: TrainingRows, parameters: Parameters) -> Edges:
     """For a cold fit only: a parent's trees would split between the edges."""
     each = parameters.get("max_bin", 0) // 2
     is_binned = parameters["tree_method"] in ("hist", "auto")
     if parameters["objective"] != BINARY_OBJECTIVE or not is_binned or each < 2:
-        return rows
-    features, is_fraud = np.array(rows.features, order="F"), rows.labels == 1
-    for column, kind in zip(features.T, rows.feature_types, strict=True):
+        return {}
+    edges, is_fraud = {}, rows.labels == 1
+    for at, column in enumerate(np.asfortranarray(rows.features).T):
         is_present = ~np.isnan(column)
-        if kind != "c" and np.count_nonzero(np.diff(np.sort(column[is_present]))) >= 2 * each:
+        if rows.feature_types[at] != "c" and len(np.unique(column[is_present])) > 2 * each:
             classes = (column[is_present & own] for own in (is_fraud, ~is_fraud))
-            edges = np.unique(np.concatenate([_quantiles(c, each) for c in classes]))
-            column[is_present] = edges[np.searchsorted(edges, column[is_present], "right") - 1]
+            edges[at] = np.unique(np.concatenate([_quantiles(c, each) for c in classes]))
+    return edges
+
+
+def rounded_down(rows: TrainingRows, edges: Edges) -> TrainingRows:
+    """A value under the lowest edge, which a sample has missed, goes in the lowest bin."""
+    if not edges:
+        return rows
+    features = np.array(rows.features, order="F")
+    for at, own in edges.items():
+        column = features[:, at]
+        is_present = ~np.isnan(column)
+        column[is_present] = own[np.searchsorted(own[1:], column[is_present], "right")]
     return replace(rows, features=np.ascontiguousarray(features))
 
 

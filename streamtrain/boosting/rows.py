@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamtrain.records.encoding import Encoding, Matrix
 from streamtrain.records.keys import Keys, mix, uniforms
-from streamtrain.records.tables import labels, weights_of
+from streamtrain.records.tables import labels
 
 SAMPLE_VALUES = 50_000_000
 """The most feature values that the driver takes of a set in order to measure a model on it."""
@@ -34,7 +34,7 @@ class TrainingRows:
 
     @classmethod
     def of(cls, rows: pa.Table, encoding: Encoding, weights: NDArray[Any] | None = None) -> Self:
-        weights = (weights_of(rows) if weights is None else weights).astype(np.float32)
+        weights = np.asarray(np.ones(len(rows)) if weights is None else weights, np.float32)
         return cls(encoding.encode_table(rows), labels(rows), weights, encoding.feature_types)
 
     def __len__(self) -> int:

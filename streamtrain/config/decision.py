@@ -8,6 +8,8 @@ from pydantic.dataclasses import dataclass
 from streamtrain.config.types import STRICT, Share
 
 _Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+LEAST_CHANCE = 1e-6
+"""A smaller `pass_chance`, other than 0, is a sender's mistake."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -56,6 +58,8 @@ class DecisionSettings:
             raise ValueError("max_flag_rate_change guards a fixed threshold; set threshold too")
         if self.let_through is not None and not self.is_set:
             raise ValueError("let_through is a share of flags; set costs, threshold or flag_share")
+        if self.let_through and self.let_through < LEAST_CHANCE:
+            raise ValueError(f"let_through is too small; write 0, or {LEAST_CHANCE:f} or more")
         if self.let_through_below is not None and self.let_through is None:
             raise ValueError("let_through_below caps let_through; set that too")
 

@@ -19,12 +19,12 @@ from streamtrain.backtest.report.page import render_report
 from streamtrain.backtest.run import run_backtest
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
+from streamtrain.decisions.histogram import ScoreHistogram
 from streamtrain.demo import simulator
 from streamtrain.demo.display import Display, HourResult
 from streamtrain.demo.folder import PAYMENTS, REPORT, demo_folder
 from streamtrain.demo.services import LABEL_DELAY_WINDOWS, Services, running_services
 from streamtrain.demo.traffic import TrafficClient, ask
-from streamtrain.learning.quality.histogram import ScoreHistogram
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.parser import RecordParser
@@ -138,8 +138,8 @@ def _await_commit(
     services: Services, registry: CommitLog, traffic: TrafficClient, windows: int
 ) -> WindowCommitted:
     """Returns once the server answers with the version, if any, that the window gave."""
-    services.wait_until(lambda: registry.refresh().windows >= windows)
-    commit, live = registry.state.last_commit, registry.state.live
+    services.wait_until(lambda: registry.refresh().progress.windows >= windows)
+    commit, live = registry.state.progress.last_commit, registry.state.live
     assert commit is not None
     services.wait_until(lambda: live is None or traffic.version == live.number)
     return commit

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamtrain.entities.hashing import NO_KEY
 from streamtrain.labels.rules import Labels
+from streamtrain.records.hashing import NO_KEY
 from streamtrain.records.keys import Keys
 
 AMOUNT_UNITS = 2**10

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from streamtrain.config.settings import WindowSettings
 from streamtrain.entities.additions import Additions, additions_of, negated, total
-from streamtrain.entities.hashing import NO_KEY
 from streamtrain.entities.history import COLUMNS, columns_of_rows, is_remembered, unit_of, updated
 from streamtrain.entities.update import JOURNAL_UNITS, with_histories, write_journal
 from streamtrain.labels.rules import Labels
+from streamtrain.records.hashing import NO_KEY
 from streamtrain.records.keys import Keys
 from streamtrain.records.spans import overlap
 from streamtrain.records.times import EARLIEST, micros

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamtrain.entities.hashing import KeyHasher, as_text
 from streamtrain.entities.history import COLUMNS, columns_of_rows
 from streamtrain.entities.update import histories
 from streamtrain.records.encoding import Matrix
+from streamtrain.records.hashing import KeyHasher, as_text
 from streamtrain.records.keys import Keys
 from streamtrain.records.schema import Entity, Schema
 from streamtrain.records.tables import window_starts, with_features, with_segments
@@ -85,7 +85,8 @@ def served_time(state: CommitState) -> int:
     sinces = (entity.states[-1].since for entity in state.memory.entities.values() if entity.states)
     latest = max(sinces, default=0)
     return max(
-        latest - latest % size, state.last_closed.window.end if state.last_closed else -(2**62)
+        latest - latest % size,
+        state.progress.last_closed.window.end if state.progress.last_closed else -(2**62),
     )
 
 

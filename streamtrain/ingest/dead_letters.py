@@ -1,8 +1,7 @@
 """Lists rejected records by reason, and replays them. Both are safe while the trainer runs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 
 import msgspec
 import pyarrow as pa
@@ -11,12 +10,13 @@ from msgspec.structs import replace
 
 from connectors.errors import StoreError
 from streamtrain.config.settings import Config
-from streamtrain.ingest.landing import LandingWriter, ingest_entry
+from streamtrain.ingest.landing import LandingWriter, ingest_entry, land_through_the_door
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.catalog import DeadLetterFile
 from streamtrain.store.commits.entries import TrainerStarted
+from streamtrain.store.door import Door
 from streamtrain.store.ingest_log import Ingested
 from streamtrain.store.logs import StoreLogs
 
@@ -60,7 +60,7 @@ def replay_dead_letters(config: Config) -> tuple[int, int]:
     topic = config.require_kafka().topic
     logs.check_settings(TrainerStarted.of(config), topic)
     writer = LandingWriter.of(
-        config, ArtifactCache(logs.store).row_schema(schema, logs.commits.state), logs.commits.state
+        config, ArtifactCache(logs.store).row_schema(schema, logs.commits.state)
     )
     tried: set[DeadLetterFile] = set()
     landed, until = 0, max((f.latest for f in logs.ingest.state.dead_letters), default=0)
@@ -73,19 +73,6 @@ def replay_dead_letters(config: Config) -> tuple[int, int]:
             # The merged file may hold later dead letters too.
             until = max((f.latest for f in logs.ingest.state.dead_letters), default=0)
     return landed, sum(listed.rows for listed in logs.ingest.state.dead_letters)
-
-
-def drop_dead_letters(logs: StoreLogs, is_dropped: Callable[[bytes], bool]) -> None:
-    checked: set[DeadLetterFile] = set()
-    while listed := next((f for f in logs.ingest.state.dead_letters if f not in checked), None):
-        checked.add(listed)
-        with suppress(_Compacted):
-            table = _read(logs, listed)
-            kept = table.filter([not is_dropped(value) for value in table["value"].to_pylist()])
-            if len(kept) < len(table):
-                written = [DeadLetterFile.write(logs.store, kept, listed.latest)] if kept else []
-                if logs.append(Ingested(dead_letter_files=written, removed=[listed.file.path])):
-                    logs.store.delete([listed.file.path])
 
 
 class _Compacted(Exception):
@@ -109,26 +96,33 @@ def _replay(
     listed: DeadLetterFile,
     tried: set[DeadLetterFile],
 ) -> int:
-    table = _read(logs, listed).sort_by("offset")
-    chunks = [writer.land(chunk) for chunk in table.combine_chunks().to_batches()]
-    ids = {
-        name: logs.ingest.state.progress(name).id for name in table["topic"].unique().to_pylist()
-    }
-    entry = ingest_entry(topic, ids, {name: {} for name in ids}, chunks)
-    landed = listed.rows - entry.counts["dead_letter"]
-    entry = replace(
-        entry,
-        dead_letter_files=[
-            replace(still, latest=listed.latest) for still in entry.dead_letter_files
-        ],
-        removed=[listed.file.path],
-        counts=entry.counts | {"dead_letter": -landed},
-    )
-    if not logs.append(entry):
+    letters = _read(logs, listed).sort_by("offset").combine_chunks()
+    ids = {name: logs.ingest.state.progress(name).id for name, _, _ in places_of(letters)}
+
+    def write(door: Door) -> Ingested:
+        parsed = [writer.through(door).parse(chunk) for chunk in letters.to_batches()]
+        entry = ingest_entry(topic, ids, {name: {} for name in ids}, [*map(writer.write, parsed)])
+        still = {at for each in parsed for table in each.dead_letters for at in places_of(table)}
+        for name, partition, offset in sorted(set(places_of(letters)) - still):
+            entry.reads[name].replayed.setdefault(partition, []).append(offset)
+        times = {"earliest": listed.earliest, "latest": listed.latest}
+        return replace(
+            entry,
+            dead_letter_files=[replace(new, **times) for new in entry.dead_letter_files],
+            removed=[listed.file.path],
+            counts=entry.counts | {"dead_letter": entry.counts.get("dead_letter", 0) - listed.rows},
+        )
+
+    if (entry := land_through_the_door(logs, write)) is None:
         raise _Compacted
     logs.store.delete(entry.removed)
     tried.update(entry.dead_letter_files)
-    return landed
+    return entry.counts.get("landed", 0) + entry.counts.get("label", 0)
+
+
+def places_of(letters: pa.Table) -> Iterator[tuple[str, int, int]]:
+    """Each one's topic, partition and offset."""
+    return zip(*(letters[n].to_pylist() for n in ("topic", "partition", "offset")), strict=True)
 
 
 def _grouped(tables: Iterator[pa.Table]) -> list[DeadLetterReason]:

@@ -1,8 +1,8 @@
 """Validates Kafka records and writes them to the store. This runs on the executors."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Self
 
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from connectors.kafka.access import Tls
 from connectors.kafka.registry import SchemaRegistry
 from streamtrain.config.settings import Config
-from streamtrain.entities.erased import ErasedRecords
 from streamtrain.errors import RecordRejected
 from streamtrain.ingest.framing import as_json
 from streamtrain.labels.join import split_labels
@@ -23,11 +22,12 @@ from streamtrain.records import times
 from streamtrain.records.batches import Parsed, parse_labels, parse_records
 from streamtrain.records.clock import RECORDS_CONSULTED
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import TIME, event_times, with_order
+from streamtrain.records.tables import TIME, event_times, with_column, with_order
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile
-from streamtrain.store.commits.log import CommitState
+from streamtrain.store.door import Door, Match
 from streamtrain.store.ingest_log import Ingested, TopicRead
+from streamtrain.store.logs import StoreLogs
 
 KAFKA_COLUMNS = ("topic", "partition", "offset", "timestamp", "value")
 SCHEMA_HEADER = "schema_header"
@@ -56,10 +56,7 @@ class LandedChunk(msgspec.Struct, frozen=True):
     dead_letters: DeadLetterFile | None
     counts: dict[str, int]
     tails: list[PartitionTail]
-
-    @property
-    def paths(self) -> list[str]:
-        return [each.file.path for each in (self.rows, self.labels, self.dead_letters) if each]
+    traced: list[int]
 
 
 @dataclass
@@ -69,6 +66,12 @@ class ParsedChunk:
     dead_letters: list[pa.Table] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     tails: list[PartitionTail] = field(default_factory=list)
+    traced: set[int] = field(default_factory=set)
+
+    def tables(self) -> tuple[pa.Table | None, ...]:
+        """The rows, the labels and the dead letters."""
+        kinds = (self.rows, self.labels, self.dead_letters)
+        return tuple(pa.concat_tables(tables) if tables else None for tables in kinds)
 
     @property
     def nbytes(self) -> int:
@@ -80,6 +83,7 @@ class ParsedChunk:
         self.dead_letters += other.dead_letters
         self.counts.update(other.counts)
         self.tails += other.tails
+        self.traced |= other.traced
 
 
 @dataclass(frozen=True)
@@ -89,22 +93,18 @@ class LandingWriter:
     window_size: int
     label_topic: str | None
     registry: SchemaRegistry | None
-    erased: ErasedRecords = field(default_factory=ErasedRecords)
+    door: Door = field(default_factory=Door)
 
     @classmethod
-    def of(cls, config: Config, schema: Schema, state: CommitState | None = None) -> Self:
-        kafka, registry = config.require_kafka(), None
-        if given := kafka.schema_registry:
+    def of(cls, config: Config, schema: Schema) -> Self:
+        kafka, registry = config.kafka, None
+        if given := kafka and kafka.schema_registry:
             registry = SchemaRegistry(given.url, given.login(), Tls(given.ca_file))
-        size = times.micros(config.window.size)
-        return cls(
-            open_store(config.store),
-            schema,
-            size,
-            kafka.label_topic,
-            registry,
-            ErasedRecords.of(state or CommitState()),
-        )
+        size, label_topic = times.micros(config.window.size), kafka.label_topic if kafka else None
+        return cls(open_store(config.store), schema, size, label_topic, registry)
+
+    def through(self, door: Door) -> Self:
+        return replace(self, door=door)
 
     def __call__(self, chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """For `mapInArrow`: one encoded result for each set of files."""
@@ -121,7 +121,7 @@ class LandingWriter:
         topics = chunk["topic"].unique().to_pylist()
         for topic in topics:
             own = chunk.filter(pc.equal(chunk["topic"], topic)) if len(topics) > 1 else chunk
-            parsed = self._parse(own, is_labels := topic == self.label_topic)
+            parsed = self._parse(own, is_labels := topic == self.label_topic, found.traced)
             table, rejections, tombstones = parsed
             found.counts["tombstone"] += len(tombstones)
             found.counts.update(
@@ -134,42 +134,78 @@ class LandingWriter:
             found.tails += _tails(topic, own, event_times(table))
             if not is_labels:
                 rows, table = split_labels(table)
-                found.rows.append(
-                    with_order(rows, own["timestamp"].cast(pa.int64()), own["offset"])
-                )
+                found.rows.append(with_order(rows, _sent_at(own), own["offset"]))
             found.labels.append(table)
         return found
 
     def write(self, parsed: ParsedChunk) -> LandedChunk:
-        kinds = (parsed.rows, parsed.labels, parsed.dead_letters)
-        rows, labels, letters = (pa.concat_tables(tables) if tables else None for tables in kinds)
+        (rows, labels, letters), now = parsed.tables(), times.now()
         return LandedChunk(
             rows=RowFile.write(self.store, rows, self.window_size) if rows else None,
             labels=LabelFile.write(self.store, labels) if labels else None,
-            dead_letters=DeadLetterFile.write(self.store, letters, times.now())
-            if letters
-            else None,
+            dead_letters=DeadLetterFile.write(self.store, letters, now, now) if letters else None,
             counts=dict(parsed.counts),
             tails=parsed.tails,
+            traced=sorted(parsed.traced),
         )
 
-    def _parse(self, chunk: pa.RecordBatch, is_labels: bool) -> Parsed:
+    def match_dead_letters(self, letters: pa.Table) -> Match:
+        found = Match(np.zeros(len(letters), bool))
+        for topic in letters["topic"].unique().to_pylist():
+            is_own = np.asarray(pc.equal(letters["topic"], topic))
+            [own] = letters.filter(is_own).combine_chunks().to_batches()
+            payloads, _ = as_json(own["value"], _headers(own), self.registry)
+            match = self._match_rejected(own, payloads, topic == self.label_topic)
+            found.is_erased[is_own] = match.is_erased
+            found.named |= match.named
+            found.traced |= match.traced
+        return found
+
+    def _parse(self, chunk: pa.RecordBatch, is_labels: bool, traced: set[int]) -> Parsed:
+        """What the door turns away counts as a tombstone."""
         payloads, undecoded = as_json(chunk["value"], _headers(chunk), self.registry)
         if is_labels:
-            sent_at = np.asarray(chunk["timestamp"].cast(pa.int64())).tolist()
-            parsed = parse_labels(payloads, sent_at, self.schema.for_labels(), times.now())
+            schema = self.schema.for_labels()
+            parsed = parse_labels(payloads, _sent_at(chunk).tolist(), schema, times.now())
         else:
             parsed = parse_records(payloads, self.schema, times.now())
         parsed = parsed._replace(rejections=parsed.rejections | undecoded)
-        return self._without_erased(parsed, payloads) if self.erased else parsed
+        if not self.door:
+            return parsed
+        positions, rejected = parsed.positions, np.array([*parsed.rejections], np.int64)
+        rows = self.door.match(with_column(parsed.table, "sent_at", _sent_at(chunk)[positions]))
+        letters = self._match_rejected(chunk.take(rejected), payloads.take(rejected), is_labels)
+        traced |= rows.traced | letters.traced
+        gone = [*positions[rows.is_erased].tolist(), *rejected[letters.is_erased].tolist()]
+        rejections = {at: parsed.rejections[at] for at in rejected[~letters.is_erased].tolist()}
+        return Parsed(parsed.table.filter(~rows.is_erased), rejections, [*parsed.tombstones, *gone])
 
-    def _without_erased(self, parsed: Parsed, payloads: pa.Array) -> Parsed:
-        """One that comes again counts as a tombstone."""
-        is_erased = self.erased.has_rows(parsed.table)
-        named = {at for at in parsed.rejections if self.erased.names_an_id(payloads[at].as_py())}
-        rejections = {at: why for at, why in parsed.rejections.items() if at not in named}
-        gone = [*parsed.tombstones, *named, *parsed.positions[is_erased].tolist()]
-        return Parsed(parsed.table.filter(~is_erased), rejections, gone)
+    def _match_rejected(self, chunk: pa.RecordBatch, payloads: pa.Array, is_labels: bool) -> Match:
+        """One that the registry could not decode is searched as it was sent."""
+        pairs = zip(payloads.to_pylist(), chunk["value"].to_pylist(), strict=True)
+        texts = [decoded or sent for decoded, sent in pairs]
+        schema = self.schema.for_labels() if is_labels else self.schema
+        return self.door.match_rejected(texts, _sent_at(chunk), schema)
+
+
+def land_through_the_door(
+    logs: StoreLogs, write: Callable[[Door], Ingested], trainer: int | None = None
+) -> Ingested | None:
+    """None if another writer has taken the entry's offsets or files meanwhile."""
+    while True:
+        # 1. Write the files. Until an entry lists them, they do not count.
+        door, begun_at = logs.door()
+        entry = msgspec.structs.replace(write(door), begun_at=begun_at)
+        # 2. Commit, unless an erasure has begun meanwhile.
+        if logs.append(entry, trainer):
+            return entry
+        logs.store.delete(listed.file.path for listed in entry.landed_files)
+        if not logs.ingest.state.is_fenced_off(entry):
+            return None
+
+
+def _sent_at(chunk: pa.RecordBatch) -> NDArray[np.int64]:
+    return np.asarray(chunk["timestamp"].cast(pa.int64()))
 
 
 def _gathered(chunks: Iterable[ParsedChunk]) -> Iterator[ParsedChunk]:
@@ -223,4 +259,5 @@ def ingest_entry(
         label_files=[landed.labels for landed in chunks if landed.labels],
         dead_letter_files=[landed.dead_letters for landed in chunks if landed.dead_letters],
         counts=dict(counts),
+        traced=sorted({each for landed in chunks for each in landed.traced}),
     )

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -19,10 +18,11 @@ from connectors.kafka.wire_format import HEADER
 from connectors.spark.consumer_log import quiet_driver
 from connectors.spark.session import root_cause
 from streamtrain.config.kafka import KafkaSettings
-from streamtrain.entities.erased import ErasedRecords
 from streamtrain.ingest import landing
 from streamtrain.ingest.offset_poller import Topics
 from streamtrain.ingest.offsets import resume_offsets
+from streamtrain.store.door import Door
+from streamtrain.store.ingest_log import Ingested
 from streamtrain.store.logs import StoreLogs
 
 STOP_GRACE_SECONDS = 15
@@ -134,19 +134,14 @@ class IngestQuery:
         # Each task writes its own files, so a quiet stream's partitions share one.
         if (tasks := math.ceil(sum(sizes) / _RECORDS_A_TASK)) < len(sizes):
             batch = batch.coalesce(tasks)
-        while True:
-            # 1. Write the files. Until an entry lists them, they do not count.
-            writer = replace(self._writer, erased=ErasedRecords.of(self._logs.commits.state))
-            rows = batch.mapInArrow(writer, "landed binary").collect()
+
+        def write(door: Door) -> Ingested:
+            rows = batch.mapInArrow(self._writer.through(door), "landed binary").collect()
             chunks = [msgspec.msgpack.decode(row.landed, type=landing.LandedChunk) for row in rows]
-            # 2. Commit, unless something has been erased meanwhile that they may hold.
-            entry = landing.ingest_entry(self._kafka.topic, self._topic_ids, ranges, chunks)
-            with self._logs.ingest.lock:
-                if writer.erased.erasures == ErasedRecords.of(self._logs.commits.state).erasures:
-                    if not self._logs.append(entry, self._trainer):
-                        raise StreamtrainError("the ingest log's offsets moved under this batch")
-                    break
-            self._logs.store.delete(path for chunk in chunks for path in chunk.paths)
+            return landing.ingest_entry(self._kafka.topic, self._topic_ids, ranges, chunks)
+
+        if (entry := landing.land_through_the_door(self._logs, write, self._trainer)) is None:
+            raise StreamtrainError("the ingest log's offsets moved under this batch")
         for name, read in ranges.items():
             self._offsets[name] |= {partition: end for partition, (_, end) in read.items()}
         if rejected := entry.counts.get("dead_letter"):

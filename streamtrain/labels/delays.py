@@ -5,16 +5,14 @@ over windows, gives the share that is known by then: the chain ladder of insuran
 the shortfall with the importance weights of Yasui and others, 2020.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamtrain.boosting.model import Scores
 from streamtrain.config.settings import Config
 from streamtrain.labels.late import Changes
-from streamtrain.labels.rules import Labels
+from streamtrain.labels.weights import Completeness
 from streamtrain.records.tables import Floats, window_starts
 from streamtrain.records.times import micros
 from streamtrain.store.samples import WINDOW, DelayCounts
@@ -24,38 +22,6 @@ _BIN_EDGES = np.unique(np.r_[0, np.round(2 ** (np.arange(40 * 12) / 12))])
 # The growth at each age stands for about this many of the latest frauds.
 _FRAUDS_KEPT = 5000
 _LEAST_SHARE = 0.02
-
-
-@dataclass(frozen=True)
-class Completeness:
-    """The share of each class's labels that has come, for one age or for each of some rows."""
-
-    negatives: Floats
-    positives: Floats
-    hidden: float
-    """Of the frauds still to come, the share that passes for negatives meanwhile."""
-
-    def as_reported(self, scores: Scores) -> Scores:
-        """The chance of being labelled a fraud by now, given that of being one."""
-        frauds = scores * self.positives
-        return np.asarray(frauds / (frauds + self._negatives(scores)), np.float32)
-
-    def class_weights(self, labels: Labels) -> Floats:
-        """Thins each class by the other's shortfall, which restores their ratio."""
-        return np.where(labels == 1, self.negatives, self.positives)
-
-    def purity(self, scores: Scores) -> Floats:
-        """The chance that a row that passes for a negative is one."""
-        return np.asarray((1 - scores) * self.negatives / self._negatives(scores))
-
-    @property
-    def ratio(self) -> float:
-        """About how many of the frauds among the labelled rows are known to be frauds."""
-        return float(self.positives / self.negatives)
-
-    def _negatives(self, scores: Scores) -> Floats:
-        unreported = self.hidden * (1 - self.positives) * scores
-        return np.asarray(np.maximum((1 - scores) * self.negatives + unreported, 1e-12))
 
 
 class DelayModel:

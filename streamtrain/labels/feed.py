@@ -12,9 +12,7 @@ from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.json_text import shown
 from streamtrain.records.keys import id_keys
 from streamtrain.records.tables import LABELS, TIME, event_times, labels, with_column
-from streamtrain.records.times import EARLIEST
-
-_NEVER = 2**62
+from streamtrain.records.times import EARLIEST, NEVER
 
 
 class LabelCounts(msgspec.Struct, frozen=True):
@@ -42,7 +40,7 @@ class LabelFeed:
                 "so that a record with no label counts as a good one"
             )
         self._keys, self._places = np.unique(id_keys(reports), return_inverse=True)
-        self._record_times = np.full(len(self._keys), _NEVER)
+        self._record_times = np.full(len(self._keys), NEVER)
 
     def meet(self, rows: pa.Table) -> NDArray[np.bool_]:
         """Notes these records, and says which of them have a label here."""
@@ -64,11 +62,11 @@ class LabelFeed:
         )
         is_timed = given >= EARLIEST
         known = pa.array(np.where(is_timed, given, own + turns), TIME)
-        is_kept = (own < _NEVER) | (is_timed & with_unmatched)
+        is_kept = (own < NEVER) | (is_timed & with_unmatched)
         return with_column(self._reports, "time", known).select(LABELS.names).filter(is_kept)
 
     def counts(self) -> LabelCounts:
-        file, unmatched = self._file, int((self._record_times[self._places] == _NEVER).sum())
+        file, unmatched = self._file, int((self._record_times[self._places] == NEVER).sum())
         if unmatched and unmatched == len(self._reports):
             raise DataFileError(
                 f"none of the {unmatched:,} labels in {file.file} found a record: check that its "

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.labels.rules import HINDSIGHT, LabelRules, Labels, first_copies
+from streamtrain.labels.weights import weighed
 from streamtrain.records.keys import Keys, mix, row_keys
 from streamtrain.records.tables import (
     LABELS,
@@ -47,6 +48,7 @@ class LabelJoin:
 
         A repeat is a copy of a record that an earlier step took.
         """
+        rows = weighed(rows, self.rules)
         rules, has_id, seen = self.rules, np.asarray(rows["id"].is_valid()), self.kept_keys
         # Without an id a label stays on its row, where it must still not be seen early.
         given, told_at = labels(rows), _label_times(rows)

@@ -15,11 +15,11 @@ from streamtrain.labels.advice import UNMATCHED, count_delays
 from streamtrain.labels.join import distinct_rows
 from streamtrain.labels.rules import LabelRules, first_copies, looked_up
 from streamtrain.records.keys import Keys, id_keys, keys_of
-from streamtrain.store.catalog import Catalog, Selection
+from streamtrain.store.catalog import Catalog, IndexFile, Selection
 from streamtrain.store.cutoffs import Moment
 from streamtrain.store.events import COPY, Events, events_of, joined
 from streamtrain.store.formats import StoredFile
-from streamtrain.store.index import IdIndex
+from streamtrain.store.index import IdIndex, read_index
 from streamtrain.store.sorted_files import CACHED_BYTES
 from streamtrain.store.workers import Workers
 
@@ -28,6 +28,7 @@ CHANGE = np.dtype(
         ("key", "u8"),
         ("time", "i8"),
         ("entry", "u4"),
+        ("kind", "u4"),
         ("before", "f4"),
         ("after", "f4"),
         ("is_news", "?"),
@@ -47,6 +48,14 @@ class LabelNews:
     unmatched: int = 0
     delays: Counter[int] = field(default_factory=Counter)
     """The frauds that have become known, by the bin of their delay."""
+    matched: int = 0
+    """The frauds that an earlier step counted as unmatched, whose records have landed since."""
+
+    def delays_with(self, others: Counter[int]) -> dict[int, int]:
+        """A fraud that is matched leaves its bin, since its true delay is counted in its turn."""
+        counts = others + self.delays
+        counts[UNMATCHED] -= self.matched
+        return {at: count for at, count in counts.items() if count}
 
     def __add__(self, other: "LabelNews") -> "LabelNews":
         return LabelNews(
@@ -54,6 +63,7 @@ class LabelNews:
             self.expired + other.expired,
             self.unmatched + other.unmatched,
             self.delays + other.delays,
+            self.matched + other.matched,
         )
 
 
@@ -85,6 +95,25 @@ class LateLabels:
         compare = partial(self._compare, sampled, news, frauds)
         return sum(workers.map(compare, shards, indexed * (len(shards) > 1)), LabelNews())
 
+    def count_matched(self, workers: Workers, kept: pa.Table) -> int:
+        """The frauds whose labels fell due before their records had landed, and now have."""
+        files = [f for f in self.index.files if f.kind == "records" and f.entry > self.since.entry]
+        found = workers.map(self._matched_in, files, sum(listed.rows for listed in files))
+        return len(np.setdiff1d(joined(found)["key"], keys_of(kept)))
+
+    def _matched_in(self, listed: IndexFile) -> Events:
+        rules, since, new = self.rules, self.since, read_index(self.index.store, listed)
+        new = new[(since.entry < new["entry"]) & (new["entry"] <= self.now.entry)]
+        new = new[~rules.knows(since, new) & (new["time"] >= since.time - rules.memory)]
+        reports = self._known_frauds(new["key"])
+        reports = reports[reports["time"] > self.registered_until]
+        copies = self.index.copies_of(reports["key"])
+        return reports[~np.isin(reports["key"], copies["key"][copies["entry"] <= since.entry])]
+
+    def _known_frauds(self, keys: Keys) -> Events:
+        reports = self.index.labels_of(keys)
+        return np.asarray(reports[self.rules.knows(self.since, reports) & (reports["label"] == 1)])
+
     def _compare(self, sampled: Events, news: Keys, frauds: Keys, keys: Keys) -> LabelNews:
         rules, since, now, copies = self.rules, self.since, self.now, self.index.copies_of(keys)
         was_taken = rules.knows(since, copies)
@@ -104,7 +133,7 @@ class LateLabels:
         after = rules.label_at(records, events, now, within_horizon=True)
         is_open = rules.deadlines(records) > since.time
         changes = np.empty(len(records), CHANGE)
-        for name in ("key", "time", "entry"):
+        for name in ("key", "time", "entry", "kind"):
             changes[name] = records[name]
         changes["before"], changes["after"] = before, after
         changes["is_news"] = np.isin(records["key"], news)
@@ -114,9 +143,9 @@ class LateLabels:
         is_expired = is_new & (~is_open | (called_at > rules.deadlines(records)))
         # A label that is timed early and lands late is as late as its landing.
         delays = np.maximum(called_at, since.time + 1) - rules.starts(records) - rules.window_size
-        unmatched = len(
-            np.setdiff1d(np.intersect1d(frauds, keys), joined([sampled, copies])["key"])
-        )
+        landed = joined([sampled, copies[copies["entry"] <= now.entry]])
+        strays = np.setdiff1d(np.intersect1d(frauds, keys), landed["key"])
+        unmatched = len(np.setdiff1d(strays, self._known_frauds(strays)["key"]))
         return LabelNews(
             changes[is_open & ~np.isnan(after) & (before != after)],
             int(is_expired.sum()) + unmatched,

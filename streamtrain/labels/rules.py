@@ -9,15 +9,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.config.settings import Config
-from streamtrain.records.times import micros
+from streamtrain.records.times import NEVER, micros
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Moment, is_taken
 from streamtrain.store.events import COPY, REPORTED, Events
 
 Labels = NDArray[np.float32]
 """NaN is unknown."""
 
-HINDSIGHT = Moment((Cutoff(2**62, EVERY_ENTRY),), 2**62, EVERY_ENTRY)
+HINDSIGHT = Moment((Cutoff(NEVER, EVERY_ENTRY),), NEVER, EVERY_ENTRY)
 """The moment that knows every event."""
+
+_USUAL_MOST_WEIGHT, _MOST_WEIGHT = 100.0, 1000.0
+
+
+def most_weight(config: Config) -> float:
+    """The most payments that one row stands for. Only the config, and no record, can raise it."""
+    return min(max(1 / (config.decision.let_through or 1), _USUAL_MOST_WEIGHT), _MOST_WEIGHT)
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class LabelRules:
     """How long after the stream has passed them events are sure to be in the index."""
     presume_negative: bool
     has_label_topic: bool
+    most_weight: float
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -37,6 +45,7 @@ class LabelRules:
             memory=micros(config.id_memory),
             presume_negative=config.window.unlabelled == "negative",
             has_label_topic=config.has_label_topic,
+            most_weight=most_weight(config),
         )
 
     def label_at(

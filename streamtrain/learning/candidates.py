@@ -1,20 +1,20 @@
-"""Turns a decision to fit into a version: fitted, gated, profiled and stored."""
+"""Turns the choice to fit into a version: fitted, gated, profiled and stored."""
 
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pyarrow as pa
 
-from streamtrain.boosting.binning import binned_by_class
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.warm_start import check_continuation
 from streamtrain.errors import FitError
 from streamtrain.labels.delays import DelayModel
+from streamtrain.labels.weights import purities, weights_in_a_fit
 from streamtrain.learning import gate
+from streamtrain.learning.cold_fit import ColdFit
 from streamtrain.learning.entity_choice import (
     EARLY_TRIALS,
     TRIAL_ROWS,
@@ -22,16 +22,15 @@ from streamtrain.learning.entity_choice import (
     windows_remembered,
 )
 from streamtrain.learning.learner import Learner
-from streamtrain.learning.policy import Decision, scarce_examples
+from streamtrain.learning.policy import FitChoice, scarce_examples
 from streamtrain.learning.sampling.reservoir import Sampler
 from streamtrain.learning.sampling.window import SampledRows
 from streamtrain.learning.specs import FitSpec
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.keys import hash_text
-from streamtrain.records.profile import Profile
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import Floats, labels
-from streamtrain.registry.models import REFERENCE_ROWS, describing
+from streamtrain.records.tables import Floats
+from streamtrain.registry.publishing import publish
 from streamtrain.store.commits.entries import Fit, Samples, Version
 from streamtrain.store.commits.log import CommitState
 
@@ -50,81 +49,70 @@ class Candidate:
     delays: DelayModel
     rows: SampledRows
 
-    def choosing_entities(self, decision: Decision) -> Decision:
+    def choosing_entities(self, choice: FitChoice) -> FitChoice:
         """A cold fit takes the entities that help. A change of mind makes a warm fit a cold one."""
         policy = self.learner.policy
         reservoir = self.rows.reservoir
         size = self.learner.workers.window_size
         schema = Schema.of(policy.config)
         parent = self.state.versions.parent
-        if decision.fit_spec is None or not schema.entities:
-            return decision
-        is_cold = decision.fit_spec.mode == "cold"
+        if choice.fit_spec is None or not schema.entities:
+            return choice
+        is_cold = choice.fit_spec.mode == "cold"
         windows = (len(windows_remembered(reservoir, entity, size)) for entity in schema.entities)
         if not (is_cold or (policy.is_guarded and any(count in EARLY_TRIALS for count in windows))):
-            return decision
+            return choice
         with self.learner.training_cpu.counting():
             rows, weights = self._draw(replace(policy.spec.cold, rows=TRIAL_ROWS), None)
             encoding = Encoding.following(None, schema).learn(rows, cold=True)
-            choice = choose_entities(
+            tried = choose_entities(
                 rows, weights, encoding, size, parent.entities if parent else ()
             )
         if is_cold:
-            reason = "; ".join(filter(None, (decision.reason, choice.reason)))
-            return replace(decision, reason=reason, entities=choice.entities)
-        if not choice.reason or (
-            parent and parent.entities == tuple(e.name for e in choice.entities)
+            reason = "; ".join(filter(None, (choice.reason, tried.reason)))
+            return replace(choice, reason=reason, entities=tried.entities)
+        if not tried.reason or (
+            parent and parent.entities == tuple(e.name for e in tried.entities)
         ):
-            return decision
-        return Decision(
-            f"cold refit: {choice.reason}", policy.spec.cold, "change", 0, choice.entities
+            return choice
+        return FitChoice(
+            f"cold refit: {tried.reason}", policy.spec.cold, "change", 0, tried.entities
         )
 
-    def train(self, decision: Decision, samples: Future[Samples]) -> tuple[Version | None, str]:
-        """The version, if the decision is to fit, and what became of it."""
-        if decision.fit_spec is None:
+    def train(self, choice: FitChoice, samples: Future[Samples]) -> tuple[Version | None, str]:
+        """The version, if the choice is to fit, and what became of it."""
+        if choice.fit_spec is None:
             return None, ""
         with self.learner.training_cpu.counting():
             try:
-                model, fit = self._fit(decision, decision.fit_spec)
+                model, fit = self._fit(choice, choice.fit_spec)
             except FitError as error:
                 return None, f"the fit failed, and the rows are kept for the next: {error}"
             result = self._gate(model)
         rows, versions = self.rows, self.state.versions
-        traffic = model.encoding.encode_table(rows.traffic if rows.traffic else rows.reservoir)
-        scores = model.score(traffic)
-        if np.isfinite(scores).all():
-            model = replace(model, profile=Profile.of(model.encoding, traffic, scores))
-        else:
-            result = gate.GateResult(gate.NOT_FINITE, "not_finite")
-
-        mode = (
-            "manual"
-            if self.learner.policy.config.gate.promotion == "manual"
-            else versions.promotion
-        )
-        withheld = "" if result.objection else _WITHHELD.get(mode, "")
-        number = versions.count + 1
-        version = Version(
-            number=number,
-            parent=versions.parent_number if fit.kept_rounds else None,
-            promoted=not (result.objection or withheld),
-            fit=fit,
-            model=self.learner.cache.put_model(number, model, traffic[:REFERENCE_ROWS]),
-            samples=samples.result(),
+        is_manual = self.learner.policy.config.gate.promotion == "manual"
+        withheld = _WITHHELD.get("manual" if is_manual else versions.promotion, "")
+        version = publish(
+            self.learner.cache,
+            versions,
+            model,
+            fit,
+            samples.result(),
+            rows.traffic or rows.reservoir,
+            is_withheld=bool(withheld),
             comparison=result.comparison,
             objection=result.objection,
             trained_at=self.sampler.window.matures,
         )
-        return describing(version, model.encoding), "; ".join(
-            filter(None, (result.reason, withheld))
-        )
+        if version.objection:
+            return version, gate.NOT_FINITE if version.objection == "not_finite" else result.reason
+        return version, "; ".join(filter(None, (result.reason, withheld)))
 
-    def _fit(self, decision: Decision, spec: FitSpec) -> tuple[Model, Fit]:
-        learner, parent, kept = self.learner, self.state.versions.parent, decision.kept_rounds
+    def _fit(self, choice: FitChoice, spec: FitSpec) -> tuple[Model, Fit]:
+        learner, parent, kept = self.learner, self.state.versions.parent, choice.kept_rounds
         config, older = learner.policy.config, learner.cache.model(parent)
         start = older.booster[:kept] if older and kept else None
-        entities = older.encoding.schema.entities_used if older and kept else decision.entities
+        entities = older.encoding.schema.entities_used if older and kept else choice.entities
         schema = Schema.of(config).remembering(entities)
         encoding = Encoding.following(older.encoding if older else None, schema)
         given_out = learner.cache.codes_given_out(self.state)
@@ -133,10 +121,12 @@ class Candidate:
         # XGBoost's round counter restarts with each fit, so one seed would repeat its samples.
         seed = hash_text(f"{config.training.seed} {self.sampler.window.start}") % 2**31
         rows = TrainingRows.of(drawn, encoding, weights)
-        if start is None:
-            rows = binned_by_class(rows, spec.parameters)
         examples = scarce_examples(self.rows.reservoir, config.task)
-        job = FitJob(rows, spec.parameters_for(examples) | {"seed": seed}, start)
+        parameters = spec.parameters | {"seed": seed}
+        if start is None:
+            cold = ColdFit.of(rows, parameters, examples)
+            rows, parameters = cold.binned(rows), cold.parameters
+        job = FitJob(rows, parameters, start)
 
         began = time.perf_counter()
         model = Model(learner.engine.fit(job), encoding)
@@ -146,7 +136,7 @@ class Candidate:
             check_continuation(start, model.booster, job.parameters["num_round"])
         return model, Fit(
             mode=spec.mode,
-            cause=decision.cause,
+            cause=choice.cause,
             engine=learner.engine.name,
             rounds=model.rounds,
             kept_rounds=kept,
@@ -163,13 +153,10 @@ class Candidate:
         reservoir, now = self.rows.reservoir, self.sampler.window.start
         seed = self.learner.policy.config.training.seed
         known = self.delays.completeness_of(reservoir, now)
-        factors = known.class_weights(labels(reservoir)) if known else 1
-        drawn, weights = self.sampler.draw(reservoir, spec.rows, spec.decay, seed, factors)
-        known = self.delays.completeness_of(drawn, now)
-        if parent and known and (is_doubtful := (labels(drawn) == 0) & (known.positives < 1)).any():
-            scores = np.zeros(drawn.num_rows, np.float32)
-            scores[is_doubtful] = parent.score_rows(drawn.filter(is_doubtful))
-            weights *= known.purity(np.nan_to_num(scores))
+        weights = weights_in_a_fit(reservoir, known)
+        drawn, weights = self.sampler.draw(reservoir, spec.rows, spec.decay, seed, weights)
+        if parent and (known := self.delays.completeness_of(drawn, now)):
+            weights *= purities(drawn, known, parent.score_rows)
         return drawn, weights
 
     def _gate(self, model: Model) -> gate.GateResult:

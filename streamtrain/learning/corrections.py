@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.late import Changes, LabelNews, LateLabels, landed_rows
 from streamtrain.labels.rules import LabelRules
+from streamtrain.labels.weights import weighed
 from streamtrain.learning.label_check import look_like_frauds, verdict
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.remembering import HeldKey, Relabelled
@@ -29,7 +30,7 @@ from streamtrain.store.commits.entries import HeldWindow, StepPlanned
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import LabelCheck
 from streamtrain.store.cutoffs import Moment, RowRange
-from streamtrain.store.events import COPY, events_of, joined
+from streamtrain.store.events import UNOBSERVED_COPY
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.index import IdIndex
 from streamtrain.store.samples import SampleState
@@ -70,7 +71,7 @@ class Corrector:
     def __post_init__(self) -> None:
         self._config = self.learner.policy.config
         self._rules = LabelRules.of(self.learner.policy.config)
-        self._held = {held.key: held for held in (*self.state.held, *self.state.released)}
+        self._held = {held.key: held for held in self.state.held.all}
         self._tables: dict[tuple[int, bool], pa.Table] = {}
         self._self_released: tuple[int, ...] = ()
         self._reasons: list[str] = []
@@ -78,10 +79,10 @@ class Corrector:
 
     def run(self, repeats: Keys, self_released: tuple[int, ...]) -> Corrections:
         """`self_released` are the held windows that this step's own has shown to be real."""
-        news = self._news(self.state.moment, repeats)
+        news = self._news(self.state.progress.moment, repeats)
         restored_to = self.sample_state.as_of.time if self._was_restored else None
         for held in self._held.values():
-            if not held.is_late and len(changes := self._within(news.changes, held.range)):
+            if not held.is_late and len(changes := self._within(news.changes, held.taken)):
                 rows = self._rows(held)
                 self._tables[held.key] = self.sampler.thin(
                     replacing(rows, self._relabelled(changes, rows, held.key))
@@ -96,7 +97,7 @@ class Corrector:
 
         freed_starts = (*self_released, *self._self_released)
         joining = empty_sample(self.learner.sample_schema)
-        freed = [*self.state.released, *(w for w in self.state.held if w.start in freed_starts)]
+        freed = self.state.held.freed_by(freed_starts)
         for held in sorted(freed, key=attrgetter("key")):
             joining = replacing(joining, self._release(held))
         also_held = tuple(map(self._stored, sorted(self._tables)))
@@ -127,11 +128,24 @@ class Corrector:
     def _news(self, since: Moment, repeats: Keys, recheck: bool = False) -> LabelNews:
         if self._config.task != "binary" or not self._config.schema.id:
             return LabelNews()
-        until = self.state.covered.end if self.state.covered else EARLIEST
-        late = LateLabels(self._rules, self._index, since, self.state.moment_of(self.plan), until)
+        until = self.state.progress.covered.end if self.state.progress.covered else EARLIEST
+        late = LateLabels(
+            self._rules, self._index, since, self.state.progress.moment_of(self.plan), until
+        )
         news = late.find(self.learner.workers, self.past.labelled, repeats, recheck)
-        is_wanted = ~in_spans(news.changes["time"], self.state.exclusions)
-        return replace(news, changes=news.changes[is_wanted])
+        counts = self.state.tally.counts
+        if counts.unmatched_labels > counts.matched_labels and not recheck:
+            matched = late.count_matched(self.learner.workers, self.past.labelled)
+            news = replace(news, matched=matched)
+        changes = news.changes[~in_spans(news.changes["time"], self.state.exclusions)]
+        # The index does not say which declined rows count for nothing.
+        for rows in self._landed_rows(changes[changes["kind"] == UNOBSERVED_COPY]):
+            changes = changes[~np.isin(changes["key"], keys_of(rows)[weights_of(rows) == 0])]
+        return replace(news, changes=changes)
+
+    def _landed_rows(self, changes: Changes) -> list[pa.Table]:
+        found = landed_rows(changes, self.catalog, self.learner.workers)
+        return [weighed(rows, self._rules) for rows in found]
 
     @cached_property
     def _index(self) -> IdIndex:
@@ -140,14 +154,17 @@ class Corrector:
     @property
     def _was_restored(self) -> bool:
         """Whether a rollback or a repair has put older samples in the place of the last step's."""
-        as_of, last = self.sample_state.as_of, self.state.moment
-        return bool(self.state.last_plan) and (as_of.time, as_of.entry) != (last.time, last.entry)
+        as_of, last = self.sample_state.as_of, self.state.progress.moment
+        return bool(self.state.progress.last_plan) and (as_of.time, as_of.entry) != (
+            last.time,
+            last.entry,
+        )
 
     def _after_a_restore(self, repeats: Keys) -> Changes:
         """The samples lack the rows taken since their time, and the labels that came since."""
         as_of = self.sample_state.as_of
         self.sample_state = self.sample_state.marking(
-            RowRange(as_of.taken, self.state.taken), False
+            RowRange(as_of.taken, self.state.progress.taken), False
         )
         return self._news(as_of, repeats, recheck=True).changes
 
@@ -160,8 +177,7 @@ class Corrector:
         """A row is sampled afresh only if it would have been found whether or not it was kept."""
         if not len(changes):
             return kept[:0]
-        landed = landed_rows(changes[changes["is_news"]], self.catalog, self.learner.workers)
-        landed = [self.with_columns(rows.filter(weights_of(rows) > 0)) for rows in landed]
+        landed = [*map(self.with_columns, self._landed_rows(changes[changes["is_news"]]))]
         for rows in landed:
             own = changes[np.searchsorted(changes["key"], keys_of(rows))]
             rows = with_column(with_column(rows, "label", own["after"]), "before", own["before"])
@@ -175,7 +191,7 @@ class Corrector:
     def _checked(self, changes: Changes, rows: pa.Table) -> pa.Table:
         """Holds the rows of each window whose count of frauds has become implausible."""
         starts, gate = window_starts(rows, self._rules.window_size), self._config.gate
-        held = {w.start for w in self.state.held if w.is_late}
+        held = {w.start for w in self.state.held.waiting if w.is_late}
         found = self._implausible(changes[~np.isin(self._rules.starts(changes), [*held])], rows)
         is_high = any(check.verdict == "high" for check in found.values())
         in_a_row = self.sample_state.suspect_steps
@@ -185,7 +201,7 @@ class Corrector:
             )
         if is_high and 0 < gate.release_after <= in_a_row + 1:
             found = {start: check for start, check in found.items() if check.verdict == "low"}
-            highs = (w for w in self.state.held if w.is_late and w.check.verdict == "high")
+            highs = (w for w in self.state.held.waiting if w.is_late and w.check.verdict == "high")
             self._self_released = tuple(w.start for w in highs)
             self._reasons.append(
                 "late frauds are far more than expected; this has lasted and looks real"
@@ -194,7 +210,7 @@ class Corrector:
             self._reasons.append(_held_because(found))
         for start, check in found.items():
             self._mark_suspect(start, True)
-            self._held[start, True] = HeldWindow(start, check, _UNWRITTEN, is_late=True)
+            self._held[start, True] = HeldWindow(start, check, _UNWRITTEN, RowRange((), ()), True)
         for start in (held | found.keys()) & set(starts.tolist()):
             window = self._held[start, True]
             earlier_rows = rows[:0] if start in found else self._rows(window)
@@ -239,27 +255,18 @@ class Corrector:
             self.delays.windows["is_suspect"][at] = is_suspect
 
     def _rows(self, held: HeldWindow) -> pa.Table:
-        return load_sample(held.rows, self.learner.cache, self.learner.sample_schema)
+        return load_sample(held.rows, self.state, self.learner.cache, self.learner.sample_schema)
 
     def _release(self, held: HeldWindow) -> pa.Table:
         self._mark_suspect(held.start, False)
         is_current = self._held[held.key] == held and held.key in self._tables
         rows = self._tables.pop(held.key) if is_current else self._rows(held)
-        if held.is_late:
-            return rows
-        self.sample_state = self.sample_state.marking(held.range, is_sampled=True)
-        if held.taken or rows["id"].null_count:
-            return rows
-        # Format 1 left held rows with the labels that they had when they were held.
-        own = events_of(rows)
-        own["kind"], now = COPY, self.state.moment_of(self.plan)
-        events = joined([own, self._index.labels_of(own["key"])])
-        return with_column(
-            rows, "label", self._rules.label_at(own, events, now, within_horizon=True)
-        )
+        if not held.is_late:
+            self.sample_state = self.sample_state.marking(held.taken, is_sampled=True)
+        return rows
 
     def _stored(self, key: tuple[int, bool]) -> HeldWindow:
-        stem = paths.sample(self.state.windows + 1, "held")
+        stem = paths.sample(self.state.progress.windows + 1, "held")
         rows = self.learner.cache.store.write_table(stem, self._tables[key])
         return msgspec.structs.replace(self._held[key], rows=rows)
 

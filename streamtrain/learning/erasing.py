@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from streamtrain.config.settings import Config
 from streamtrain.entities.additions import Additions, additions_of, negated, total
-from streamtrain.entities.hashing import KeyHasher
 from streamtrain.entities.history import updated
 from streamtrain.entities.update import histories, with_histories, write_journal
 from streamtrain.labels.join import distinct_rows
 from streamtrain.labels.rules import LabelRules
 from streamtrain.learning.sampling.window import load_sample_state
+from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.spans import overlap
 from streamtrain.records.tables import labels, window_starts, with_column
 from streamtrain.records.times import micros
@@ -46,7 +46,9 @@ def erased_from(
     entities, journals, hasher = {}, list(memory.journals), KeyHasher(memory.secret)
     size, runs = micros(config.window.size), Runs(store)
     gone = {
-        e.origin: np.array([k.hash for k in state.erasures.keys if k.fields == e.fields], np.uint64)
+        e.origin: np.array(
+            [k.hash for k in state.erasures.pending_keys if k.fields == e.fields], np.uint64
+        )
         for e in memory.entities.values()
     }
 
@@ -119,7 +121,9 @@ def _learned(
     """Those of the rows that are in the memory, with the labels that they have there."""
     rules, rows = LabelRules.of(config), distinct_rows(rows)
     place = (window_starts(rows, rules.window_size), np.full(len(rows), listed.entry))
-    is_in = is_taken(state.taken, *place) & ~overlap(place[0], rules.window_size, state.exclusions)
+    is_in = is_taken(state.progress.taken, *place) & ~overlap(
+        place[0], rules.window_size, state.exclusions
+    )
     rows = rows.filter(is_in & load_sample_state(state, ArtifactCache(store), 0).is_sampled(*place))
     if rows["id"].null_count:
         return with_column(
@@ -128,5 +132,5 @@ def _learned(
     own = events_of(rows, listed.entry)
     events = joined([own, index.labels_of(own["key"])])
     return with_column(
-        rows, "label", rules.label_at(own, events, state.moment, within_horizon=True)
+        rows, "label", rules.label_at(own, events, state.progress.moment, within_horizon=True)
     )

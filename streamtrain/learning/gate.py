@@ -8,7 +8,7 @@ import pyarrow as pa
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.decision import DecisionSettings
 from streamtrain.config.settings import Config, Task
-from streamtrain.labels.delays import Completeness
+from streamtrain.labels.weights import Completeness
 from streamtrain.learning.quality.evaluation import losses
 from streamtrain.learning.quality.segments import commonest, parts_of
 from streamtrain.records.tables import labels, weights_of

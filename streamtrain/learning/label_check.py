@@ -35,7 +35,7 @@ def admit(summary: WindowSummary, state: CommitState, settings: GateSettings) ->
     )
     streak = state.trend.high_windows
     if check.verdict == "high" and 0 < settings.release_after <= len(streak) + 1:
-        freed = tuple(held.start for held in state.held if held.start in streak)
+        freed = tuple(held.start for held in state.held.waiting if held.start in streak)
         freeing = f", so {len(freed)} held before it are released" if freed else ""
         return LabelCheckResult(
             check, False, freed, f"{found}; this has lasted and looks real{freeing}"

@@ -9,20 +9,18 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from streamtrain.entities.backfill import Backfill, PastRows
-from streamtrain.entities.hashing import NO_KEY, KeyHasher
 from streamtrain.entities.history import COLUMNS
 from streamtrain.labels.join import distinct_rows
 from streamtrain.labels.rules import LabelRules, first_copies
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.sampling.window import load_sample_state
+from streamtrain.records.hashing import NO_KEY, KeyHasher
 from streamtrain.records.schema import Entity
 from streamtrain.records.tables import (
     labels,
-    to_table,
     window_starts,
     with_column,
     with_features,
-    with_order,
 )
 from streamtrain.store.catalog import Catalog, Selection
 from streamtrain.store.commits.log import CommitState
@@ -51,12 +49,12 @@ class LandedHistory:
             starts.append(start)
             files += own
         self._starts = set(starts)
-        empty = _slim(with_order(to_table([], self._schema), 0, 0))
+        empty = _slim(learner.workers.no_rows())
         parts = learner.workers.each(files, _slim)
         sample_state = load_sample_state(state, learner.cache, 0)
         for at, selection in enumerate(files):
             place = (np.array(selection.windows), np.array([selection.listed.entry]))
-            is_learned = is_taken(state.taken, *place) & sample_state.is_sampled(*place)
+            is_learned = is_taken(state.progress.taken, *place) & sample_state.is_sampled(*place)
             parts[at] = with_column(parts[at], "is_learned", is_learned.repeat(len(parts[at])))
         rows = pa.concat_tables(
             parts or [with_column(empty, "is_learned", np.empty(0, bool))]
@@ -68,9 +66,9 @@ class LandedHistory:
             first = first_copies(own_events)
             events = joined([own_events, index.labels_of(own_events["key"])])
             rows, records = rows.take(first), own_events[first]
-            known = rules.label_at(records, events, state.moment, within_horizon=True)
+            known = rules.label_at(records, events, state.progress.moment, within_horizon=True)
             called_at = np.where(
-                known == 1, rules.first_fraud_times(records, events, state.moment), np.nan
+                known == 1, rules.first_fraud_times(records, events, state.progress.moment), np.nan
             )
         self._rows = rows
         self._past = PastRows(
@@ -85,7 +83,10 @@ class LandedHistory:
         self, entity: Entity, memory: EntityMemory
     ) -> tuple[EntityMemory, list[SavedWindow], list[Journal]] | None:
         """None if no labelled row has the entity's key."""
-        keys, now = self._hasher.of_rows(self._rows, entity.fields), self._state.moment.time
+        keys, now = (
+            self._hasher.of_rows(self._rows, entity.fields),
+            self._state.progress.moment.time,
+        )
         if not ((keys != NO_KEY) & ~np.isnan(self._past.labels)).any():
             return None
         backfill = Backfill(keys, self._past, self._config.window, self._state.exclusions)

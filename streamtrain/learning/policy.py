@@ -1,4 +1,4 @@
-"""Decides whether a window gets a warm fit, a cold one or none, and says why."""
+"""Chooses whether a window gets a warm fit, a cold one or none, and says why."""
 
 from dataclasses import dataclass
 from statistics import fmean
@@ -39,7 +39,7 @@ def scarce_examples(rows: pa.Table, task: str) -> int | None:
 
 @dataclass(frozen=True)
 class WindowFindings:
-    """What a step has found by the time it must decide."""
+    """What a step has found by the time it must choose."""
 
     new_rows: int
     classes: int
@@ -49,7 +49,7 @@ class WindowFindings:
 
 
 @dataclass(frozen=True)
-class Decision:
+class FitChoice:
     reason: str
     fit_spec: FitSpec | None = None
     cause: Cause = "routine"
@@ -92,28 +92,30 @@ class Policy:
         fits = ((fit_spec.parameters, fit_spec.mode == "warm") for fit_spec in self.spec.all)
         check_engine(name, fits, self.config.spark.task_cpus)
 
-    def decide(self, state: CommitState, parent: Model | None, found: WindowFindings) -> Decision:
+    def choose_fit(
+        self, state: CommitState, parent: Model | None, found: WindowFindings
+    ) -> FitChoice:
         name, version, cold = self.config.training.policy, state.versions.parent, self.spec.cold
         if version is None or (parent is None and found.classes < self._classes_needed):
-            return self._first(state.windows + 1, found.classes)
+            return self._first(state.progress.windows + 1, found.classes)
         if parent is None:
-            return Decision(f"cold refit: version {version.number} is damaged", cold, "damage")
+            return FitChoice(f"cold refit: version {version.number} is damaged", cold, "damage")
         if name == "frozen":
-            return Decision("no fit: the frozen policy keeps its first model")
+            return FitChoice("no fit: the frozen policy keeps its first model")
         can_start_cold = found.classes >= self._classes_needed
         forced = self._forced_refit(state, version, parent)
         if forced and can_start_cold:
-            return Decision(f"cold refit: {forced[1]}", cold, forced[0])
+            return FitChoice(f"cold refit: {forced[1]}", cold, forced[0])
         if not found.new_rows:
-            return Decision("nothing to learn: the window has no new labelled row")
+            return FitChoice("nothing to learn: the window has no new labelled row")
         if name == "append" and not forced:
             return self._warm(version.fit.rounds, found)
         if not can_start_cold:
-            return Decision("no fit: the rows that are kept are all of one class")
+            return FitChoice("no fit: the rows that are kept are all of one class")
         if not self.is_guarded:
-            return Decision(f"cold refit, as {name} does on every window", cold)
+            return FitChoice(f"cold refit, as {name} does on every window", cold)
         if due := self._due_refit(state, version, found):
-            return Decision(f"cold refit: {due[1]}", cold, due[0])
+            return FitChoice(f"cold refit: {due[1]}", cold, due[0])
         is_growing = self.config.training.tail == "growing"
         return self._warm(version.fit.rounds if is_growing else version.fit.cold_rounds, found)
 
@@ -121,20 +123,22 @@ class Policy:
     def _classes_needed(self) -> int:
         return 1 if self.config.task == "regression" else 2
 
-    def _first(self, windows: int, classes: int) -> Decision:
+    def _first(self, windows: int, classes: int) -> FitChoice:
         if windows < (warmup := self.config.window.warmup):
-            return Decision(f"warming up: {windows} of {warmup} windows have matured")
+            return FitChoice(f"warming up: {windows} of {warmup} windows have matured")
         if classes < self._classes_needed:
-            return Decision(f"no first fit yet: {'only one class' if classes else 'no label'} seen")
-        return Decision("the first fit", self.spec.cold, "first")
+            return FitChoice(
+                f"no first fit yet: {'only one class' if classes else 'no label'} seen"
+            )
+        return FitChoice("the first fit", self.spec.cold, "first")
 
-    def _warm(self, kept_rounds: int, found: WindowFindings) -> Decision:
+    def _warm(self, kept_rounds: int, found: WindowFindings) -> FitChoice:
         assert self.spec.warm is not None
         added = self.spec.warm.parameters["num_round"]
         reason = (
             f"warm step: {added} rounds on top of {kept_rounds}, for {found.new_rows:,} new rows"
         )
-        return Decision(reason, self.spec.warm, kept_rounds=kept_rounds)
+        return FitChoice(reason, self.spec.warm, kept_rounds=kept_rounds)
 
     def _forced_refit(
         self, state: CommitState, version: Version, parent: Model
@@ -149,7 +153,7 @@ class Policy:
         if not parent.encoding.schema.has_features_of(wanted := Schema.of(self.config)):
             is_same = parent.encoding.schema.entities == wanted.entities
             return "change", f"the {'features' if is_same else 'entities'} have changed"
-        if version.number <= state.tainted_through:
+        if version.number <= state.versions.tainted_through:
             return "exclusion", f"version {version.number} may have learned rows now excluded"
         return None
 
@@ -178,7 +182,7 @@ class Policy:
     def _outgrown(
         self, state: CommitState, then: int | None, now: int | None
     ) -> tuple[Cause, str] | None:
-        if state.windows < max(_LEAST_WINDOWS_FOR_GROWTH, self.config.training.cold_every):
+        if state.progress.windows < max(_LEAST_WINDOWS_FOR_GROWTH, self.config.training.cold_every):
             return None
         # After a rejection a warm fit gets its turn, or only cold ones would ever be tried.
         if state.trend.rejections or not (then and now) or now <= then * (1 + _GROWTH_BEFORE_COLD):

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from streamtrain.entities.additions import Additions, additions_of, negated, total
-from streamtrain.entities.hashing import KeyHasher
 from streamtrain.entities.history import unit_of
 from streamtrain.entities.lookup import ColumnLookup, for_a_sample
 from streamtrain.entities.update import (
@@ -25,6 +24,7 @@ from streamtrain.entities.update import (
 from streamtrain.learning.landed_history import LandedHistory
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.sampling.window import SampledRows
+from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.keys import Keys
 from streamtrain.records.schema import Entity
 from streamtrain.records.spans import overlap
@@ -83,7 +83,7 @@ class MemoryStep:
         state, unit = self._state, unit_of(self._config.window)
         for entity in new:
             self._entities[entity.name] = new_memory(entity, unit, len(state.exclusions))
-        if not (state.last_plan or state.covered):
+        if not (state.progress.last_plan or state.progress.covered):
             return past
         landed = LandedHistory(self._learner, self._catalog, state, self._secret)
         for entity in new:
@@ -155,11 +155,11 @@ class MemoryStep:
         state, store, at = self._state, self._store, self._plan.window.matures
         entering = parts.pop(None, [])
         entering += (store.read_table(p.file) for p in memory.pending if p.held in freed)
-        still_held = {held.key for held in state.held}.difference(freed)
+        still_held = {held.key for held in state.held.waiting}.difference(freed)
         pending = [p for p in memory.pending if p.held in still_held]
         for held, additions in sorted(parts.items()):
             assert held is not None
-            if held in freed and held not in {w.key for w in state.released if w.is_late}:
+            if held in freed and held not in {w.key for w in state.held.released if w.is_late}:
                 entering += additions
             elif waiting := total(additions):
                 pending.append(

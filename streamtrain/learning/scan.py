@@ -1,24 +1,21 @@
 """A step's first pass over a window: join its labels, score it, and sum it up."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamtrain.boosting.model import Model, Scores
-from streamtrain.config.decision import DecisionSettings
+from streamtrain.boosting.model import Scores
 from streamtrain.config.settings import Config
+from streamtrain.decisions.scoring import Scoring
 from streamtrain.labels.advice import count_delays
-from streamtrain.labels.delays import Completeness
 from streamtrain.labels.join import LabelJoin
 from streamtrain.labels.rules import Labels
-from streamtrain.learning.decisions import threshold_of
+from streamtrain.labels.weights import Completeness
 from streamtrain.learning.quality.evaluation import ScoreTotals, totals_of
 from streamtrain.learning.quality.segments import SegmentValues, parts_of
 from streamtrain.records.keys import Keys, keys_of
@@ -26,55 +23,14 @@ from streamtrain.records.profile import single_scores
 from streamtrain.records.schema import Schema
 from streamtrain.records.spans import Spans, is_excluded
 from streamtrain.records.tables import event_times, labels, weights_of, window_starts, with_column
-from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.measurements import RowCounts
-from streamtrain.store.commits.versions import VersionSet
 
 SCORE_UNITS = 2**32
 """Scores are summed as whole numbers of these, so that no sum depends on the shards."""
 
-_MEASURED = ["time", "label", "amount", "observed", "pass_chance"]
+_MEASURED = ["label", "amount", "weight", "threshold"]
 _TIME_SLOTS, _TIE_SLOTS = 256, 16
-
-
-@dataclass(frozen=True)
-class LiveModels:
-    """The versions that were live during one window, oldest first."""
-
-    numbers: tuple[int, ...]
-    live_from: tuple[int, ...]
-    models: tuple[Model | None, ...]
-    """None for a damaged version, whose rows go unscored."""
-
-    @classmethod
-    def during(cls, window: Window, versions: VersionSet, cache: ArtifactCache) -> Self:
-        live = versions.live_during(window.start, window.end)
-        return cls(
-            tuple(version.number for _, version in live),
-            # Late rows go unscored: they would blur this window's figures with an earlier one's.
-            tuple(max(since, window.start) for since, _ in live),
-            tuple(cache.model(version) for _, version in live),
-        )
-
-    def places(self, rows: pa.Table) -> NDArray[np.intp]:
-        """For each row, the place in `numbers` of the version live at its time, or -1."""
-        return np.asarray(np.searchsorted(self.live_from, event_times(rows), "right") - 1)
-
-    def thresholds(self, rows: pa.Table, decision: DecisionSettings) -> NDArray[np.float32]:
-        """For each row, that of the version live at its time, or NaN."""
-        found = [*(threshold_of(decision, model) for model in self.models), decision.threshold]
-        return np.asarray(np.array(found, np.float32)[self.places(rows)])
-
-    def score(self, rows: pa.Table, schema: Schema) -> Scores:
-        """Each row's score by the version live at its time, or NaN where there was none."""
-        shape = (rows.num_rows, len(schema.classes)) if schema.classes else (rows.num_rows,)
-        scores = np.full(shape, np.nan, np.float32)
-        live_at = self.places(rows)
-        for position, model in enumerate(self.models):
-            if model and (is_served := live_at == position).any():
-                scores[is_served] = model.score_rows(rows.filter(is_served))
-        return scores
 
 
 def score_column(scores: Scores) -> pa.Array:
@@ -153,20 +109,20 @@ class Scan:
     schema: Schema
     window: Window
     join_labels: LabelJoin
-    live: LiveModels
+    live: Scoring
     exclusions: Spans
     completeness: Completeness | None
     """How many of its labels a window usually has when it matures."""
-    with_columns: Callable[[pa.Table], pa.Table]
     config: Config
     segments: SegmentValues
-    shadow: LiveModels
+    shadow: Scoring
     """The shadow version, from when it could have been live."""
 
     def prepare(self, shard: pa.Table) -> pa.Table:
         """The distinct rows, with their label, key and score."""
-        rows = self.with_columns(self.join_labels(shard))
-        rows = with_column(rows, "score", score_column(self.live.score(rows, self.schema)))
+        scored = self.live(self.join_labels(shard))
+        rows = with_column(scored.rows, "score", score_column(scored.scores))
+        rows = with_column(rows, "threshold", scored.thresholds)
         return with_column(rows, "excluded", is_excluded(rows, self.exclusions))
 
     def summarise(self, rows: pa.Table) -> WindowSummary:
@@ -177,7 +133,7 @@ class Scan:
         is_learnable = is_labelled & ~np.asarray(rows["excluded"])
         is_scored = is_labelled & ~np.isnan(single_scores(scores))
         weights, totals = weights_of(rows), partial(self._totals, rows)
-        shadowed = self.shadow.score(rows, self.schema)
+        shadowed = self.shadow(rows).scores
         is_shadowed = is_scored & ~np.isnan(single_scores(shadowed))
         given = np.asarray(rows["served_score"], np.float32)
         is_served = is_labelled & ~is_late & bool(self.schema.served_score)
@@ -228,7 +184,7 @@ class Scan:
         if not counts.any():
             return ScoreTotals()
         rows, scores = rows.select(_MEASURED).filter(counts), scores[counts]
-        thresholds = self.live.thresholds(rows, self.config.decision)
+        thresholds = np.asarray(rows["threshold"])
         totals = totals_of(rows, scores, labels(rows), self.config, thresholds)
         return (
             replace(totals, predicted=self._predicted(scores, weights_of(rows)))

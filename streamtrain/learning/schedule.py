@@ -9,7 +9,8 @@ from streamtrain.config.settings import WindowSettings
 from streamtrain.records.times import micros
 from streamtrain.store.catalog import Catalog
 from streamtrain.store.commits.entries import StepPlanned, Window, WindowClosed
-from streamtrain.store.commits.log import CommitState, Gaps
+from streamtrain.store.commits.log import CommitState
+from streamtrain.store.commits.progress import Gaps
 from streamtrain.store.cutoffs import is_taken
 
 _USUAL_WINDOWS = 10
@@ -37,14 +38,8 @@ class Schedule:
         trusts_gaps: bool = True,
     ) -> tuple[Literal["closed", "matured"], Window] | None:
         """Of two that are due at one instant the matured goes first: a fresh model waits on it."""
-        stepped = _position(state, state.last_plan, state.step_gaps, clock)
-        waiting = (
-            start
-            for start in catalog.windows_after(stepped)
-            if _has_new_rows(catalog, state, start)
-        )
-        maturing = next(map(self.window, waiting), None)
-        closed = _position(state, state.last_closed, state.closing_gaps, clock)
+        maturing = self.next_to_mature(catalog, state, clock)
+        closed = _position(state, state.progress.last_closed, state.progress.closing_gaps, clock)
         closing = next(map(self.window, catalog.windows_after(closed)), None)
         if (
             closing
@@ -57,6 +52,11 @@ class Schedule:
         if closing and closing.end <= clock and (not maturing or closing.end < maturing.matures):
             return "closed", closing
         return ("matured", maturing) if maturing else None
+
+    def next_to_mature(self, catalog: Catalog, state: CommitState, clock: int) -> Window | None:
+        stepped = _position(state, state.progress.last_plan, state.progress.step_gaps, clock)
+        waiting = (s for s in catalog.windows_after(stepped) if _has_new_rows(catalog, state, s))
+        return next(map(self.window, waiting), None)
 
     def _is_passed(self, catalog: Catalog, window: Window) -> bool:
         """After a long gap, a few records may be wrong times and not the end of a silence.
@@ -86,11 +86,15 @@ def _position(
     """The start after which to go on. It goes back into a gap if the clock has."""
     done = [last.window.start] if last else []
     done = [start - 1 for start, end in gaps if done and start <= clock < end <= done[0]] or done
-    return max([*done, *([state.covered.start] if state.covered else [])], default=None)
+    return max(
+        [*done, *([state.progress.covered.start] if state.progress.covered else [])], default=None
+    )
 
 
 def _has_new_rows(catalog: Catalog, state: CommitState, start: int) -> bool:
-    return not all(is_taken(state.taken, start, listed.entry) for listed in catalog.files_in(start))
+    return not all(
+        is_taken(state.progress.taken, start, listed.entry) for listed in catalog.files_in(start)
+    )
 
 
 def _rows(catalog: Catalog, start: int, since: int = 0) -> int:

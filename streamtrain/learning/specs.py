@@ -23,9 +23,6 @@ _COLD = {"num_round": 100, "eta": 0.15, "lambda": 20.0, "max_bin": 1024} | _COLU
 # Heavily regularised, because a few windows hold few frauds.
 _WARM = {"num_round": 25, "eta": 0.16, "lambda": 50.0}
 _SHORT_TAIL = {"num_round": 10}
-# Small leaves memorise the frauds that look ordinary, and then too few are predicted. But the root
-# weighs only about one for each fraud, so with few of them large leaves would allow no split.
-_LEAF_WEIGHT, _LEAST_LEAVES = 5.0, 10
 
 _OBJECTIVES = {
     "binary": (BINARY_OBJECTIVE,),
@@ -61,13 +58,6 @@ class FitSpec:
     """How many rows to draw for each class."""
     decay: float = 0
     """A row's weight is (1 + its age in windows) to the minus this."""
-
-    def parameters_for(self, examples: int | None) -> Parameters:
-        """With the default that follows from how many frauds there are."""
-        if self.mode == "warm" or self.parameters["objective"] != BINARY_OBJECTIVE:
-            return self.parameters
-        least = min(max((examples or 0) / _LEAST_LEAVES, 1.0), _LEAF_WEIGHT)
-        return {"min_child_weight": least} | self.parameters
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
+from streamtrain.decisions.scoring import Scoring
 from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.join import LabelJoin
 from streamtrain.labels.late import LabelNews
@@ -15,7 +16,7 @@ from streamtrain.learning.candidates import Candidate
 from streamtrain.learning.corrections import Corrections, Corrector
 from streamtrain.learning.label_check import LabelCheckResult, admit
 from streamtrain.learning.learner import Learner
-from streamtrain.learning.policy import Decision, WindowFindings, scarce_examples
+from streamtrain.learning.policy import FitChoice, WindowFindings, scarce_examples
 from streamtrain.learning.quality.evaluation import measure
 from streamtrain.learning.quality.segments import by_field, commonest
 from streamtrain.learning.quality.shadow import shadow_after
@@ -23,7 +24,7 @@ from streamtrain.learning.remembering import MemoryStep
 from streamtrain.learning.sampling.ages import after_window
 from streamtrain.learning.sampling.reservoir import Sampler
 from streamtrain.learning.sampling.window import SampledRows, WindowSampler, load_sample_state
-from streamtrain.learning.scan import LiveModels, Scan, WindowSummary
+from streamtrain.learning.scan import Scan, WindowSummary
 from streamtrain.records.keys import keys_of
 from streamtrain.records.tables import labels
 from streamtrain.records.times import EARLIEST, micros
@@ -51,18 +52,19 @@ class WindowStep:
         self._cache = learner.cache
         self._config = learner.policy.config
         self._memory = MemoryStep(learner, plan, catalog, state)
-        self._past = self._memory.begin(
-            SampledRows.load(state.samples, self._cache, learner.sample_schema)
-        )
+        self._past = self._memory.begin(SampledRows.load(state, self._cache, learner.sample_schema))
         self._sample_state = load_sample_state(state, self._cache, self._config.training.seed)
         self._delays = DelayModel(self._sample_state.delays, self._config)
         self._known = self._delays.completeness()
-        self._live = LiveModels.during(plan.window, state.versions, self._cache)
-        self._stem_of = partial(paths.sample, state.windows + 1)
+        self._live = Scoring.during(
+            plan.window, state.versions, self._cache, self._config, self._memory.columns
+        )
+        self._scored_by = tuple(number for _, number in self._live.timeline)
+        self._stem_of = partial(paths.sample, state.progress.windows + 1)
 
     def run(self) -> WindowCommitted:
         scan = self._scan()
-        selections = self._catalog.new_rows(self._state.taken, self._plan.cutoff)
+        selections = self._catalog.new_rows(self._state.progress.taken, self._plan.cutoff)
         with self._learner.workers.shards(selections, scan.prepare) as reduce_shards:
             # 1. Score the window with the versions that were live during it, and measure them.
             summary = reduce_shards(scan.summarise, WindowSummary.__add__)
@@ -77,18 +79,18 @@ class WindowStep:
                 reduce_shards, bool(held), late.relabelled, late.freed, late.restored_to
             )
         # 4. Fit, warm or cold. 5. Gate. Meanwhile the samples go to the store.
-        decision = Decision("") if held else self._decide(rows, summary, late, by_model)
+        choice = FitChoice("") if held else self._choose_fit(rows, summary, late, by_model)
         with ThreadPoolExecutor(1) as saver:
             samples = saver.submit(rows.save, self._cache, self._stem_of, self._sample_state)
             candidate = Candidate(self._learner, self._state, sampler, self._delays, rows)
-            decision = candidate.choosing_entities(decision)
-            version, verdict = candidate.train(decision, samples)
+            choice = candidate.choosing_entities(choice)
+            version, verdict = candidate.train(choice, samples)
         return WindowCommitted(
             plan=self._plan,
             counts=_counts(selections, summary, late.news),
             quality=as_served,
             model_auc=by_model.auc,
-            scored_by=self._live.numbers,
+            scored_by=self._scored_by,
             label_check=checked.check,
             held=held,
             self_released=late.self_released,
@@ -97,13 +99,13 @@ class WindowStep:
             reason="; ".join(
                 filter(
                     None,
-                    (*self._memory.notes, checked.reason, late.reason, decision.reason, verdict),
+                    (*self._memory.notes, checked.reason, late.reason, choice.reason, verdict),
                 )
             ),
-            fit_failed=decision.fit_spec is not None and version is None,
+            fit_failed=choice.fit_spec is not None and version is None,
             also_held=late.also_held,
             newly_held=late.newly_held,
-            fraud_delays=dict(summary.fraud_delays + late.news.delays),
+            fraud_delays=late.news.delays_with(summary.fraud_delays),
             memory=memory,
             segments=by_field(
                 {
@@ -119,7 +121,7 @@ class WindowStep:
         state, window, schema = self._state, self._plan.window, self._learner.row_schema
         kept = keys_of(self._past.labelled) if schema.id else np.empty(0, np.uint64)
         index = IdIndex(self._cache.store, self._catalog.index)
-        moments = (state.moment, state.moment_of(self._plan))
+        moments = (state.progress.moment, state.progress.moment_of(self._plan))
         join = LabelJoin(LabelRules.of(self._config), index, window, *moments, kept)
         return Scan(
             schema,
@@ -128,7 +130,6 @@ class WindowStep:
             self._live,
             state.exclusions,
             self._known,
-            self._memory.columns,
             self._config,
             commonest(self._past.traffic, schema.segments),
             self._shadow(),
@@ -144,12 +145,12 @@ class WindowStep:
         as_served = measure(summary.served, share, trend.aucs) if unscored < 1 else Quality()
         return by_model, msgspec.structs.replace(as_served, unscored_share=unscored)
 
-    def _shadow(self) -> LiveModels:
+    def _shadow(self) -> Scoring:
         """Earlier rows would flatter it, since it has learned labels that came after them."""
         if (version := self._state.versions.kept.get(self._state.versions.shadow or 0)) is None:
-            return LiveModels((), (), ())
+            return Scoring({}, (), self._config)
         since = max(self._plan.window.start, version.trained_at or EARLIEST)
-        return LiveModels((version.number,), (since,), (self._cache.model(version),))
+        return Scoring.by(version.number, self._cache.model(version), self._config, since=since)
 
     def _measure_shadow(self, summary: WindowSummary) -> Shadow | None:
         if (before := self._state.shadow) is None:
@@ -189,7 +190,7 @@ class WindowStep:
         )
         self._sample_state = msgspec.structs.replace(
             late.sample_state.forgetting(oldest),
-            as_of=self._state.moment_of(plan),
+            as_of=self._state.progress.moment_of(plan),
             delays=delays.stored(),
         )
         return late
@@ -211,7 +212,7 @@ class WindowStep:
                 file = self._cache.store.write_table(
                     self._stem_of("held"), sampler.thin(new.labelled)
                 )
-                taken = RowRange(state.taken, state.moment_of(self._plan).taken)
+                taken = RowRange(state.progress.taken, state.progress.moment_of(self._plan).taken)
                 held = HeldWindow(self._plan.window.start, checked.check, file, taken)
                 self._sample_state = self._sample_state.marking(taken, is_sampled=False)
                 new = replace(new, reservoir=new.reservoir[:0], holdout=new.holdout[:0])
@@ -220,14 +221,14 @@ class WindowStep:
                 self._past, new, late.joining, state.exclusions, windows_kept
             ), held
 
-    def _decide(
+    def _choose_fit(
         self, rows: SampledRows, summary: WindowSummary, late: Corrections, quality: Quality
-    ) -> Decision:
+    ) -> FitChoice:
         new_rows = int(summary.slots.sum()) + len(late.joining)
         classes = len(np.unique(labels(rows.reservoir)))
         examples = scarce_examples(rows.reservoir, self._config.task)
-        found = WindowFindings(new_rows, classes, quality, self._live.numbers, examples)
-        return self._policy.decide(
+        found = WindowFindings(new_rows, classes, quality, self._scored_by, examples)
+        return self._policy.choose_fit(
             self._state, self._cache.model(self._state.versions.parent), found
         )
 
@@ -240,4 +241,5 @@ def _counts(taken: list[Selection], summary: WindowSummary, news: LabelNews) -> 
         late_labels=len(news.changes),
         expired_labels=news.expired,
         unmatched_labels=news.unmatched,
+        matched_labels=news.matched,
     )

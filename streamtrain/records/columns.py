@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamtrain.config.decision import LEAST_CHANCE
 from streamtrain.records import times
 from streamtrain.records.parser import label_reader, time_reader
 from streamtrain.records.schema import Schema
@@ -82,7 +83,7 @@ def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[
             "observed": pc.not_equal(observed, 0).fill_null(True),
             "served_score": read(schema.served_score, scores),
             "amount": read(schema.amount, _numbers),
-            "pass_chance": read(schema.pass_chance, _probabilities),
+            "pass_chance": read(schema.pass_chance, _chances),
             "served_version": read(schema.served_version, _numbers),
         }
         if fields := schema.key_fields:
@@ -125,6 +126,13 @@ def _probabilities(column: pa.Array, is_odd: Mask) -> pa.Array:
     exact = np.asarray(column.cast(pa.float64(), safe=False))
     is_odd |= (exact < 0) | (exact > 1)
     return pc.abs(numbers)
+
+
+def _chances(column: pa.Array, is_odd: Mask) -> pa.Array:
+    chances = _probabilities(column, is_odd)
+    exact = np.asarray(column.cast(pa.float64(), safe=False))
+    is_odd |= (exact > 0) & (exact < LEAST_CHANCE)
+    return chances
 
 
 def _by_value(

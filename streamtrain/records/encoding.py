@@ -16,7 +16,6 @@ from streamtrain.errors import FitError
 from streamtrain.records.parser import FeatureValues
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import feature_columns, features_as
-from streamtrain.records.values import tidied
 
 Matrix = NDArray[np.float32]
 
@@ -147,16 +146,6 @@ class Encoding(msgspec.Struct, frozen=True):
             is_number = [name not in self.categories for name in self.schema.features]
             matrix[(matrix == np.float32(self.missing)) & is_number] = np.nan
         return matrix
-
-    def with_tidied_categories(self) -> "Encoding":
-        """Format 1 gave codes to padded categories, which the parser now tidies."""
-        categories = {
-            name: msgspec.structs.replace(
-                f, codes={tidied(c): n for c, n in f.codes.items()} | f.codes
-            )
-            for name, f in self.categories.items()
-        }
-        return Encoding(self.schema, categories, self.missing)
 
 
 @dataclass(frozen=True)

@@ -79,9 +79,7 @@ class RecordParser:
             observed=observed is not False,
             served_score=_read_optional(fields, schema.served_score, self._read_score, math.nan),
             amount=_read_optional(fields, schema.amount, values.parse_number, math.nan),
-            pass_chance=_read_optional(
-                fields, schema.pass_chance, values.parse_probability, math.nan
-            ),
+            pass_chance=_read_optional(fields, schema.pass_chance, values.parse_chance, math.nan),
             served_version=_read_optional(
                 fields, schema.served_version, values.parse_number, math.nan
             ),

@@ -15,7 +15,6 @@ from streamtrain.records.values import as_kind
 Floats = NDArray[np.float64]
 
 TIME = pa.timestamp("us", "UTC")
-_ADDED_IN_FORMAT_2 = ("pass_chance", "served_version")
 LABELS = pa.schema({"time": TIME, "id": pa.string(), "label": pa.float32()})
 
 
@@ -29,7 +28,8 @@ def table_schema(schema: Schema) -> pa.Schema:
         "observed": pa.bool_(),
         "served_score": pa.float32(),
         "amount": pa.float32(),
-        **dict.fromkeys(_ADDED_IN_FORMAT_2, pa.float32()),
+        "pass_chance": pa.float32(),
+        "served_version": pa.float32(),
     }
     # Parquet cannot hold a struct with no field.
     if schema.key_fields:
@@ -68,17 +68,8 @@ def labels(rows: pa.Table) -> NDArray[np.float32]:
 
 
 def weights_of(rows: pa.Table) -> NDArray[np.float64]:
-    """How many payments each row stands for: one that passed by chance, also those declined.
-
-    A declined one that had a chance is stood for already, whatever label it may have got.
-    """
-    if "weight" in rows.column_names:
-        return np.asarray(rows["weight"])
-    if "pass_chance" not in rows.column_names:
-        return np.ones(len(rows))
-    chances = np.asarray(rows["pass_chance"], np.float64)
-    by_chance = (chances > 0) & (chances < 1)
-    return np.where(by_chance, np.asarray(rows["observed"]) / np.where(by_chance, chances, 1), 1)
+    """Of rows that labels.weights has weighed, and of samples of them."""
+    return np.asarray(rows["weight"])
 
 
 def feature_columns(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
@@ -108,19 +99,15 @@ def _as_key(column: pa.ChunkedArray | None, length: int) -> pa.ChunkedArray:
 
 
 def as_landed(rows: pa.Table, schema: Schema) -> pa.Table:
-    """Rows of any age, in the columns that they would be landed with now."""
+    """Rows that were landed under any config, in the columns that they would have now."""
     layout = table_schema(schema)
-    if (
-        rows.schema.types[: len(layout)] == layout.types
-        and rows.column_names[len(layout)] != "keys"
-    ):
+    names = [*layout.names, "sent_at", "offset", "entry"]
+    if rows.column_names == names and rows.schema.types[: len(layout)] == layout.types:
         return rows
-    for name in set(_ADDED_IN_FORMAT_2) - set(rows.column_names):
-        rows = with_column(rows, name, np.full(len(rows), np.nan, np.float32))
     if fields := schema.key_fields:
         columns = [column.combine_chunks() for column in key_columns(rows, fields)]
         rows = with_column(rows, "keys", pa.StructArray.from_arrays(columns, fields))
-    return conformed(rows, schema).select([*layout.names, "sent_at", "offset"])
+    return conformed(rows, schema).select(names)
 
 
 def with_segments(rows: pa.Table, schema: Schema) -> pa.Table:
@@ -169,3 +156,10 @@ def with_order(rows: pa.Table, sent_at: object, offsets: object) -> pa.Table:
     for name, values in (("sent_at", sent_at), ("offset", offsets)):
         rows = with_column(rows, name, np.broadcast_to(np.asarray(values, np.int64), len(rows)))
     return rows
+
+
+def with_entry(rows: pa.Table, entry: int) -> pa.Table:
+    """Adds the ingest entry that landed the rows. Those of a merged file have their own."""
+    if "entry" in rows.column_names:
+        return rows
+    return rows.append_column("entry", pa.array(np.full(len(rows), entry, np.uint32)))

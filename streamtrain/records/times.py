@@ -52,6 +52,8 @@ def iso(instant: int) -> str:
 
 # Anything earlier is a program's stand-in for "no time", such as 0001-01-01.
 EARLIEST = micros(datetime(1900, 1, 1, tzinfo=UTC) - _EPOCH)
+NEVER = 2**62
+"""Later than any time, and safe to add a duration to."""
 CLOCK_SKEW = micros(timedelta(days=1))
 
 

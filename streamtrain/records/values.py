@@ -9,6 +9,8 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from streamtrain.config.decision import LEAST_CHANCE
+
 NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 FLOAT32_MAX = 3.4028234663852886e38
 MAX_TEXT_LENGTH = 1024
@@ -168,6 +170,13 @@ def parse_probability(value: object) -> float:
     if not 0 <= score <= 1:
         raise ValueError("is not a score from 0 to 1")
     return abs(score)
+
+
+def parse_chance(value: object) -> float:
+    chance = parse_probability(value)
+    if 0 < chance < LEAST_CHANCE:
+        raise ValueError(f"is too small a chance to be real; send 0, or {LEAST_CHANCE:f} or more")
+    return chance
 
 
 def parse_class(value: object, positions: Mapping[str, int]) -> float:

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import structlog
@@ -16,7 +15,6 @@ from streamtrain.boosting.model import Model
 from streamtrain.boosting.trees import booster_bytes, load_booster
 from streamtrain.errors import DamageError
 from streamtrain.records.encoding import Encoding, GivenOut, Matrix
-from streamtrain.records.keys import hash_text
 from streamtrain.records.schema import Schema
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import ModelFiles, Version
@@ -25,7 +23,6 @@ from streamtrain.store.formats import StoredFile, from_json, to_json
 from streamtrain.store.models import Manifest, read_manifest, write_model_files
 from streamtrain.store.samples import SampleState
 
-REFERENCE_ROWS = 8
 _REFERENCE_TOLERANCE = 1e-5
 
 log = structlog.get_logger()
@@ -48,9 +45,7 @@ def read_model(store: Store, version: Version) -> Model:
     """The model, verified against its checksums and its reference scores."""
     manifest, booster = read_manifest(store, version.model), store.read_file(version.model.booster)
     try:
-        model = Model(
-            load_booster(booster), manifest.encoding.with_tidied_categories(), manifest.profile
-        )
+        model = Model(load_booster(booster), manifest.encoding, manifest.profile)
         scores = model.score(np.array(manifest.reference_rows, np.float32)).ravel()
         expected = np.array(manifest.reference_scores, np.float32)
         if np.allclose(scores, expected, _REFERENCE_TOLERANCE, atol=1e-7):
@@ -116,7 +111,7 @@ class ArtifactCache:
     def codes_given_out(self, state: CommitState) -> GivenOut:
         newest = state.versions.kept.get(max(state.versions.kept, default=0))
         has_codes = newest and (newest.next_codes or newest.feature_set is None)
-        return GivenOut(self.encoding(newest) if has_codes else None, state.next_codes)
+        return GivenOut(self.encoding(newest) if has_codes else None, state.versions.next_codes)
 
     def put_table(self, stem: str, table: pa.Table) -> StoredFile:
         self._samples[file := self.store.write_table(stem, table)] = table
@@ -142,18 +137,6 @@ class ArtifactCache:
         samples = state.samples.files if state.samples else ()
         self._models = {files: kept for files, kept in self._models.items() if files in models}
         self._samples = {file: kept for file, kept in self._samples.items() if file in samples}
-
-
-def describing(version: Version, encoding: Encoding) -> Version:
-    """The version, with what the log should know of its encoding without loading it."""
-    schema, categories = encoding.schema, encoding.categories
-    return msgspec.structs.replace(
-        version,
-        feature_set=hash_text(repr((schema.features, sorted(schema.categorical), *schema.entities)))
-        >> 1,
-        entities=tuple(entity.name for entity in schema.entities_used),
-        next_codes={name: codes.next_code for name, codes in categories.items()},
-    )
 
 
 @contextmanager

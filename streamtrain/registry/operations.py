@@ -76,7 +76,7 @@ def exclude(start: str, end: str) -> AnyAction:
 
 
 def held_windows(starts: Sequence[str], every: bool, state: CommitState) -> tuple[int, ...]:
-    held = tuple(sorted({window.start for window in state.held}))
+    held = tuple(sorted({window.start for window in state.held.waiting}))
     if not held:
         raise StreamtrainError("no window is held")
     chosen = held if every else tuple(_instant("WINDOW", start) for start in starts)

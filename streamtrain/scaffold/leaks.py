@@ -7,7 +7,7 @@ from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.config.settings import Task
-from streamtrain.learning.quality.histogram import ScoreHistogram
+from streamtrain.decisions.histogram import ScoreHistogram
 from streamtrain.scaffold.sample import Column
 
 _LEAKY_AUC = 0.98

@@ -17,7 +17,7 @@ from streamtrain.serving.scoring.scorer import Scorer
 from streamtrain.store.backends import FolderStore, Store
 from streamtrain.store.commits.entries import ModelFiles, Version
 from streamtrain.store.commits.log import CommitLog
-from streamtrain.store.verify import read_past_holes
+from streamtrain.store.holes import read_past_holes
 
 _POLL_SECONDS = 0.1
 _REMOTE_POLL_SECONDS = 0.5  # each request to S3 is paid for

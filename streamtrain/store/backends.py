@@ -144,6 +144,12 @@ class Store(ABC):
             raise DamageError.of(self.place_of(file.path), "does not match its checksum")
         return content
 
+    def problem_of(self, file: StoredFile) -> str | None:
+        if (content := self.find(file.path)) is None:
+            return "is missing"
+        is_whole = hashlib.sha256(content).hexdigest() == file.sha256
+        return None if is_whole else "does not match its checksum"
+
     def write_table(self, stem: str, table: pa.Table) -> StoredFile:
         return self.write_file(stem, ".parquet", to_parquet(table))
 
@@ -243,7 +249,8 @@ class FolderStore(Store):
     def _delete(self, paths: Sequence[str], with_folders: bool) -> None:
         for path in paths:
             (self.root / path).unlink(missing_ok=True)
-            if with_folders:
+            # Another writer may be about to put a file in one at the top.
+            if with_folders and path.count("/") > 1:
                 with suppress(OSError):
                     (self.root / path).parent.rmdir()
 

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.records.tables import event_times, window_starts
-from streamtrain.records.times import EARLIEST
 from streamtrain.store import paths
 from streamtrain.store.backends import Store
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, is_taken
+from streamtrain.store.events import EVENT, Events
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.parquet import Footer, groups_at
 from streamtrain.store.sorted_files import SortedFile
@@ -28,19 +28,19 @@ class RowFile(msgspec.Struct, frozen=True):
     file: StoredFile
     windows: dict[int, int]
     """The file's row count for each window's start."""
-    entry: int = 0
+    entry: int
     """The ingest entry by which the file's rows had landed."""
-    earliest: int = EARLIEST
-    latest: int = 2**62
+    earliest: int
+    latest: int
     footer: Footer | None = None
-    """Without one, as in format 1, the file is read whole."""
+    """Without one, the file is read whole."""
 
     @classmethod
-    def write(cls, store: Store, rows: pa.Table, window_size: int) -> Self:
+    def write(cls, store: Store, rows: pa.Table, window_size: int, entry: int = 0) -> Self:
         starts, counts = np.unique(window_starts(rows, window_size), return_counts=True)
         windows, times = dict(zip(starts.tolist(), counts.tolist(), strict=True)), event_times(rows)
         file, footer = store.write_rows(paths.landed(paths.ROWS), rows)
-        return cls(file, windows, 0, int(times.min()), int(times.max()), footer)
+        return cls(file, windows, entry, int(times.min()), int(times.max()), footer)
 
     def read_at(self, store: Store, times: Sequence[int]) -> pa.Table:
         """The rows of these times, and perhaps others."""
@@ -66,21 +66,43 @@ class LabelFile(msgspec.Struct, frozen=True):
     entry: int = 0
 
     @classmethod
-    def write(cls, store: Store, labels: pa.Table) -> Self:
+    def write(cls, store: Store, labels: pa.Table, entry: int = 0) -> Self:
         file, times = store.write_table(paths.landed(paths.LABELS), labels), event_times(labels)
-        return cls(file, len(times), int(times.min()), int(times.max()))
+        return cls(file, len(times), int(times.min()), int(times.max()), entry)
 
 
 class DeadLetterFile(msgspec.Struct, frozen=True):
     file: StoredFile
     rows: int
+    earliest: int
     latest: int
-    """The wall time at which the last of the file's records was rejected."""
+    """With `earliest`, the wall times at which the file's records were rejected."""
 
     @classmethod
-    def write(cls, store: Store, letters: pa.Table, latest: int) -> Self:
+    def write(cls, store: Store, letters: pa.Table, earliest: int, latest: int) -> Self:
         file = store.write_table(paths.landed(paths.DEAD_LETTERS), letters)
-        return cls(file, len(letters), latest)
+        return cls(file, len(letters), earliest, latest)
+
+
+class IdFile(msgspec.Struct, frozen=True):
+    """The events of records whose rows have been dropped, and whose ids are still remembered."""
+
+    file: StoredFile
+    rows: int
+    latest: int
+    entry: int
+
+    @classmethod
+    def write(cls, store: Store, events: Events) -> Self:
+        table = pa.table({name: events[name].copy() for name in EVENT.names or ()})
+        file = store.write_table(paths.landed(paths.IDS), table)
+        return cls(file, len(events), int(events["time"].max()), int(events["entry"].max()))
+
+    def read(self, store: Store) -> Events:
+        table, events = store.read_table(self.file), np.empty(self.rows, EVENT)
+        for name in table.column_names:
+            events[name] = table[name]
+        return events
 
 
 class IndexFile(SortedFile, frozen=True):
@@ -110,11 +132,14 @@ class Selection:
 class _Listing(msgspec.Struct, frozen=True):
     rows: list[RowFile] = []
     labels: list[LabelFile] = []
+    ids: list[IdFile] = []
     index: list[IndexFile] = []
     indexed_through: int = 0
 
 
-Listed = RowFile | LabelFile | IndexFile
+Fact = RowFile | LabelFile | IdFile
+"""The files that the index is built from."""
+Listed = Fact | IndexFile
 
 
 class Catalog:
@@ -128,19 +153,19 @@ class Catalog:
         """The index has the rows and labels of every ingest entry up to this one."""
         self._lock = threading.Lock()
         self._rows: dict[str, RowFile] = {}
-        self._others: dict[str, LabelFile | IndexFile] = {}
+        self._others: dict[str, LabelFile | IdFile | IndexFile] = {}
         self._by_window: dict[int, dict[str, RowFile]] = {}
         self._starts: list[int] = []
         self._by_entry: list[tuple[int, str]] = []
         self.change(files, ())
 
     def stored(self) -> _Listing:
-        return _Listing(self.rows, self.labels, self.index, self.indexed_through)
+        return _Listing(self.rows, self.labels, self.ids, self.index, self.indexed_through)
 
     @classmethod
     def from_stored(cls, stored: object) -> Self:
         found = msgspec.convert(stored, _Listing, str_keys=True)
-        return cls([*found.rows, *found.labels, *found.index], found.indexed_through)
+        return cls([*found.rows, *found.labels, *found.ids, *found.index], found.indexed_through)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Catalog) and self.stored() == other.stored()
@@ -159,9 +184,26 @@ class Catalog:
             return [listed for listed in self._others.values() if isinstance(listed, LabelFile)]
 
     @property
+    def ids(self) -> list[IdFile]:
+        with self._lock:
+            return [listed for listed in self._others.values() if isinstance(listed, IdFile)]
+
+    @property
     def index(self) -> list[IndexFile]:
         with self._lock:
             return [listed for listed in self._others.values() if isinstance(listed, IndexFile)]
+
+    @property
+    def files(self) -> list[Listed]:
+        with self._lock:
+            return [*self._rows.values(), *self._others.values()]
+
+    def drop_index(self) -> None:
+        self.change((), [listed.file.path for listed in self.index])
+        self.indexed_through = 0
+
+    def row_file(self, path: str) -> RowFile | None:
+        return self._rows.get(path)
 
     def change(self, added: Iterable[Listed], removed: Iterable[str]) -> None:
         with self._lock:
@@ -189,13 +231,11 @@ class Catalog:
         with self._lock:
             return list(self._by_window.get(window_start, {}).values())
 
-    def landed_after(self, entry: int) -> list[RowFile | LabelFile]:
-        """The files of rows and labels from later ingest entries, in their order."""
+    def landed_after(self, entry: int) -> list[Fact]:
+        """The files from later ingest entries, in their order."""
         with self._lock:
             later = self._by_entry[bisect_left(self._by_entry, (entry + 1, "")) :]
-            return [
-                self._rows.get(path) or cast(LabelFile, self._others[path]) for _, path in later
-            ]
+            return [self._rows.get(path) or cast(Fact, self._others[path]) for _, path in later]
 
     def new_rows(self, taken: Cutoffs, cutoff: Cutoff) -> list[Selection]:
         """The rows under `cutoff` that have not been taken."""
@@ -224,7 +264,7 @@ class Catalog:
 
     def _remove(self, path: str) -> None:
         listed = self._rows.pop(path, None) or self._others.pop(path, None)
-        if isinstance(listed, RowFile | LabelFile):
+        if isinstance(listed, Fact):
             del self._by_entry[bisect_left(self._by_entry, (listed.entry, path))]
         for start in listed.windows if isinstance(listed, RowFile) else ():
             del self._by_window[start][path]

@@ -41,7 +41,8 @@ def events_of(table: pa.Table, entry: int = 0) -> Events:
         table = table.filter(table["id"].is_valid())
     events = np.zeros(table.num_rows, EVENT)
     events["key"], events["time"] = id_keys(table), event_times(table)
-    events["entry"], events["label"] = entry, labels(table)
+    events["entry"] = table["entry"] if "entry" in table.column_names else entry
+    events["label"] = labels(table)
     if "observed" in table.column_names:
         events["kind"] = np.where(np.asarray(table["observed"]), COPY, UNOBSERVED_COPY)
         events["sent_at"], events["offset"] = table["sent_at"], table["offset"]

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from streamtrain.errors import DamageError, NewerFormat
+from streamtrain.store import older_formats
 
-FORMAT = 2
+FORMAT = 3
 
 T = TypeVar("T")
 
@@ -29,8 +30,11 @@ def from_json(content: bytes, kind: type[T], path: str) -> T:
     try:
         envelope = msgspec.json.decode(content, type=_Envelope)
         check_format(envelope.format, path)
-        return msgspec.json.decode(envelope.body, type=kind, dec_hook=_from_struct)
-    except msgspec.DecodeError as error:
+        body: bytes | msgspec.Raw = envelope.body
+        if envelope.format < FORMAT:
+            body = msgspec.json.encode(older_formats.document(msgspec.json.decode(body)))
+        return msgspec.json.decode(body, type=kind, dec_hook=_from_struct)
+    except (msgspec.DecodeError, AttributeError, LookupError, TypeError) as error:
         raise DamageError.of(path, f"is damaged ({error})") from error
 
 

@@ -3,8 +3,6 @@
 A file that no entry lists does not exist, and an offset that an entry covers is never read again.
 """
 
-from collections.abc import Iterator
-
 import msgspec
 from msgspec.structs import replace
 
@@ -12,7 +10,16 @@ from streamtrain.records.clock import PartitionClock, stream_clock
 from streamtrain.records.times import EARLIEST
 from streamtrain.store import paths
 from streamtrain.store.backends import Store
-from streamtrain.store.catalog import Catalog, DeadLetterFile, IndexFile, LabelFile, Listed, RowFile
+from streamtrain.store.catalog import (
+    Catalog,
+    DeadLetterFile,
+    Fact,
+    IdFile,
+    IndexFile,
+    LabelFile,
+    Listed,
+    RowFile,
+)
 from streamtrain.store.log import Log, Logged, LogState, Repair
 
 OUTCOMES = ("landed", "label", "dead_letter", "tombstone", "lost")
@@ -29,10 +36,12 @@ class TopicRead(msgspec.Struct, frozen=True):
     """For each partition, its first offset and the one after its last."""
     latest_times: dict[int, list[int]] = {}
     """For each partition, the times of its last valid records."""
+    replayed: dict[int, list[int]] = {}
+    """For each partition, the offsets of the dead letters that have landed after all."""
 
 
 class Ingested(msgspec.Struct, frozen=True, tag="batch", omit_defaults=True):
-    """A micro-batch, indexing, a compaction, a replay of dead letters or a skip of lost offsets."""
+    """A micro-batch, a replay of dead letters, a skip of lost offsets, indexing or maintenance."""
 
     topic: str | None = None
     """The topic of the records. Any other in `reads` is the label topic."""
@@ -42,14 +51,34 @@ class Ingested(msgspec.Struct, frozen=True, tag="batch", omit_defaults=True):
     dead_letter_files: list[DeadLetterFile] = []
     removed: list[str] = []
     counts: dict[str, int] = {}
+    id_files: list[IdFile] = []
     index_files: list[IndexFile] = []
     indexed: tuple[int, int] | None = None
     """The entries, after the first and through the second, that `index_files` are of."""
     commits_seen: int = 0
     """The length of the commit log by which a compaction chose what to drop."""
+    begun_at: int | None = None
+    """The length of this log before the entry's records went through the door, if it has any."""
+    is_fence: bool = False
+    """An erasure's: records that were on their way in must go through the door again."""
+    traced: list[int] = []
+    """The hashed ids of the records that the door turned away for their keys."""
+    settled: list[int] = []
+    """Those of them that the commit log has now."""
+
+    @property
+    def landed_files(self) -> list[RowFile | LabelFile | DeadLetterFile]:
+        return [*self.row_files, *self.label_files, *self.dead_letter_files]
 
 
 IngestEntry = IngestStarted | Ingested
+
+
+class LastValid(msgspec.Struct, frozen=True, array_like=True):
+    """The last batch that had a valid record from a partition."""
+
+    end_offset: int = 0
+    wall_time: int = 0
 
 
 class TopicProgress(msgspec.Struct, frozen=True):
@@ -57,10 +86,16 @@ class TopicProgress(msgspec.Struct, frozen=True):
     offsets: dict[int, int] = {}
     """For each partition, the next offset to read."""
     clocks: dict[int, PartitionClock] = {}
+    last_valid: dict[int, LastValid] = {}
 
     def is_of(self, topic_id: str | None) -> bool:
-        """Only two ids tell topics apart. Format 1 has the text None for a broker without them."""
-        return self.id == topic_id or not {self.id, topic_id}.isdisjoint((None, "None"))
+        """Only two ids tell topics apart, and an old broker gives none."""
+        return self.id == topic_id or None in (self.id, topic_id)
+
+    def ends_in_no_valid_record(self, partition: int) -> bool:
+        return (
+            self.offsets.get(partition, 0) > self.last_valid.get(partition, LastValid()).end_offset
+        )
 
     def after(self, read: TopicRead, wall_time: int) -> "TopicProgress":
         clocks = {
@@ -73,7 +108,10 @@ class TopicProgress(msgspec.Struct, frozen=True):
             clocks[partition] = max(pair, key=lambda clock: clock.time or EARLIEST)
         ends = {partition: end for partition, (_, end) in read.ranges.items()}
         earlier = self.offsets if self.is_of(read.id) else {}
-        return TopicProgress(read.id or self.id, earlier | ends, self.clocks | clocks)
+        valid = {at: LastValid(end, wall_time) for at, end in ends.items() if at in clocks}
+        return TopicProgress(
+            read.id or self.id, earlier | ends, self.clocks | clocks, self.last_valid | valid
+        )
 
 
 class IngestState(LogState, frozen=True):
@@ -85,26 +123,34 @@ class IngestState(LogState, frozen=True):
     counts: dict[str, int] = msgspec.field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
     replayed: int = 0
     """Dead letters that have landed since, and are counted there instead."""
-    catalog: Catalog = msgspec.field(default_factory=Catalog, name="inventory")
+    catalog: Catalog = msgspec.field(default_factory=Catalog)
     dead_letters: list[DeadLetterFile] = []
     commits_seen: int = 0
+    fenced_at: int = 0
+    """The last entry that was a fence."""
+    traced: frozenset[int] = frozenset()
+    """Hashed ids that the door has found on erased keys' records, for the next erasure."""
 
     def progress(self, topic: str | None) -> TopicProgress:
         return self.topics.get(topic or "", TopicProgress())
+
+    @property
+    def offsets(self) -> dict[str, dict[int, int]]:
+        return {name: read.offsets for name, read in self.topics.items()}
 
     @property
     def clock(self) -> int | None:
         """The latest time of any partition of the records' topic."""
         return stream_clock(self.progress(self.topic).clocks, ())
 
-    def files(self) -> list[Listed | DeadLetterFile]:
-        return [*self.catalog.rows, *self.catalog.labels, *self.catalog.index, *self.dead_letters]
-
-    def paths(self) -> Iterator[str]:
-        return (listed.file.path for listed in self.files())
+    def is_fenced_off(self, entry: Ingested) -> bool:
+        """Its files may hold erased records, or have been swept as a crash's."""
+        return entry.begun_at is not None and entry.begun_at < self.fenced_at
 
     def follows_on(self, entry: Ingested) -> bool:
         """False if another writer has taken its offsets or removed its files meanwhile."""
+        if self.is_fenced_off(entry):
+            return False
         for name, read in entry.reads.items():
             taken = self.progress(name).offsets if self.progress(name).is_of(read.id) else {}
             if any(taken.get(at, start) != start for at, (start, _) in read.ranges.items()):
@@ -124,7 +170,8 @@ class IngestState(LogState, frozen=True):
         if gone := {path for path in entry.removed if path not in self.catalog}:
             letters = [listed for listed in letters if listed.file.path not in gone]
         # A compacted file keeps the entry of the files that it came from.
-        added: list[Listed] = [*entry.row_files, *entry.label_files, *entry.index_files]
+        facts: list[Fact] = [*entry.row_files, *entry.label_files, *entry.id_files]
+        added: list[Listed] = [*facts, *entry.index_files]
         self.catalog.change(
             [replace(new, entry=new.entry or number) for new in added], entry.removed
         )
@@ -138,6 +185,8 @@ class IngestState(LogState, frozen=True):
             replayed=self.replayed + max(-entry.counts.get("dead_letter", 0), 0),
             dead_letters=letters + entry.dead_letter_files if entry.dead_letter_files else letters,
             commits_seen=max(self.commits_seen, entry.commits_seen),
+            fenced_at=number if entry.is_fence else self.fenced_at,
+            traced=self.traced.union(entry.traced).difference(entry.settled),
         )
 
 

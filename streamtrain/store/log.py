@@ -30,11 +30,15 @@ class Lost(msgspec.Struct, frozen=True, tag="lost"):
 
 
 class Restated(msgspec.Struct, frozen=True, tag="repair"):
-    """The whole state as a repair left it, in place of what the entries before add up to."""
+    """The whole state as maintenance left it, in place of what the entries before add up to."""
 
     state: msgspec.Raw
     reason: str
     event: str = "repair"
+
+    @classmethod
+    def of(cls, state: "LogState", reason: str, event: str = "repair") -> Self:
+        return cls(msgspec.Raw(to_json(state)), reason, event)
 
 
 Repair = Lost | Restated

@@ -3,8 +3,10 @@
 from streamtrain.errors import ConfigError, DamageError, Fenced
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import TrainerStarted
-from streamtrain.store.commits.log import CommitLog
+from streamtrain.store.commits.log import CommitLog, CommitState
+from streamtrain.store.door import Door
 from streamtrain.store.ingest_log import Ingested, IngestLog, IngestStarted
+from streamtrain.store.log import Restated
 
 
 class StoreLogs:
@@ -16,7 +18,7 @@ class StoreLogs:
         # In this order, every ingest entry that a plan names has been read.
         self.commits.refresh()
         ingest = self.ingest.refresh()
-        if (plan := self.commits.state.latest_plan) and plan.ingest_entry > ingest.entries:
+        if (plan := self.commits.state.progress.latest_plan) and plan.ingest_entry > ingest.entries:
             self._refuse(self.ingest.path(ingest.entries + 1))
         commits = self.commits
         if (
@@ -58,6 +60,20 @@ class StoreLogs:
                 if self.ingest.try_append(entry):
                     return True
                 self.ingest.refresh()
+
+    def restate(self, state: CommitState, reason: str, event: str, trainer: int) -> bool:
+        """Puts a state in the place of the one that it was made from. False if that is stale."""
+        self.check_owner(trainer)
+        is_written = self.commits.write(state.entries + 1, Restated.of(state, reason, event))
+        self.refresh()
+        return bool(is_written)
+
+    def door(self) -> tuple[Door, int]:
+        """The door, and the `begun_at` of an entry whose records go through it."""
+        ingest = self.ingest.state
+        if ingest.commits_seen > self.commits.state.entries:
+            self.commits.refresh()
+        return Door.of(self.commits.state), ingest.entries
 
     def check_settings(self, wanted: TrainerStarted, topic: str | None) -> None:
         """Refuses a change that the stored rows cannot follow."""

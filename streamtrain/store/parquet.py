@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamtrain.store import older_formats
 from streamtrain.store.formats import FORMAT, check_format
 
 _FORMAT_KEY = b"streamtrain.format"
@@ -76,5 +77,7 @@ def groups_at(times: Sequence[int], footer: Footer, read: ReadRanges, path: str)
 
 
 def _checked(table: pa.Table, path: str) -> pa.Table:
-    check_format(int(table.schema.metadata[_FORMAT_KEY]), path)
-    return table.replace_schema_metadata()
+    found = int(table.schema.metadata[_FORMAT_KEY])
+    check_format(found, path)
+    table = table.replace_schema_metadata()
+    return older_formats.table(table) if found < FORMAT else table

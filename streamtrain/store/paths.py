@@ -4,9 +4,10 @@ import re
 import uuid
 
 COMMIT_LOG, INGEST_LOG = "commits", "ingest"
-LANDED_FOLDERS = ROWS, LABELS, DEAD_LETTERS, INDEX = ("landed", "labels", "dead-letters", "index")
-STEP_FOLDERS = VERSIONS, SAMPLES, MEMORY = ("versions", "samples", "memory")
-SCRATCH_FOLDERS = PROBES, STAGING = ("probes", "staging")
+SNAPSHOTS, SET_ASIDE = "snapshots", "damaged"
+ROWS, LABELS, DEAD_LETTERS, IDS, INDEX = "landed", "labels", "dead-letters", "ids", "index"
+VERSIONS, SAMPLES, MEMORY = "versions", "samples", "memory"
+PROBES, STAGING = "probes", "staging"
 
 
 def numbered(folder: str, number: int) -> str:
@@ -26,20 +27,19 @@ def version_of(path: str) -> int | None:
 
 def set_aside(path: str) -> str:
     """Where a repair keeps a log entry that it could not read."""
-    return f"damaged/{path}"
+    return f"{SET_ASIDE}/{path}"
 
 
 def snapshots(log: str) -> str:
-    return f"snapshots/{log}"
+    return f"{SNAPSHOTS}/{log}"
 
 
 def landed(folder: str) -> str:
-    """A new stem each time, so that no retry adopts a file that is about to be swept."""
-    return f"{folder}/{uuid.uuid4().hex[:12]}"
+    return f"{folder}/{_new_name()}"
 
 
 def version(number: int, part: str) -> str:
-    return f"{VERSIONS}/{number:06}/{part}"
+    return f"{VERSIONS}/{number:06}/{part}-{_new_name()}"
 
 
 def sample(step: int, name: str) -> str:
@@ -47,7 +47,7 @@ def sample(step: int, name: str) -> str:
 
 
 def registered_sample(version: int, name: str) -> str:
-    return f"{SAMPLES}/registered-{version:06}/{name}"
+    return f"{SAMPLES}/registered-{version:06}/{name}-{_new_name()}"
 
 
 def probe() -> str:
@@ -56,3 +56,13 @@ def probe() -> str:
 
 def staging() -> str:
     return f"{STAGING}/{uuid.uuid4().hex}"
+
+
+def is_being_put(path: str) -> bool:
+    """Of a path under STAGING. The others there are the parsed rows of a `fit`."""
+    return path.count("/") == 1
+
+
+def _new_name() -> str:
+    """New each time, so that no retry adopts a file that is about to be swept."""
+    return uuid.uuid4().hex[:12]

@@ -13,10 +13,13 @@ from streamtrain.records.tables import (
     as_landed,
     to_table,
     window_starts,
+    with_entry,
     with_order,
 )
+from streamtrain.store import older_formats
 from streamtrain.store.backends import Store
-from streamtrain.store.catalog import LabelFile, RowFile, Selection
+from streamtrain.store.catalog import Fact, IdFile, LabelFile, RowFile, Selection
+from streamtrain.store.events import Events, events_of
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -49,9 +52,16 @@ class Workers:
         self.on_progress()
         if isinstance(listed, LabelFile):
             return table
-        if "offset" not in table.column_names:  # format 1 has only the order of landing
-            table = with_order(table, listed.entry, np.arange(len(table)))
-        return as_landed(table, self.schema)
+        table = older_formats.in_order_of_landing(table, listed.entry)
+        return as_landed(with_entry(table, listed.entry), self.schema)
+
+    def events(self, listed: Fact) -> Events:
+        if isinstance(listed, IdFile):
+            return listed.read(self.store)
+        return events_of(self.read(listed), listed.entry)
+
+    def no_rows(self) -> pa.Table:
+        return with_entry(with_order(to_table([], self.schema), 0, 0), 0)
 
     def rows_of(self, selection: Selection) -> pa.Table:
         rows = self.read(selection.listed, selection.times)
@@ -73,6 +83,6 @@ class Workers:
         self, selections: Sequence[Selection], prepare: Callable[[pa.Table], pa.Table]
     ) -> Iterator[ReduceShards]:
         """The rows in shards, each prepared once. Rows with one id share a shard."""
-        tables = [*map(self.rows_of, selections)] or [with_order(to_table([], self.schema), 0, 0)]
+        tables = [*map(self.rows_of, selections)] or [self.no_rows()]
         rows = prepare(pa.concat_tables(tables))
         yield lambda summarise, merge: summarise(rows)

@@ -100,14 +100,16 @@ class Trainer:
         writer = LandingWriter.of(self._config, schema)
         query = IngestQuery(self._kafka, topics, writer, logs, number, self.heartbeat.batch)
         learner = self._learner(spark, cache, schema, query, stop)
-        housekeeper = Housekeeper(self._config, logs, learner.workers.local, number)
+        housekeeper = Housekeeper(self._config, logs, learner.workers, number)
         shutil.rmtree(self._scratch / "query", ignore_errors=True)
         with (
             query.running(spark, self._scratch / "query" / str(number), once, on_commit=news.set),
             OffsetPoller(self._kafka, topics, news.set) as poller,
             self.metrics.running(poller),
         ):
-            log.info("training", topic=self._kafka.topic, windows=logs.commits.state.windows)
+            log.info(
+                "training", topic=self._kafka.topic, windows=logs.commits.state.progress.windows
+            )
             idleness = IdleTracker(self._config.window.idle_after.total_seconds())
             clock = StreamClock(self._kafka, logs, poller, idleness, once)
             scheduler = StepScheduler(learner, logs, clock, number, self.metrics.observe_fit)
@@ -116,6 +118,7 @@ class Trainer:
                 self.heartbeat.beat()
                 read_everything = query.has_finished()
                 self._refresh(poller.latest.topics)
+                housekeeper.erase(may_rest=not read_everything)
                 did_work = scheduler.run_next(read_everything)
                 self.metrics.is_blocked = scheduler.damage is not None
                 housekeeper.maintain()

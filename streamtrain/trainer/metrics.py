@@ -16,8 +16,9 @@ from streamtrain.ingest.offset_poller import OffsetPoller
 from streamtrain.ingest.offsets import lags
 from streamtrain.labels.advice import fraud_reports
 from streamtrain.store.commits.entries import Fit, Mode
-from streamtrain.store.commits.log import DECISIONS, CommitState
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Drift, Quality
+from streamtrain.store.commits.tally import FATES
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.heartbeat import Heartbeat
 
@@ -156,13 +157,17 @@ class TrainerMetrics:
 
 
 def _learning(state: CommitState, config: Config) -> dict[str, Any]:
-    quality = state.last_commit.quality if state.last_commit else Quality()
-    drift = state.last_closed.drift if state.last_closed else Drift(0, {})
-    live, new, counts = state.live, state.versions.kept.get(state.versions.count), state.counts
-    reports = fraud_reports(state.fraud_delays, config)
+    quality = state.progress.last_commit.quality if state.progress.last_commit else Quality()
+    drift = state.progress.last_closed.drift if state.progress.last_closed else Drift(0, {})
+    live, new, counts = (
+        state.live,
+        state.versions.kept.get(state.versions.count),
+        state.tally.counts,
+    )
+    reports = fraud_reports(state.tally.fraud_delays, config)
     shadow = state.shadow and state.shadow.quality
     money = msgspec.structs.asdict(quality.money) if quality.money else {}
-    segments = state.last_commit.segments if state.last_commit else {}
+    segments = state.progress.last_commit.segments if state.progress.last_commit else {}
     return msgspec.structs.asdict(quality) | {
         "window_positives": quality.positives,
         "money": {
@@ -192,13 +197,14 @@ def _learning(state: CommitState, config: Config) -> dict[str, Any]:
         "unseen_category_rate": drift.unseen,
         "model_version": live and live.number,
         "model_trees": live and live.fit.trees,
-        "last_train_success_timestamp_seconds": (at := state.last_trained_at) and at / 1e6,
+        "last_train_success_timestamp_seconds": (at := state.versions.last_trained_at) and at / 1e6,
         "window_size_seconds": state.started and state.started.window_size / 1e6,
         "promotion_paused": state.versions.promotion != "on",
         "consecutive_rejections": state.trend.rejections,
         "flag_rate_rejected": bool(new and new.objection == "flag_rate" and not new.promoted),
-        "held_windows": {"high": 0, "low": 0} | Counter(w.check.verdict for w in state.held),
-        "decisions": dict.fromkeys(DECISIONS, 0) | state.decisions,
+        "held_windows": {"high": 0, "low": 0}
+        | Counter(w.check.verdict for w in state.held.waiting),
+        "decisions": dict.fromkeys(FATES, 0) | state.tally.fates,
         "landed_records": counts.landed_kinds,
         "late_fraud_share": {
             "label_delay": reports and reports.after_label_delay,
@@ -207,5 +213,6 @@ def _learning(state: CommitState, config: Config) -> dict[str, Any]:
         "memory_keys": {name: sum(e.counts.values()) for name, e in state.memory.entities.items()},
         "memory_evictions": {name: e.evicted for name, e in state.memory.entities.items()},
         "memory_used": {name: live and name in live.entities for name in state.memory.entities},
-        "late_labels": counts.late_label_outcomes,
+        "late_labels": counts.late_label_outcomes
+        | {"expired": max(state.tally.most_expired, counts.expired)},
     }

@@ -53,7 +53,7 @@ class StepScheduler:
 
     def _run_next(self, read_everything: bool) -> bool:
         learner, commits, clocks = self.learner, self.logs.commits, self.stream_clock
-        if plan := commits.state.open_plan:
+        if plan := commits.state.progress.open_plan:
             if not self._index(plan.ingest_entry):
                 self._step(plan)
             return True
@@ -72,8 +72,7 @@ class StepScheduler:
                 # Record what the step will read, so that a retry reads the same.
                 with self.logs.ingest.lock:
                     ingest = self.logs.ingest.state
-                offsets = {name: read.offsets for name, read in ingest.topics.items()}
-                commits.append_as(self.trainer, StepPlanned(window, ingest.entries, offsets))
+                commits.append_as(self.trainer, StepPlanned(window, ingest.entries, ingest.offsets))
             case None:
                 return False
         return True

@@ -6,13 +6,15 @@ import msgspec
 
 from connectors.errors import BrokerError
 from streamtrain.config.settings import Config
-from streamtrain.ingest.offset_poller import fetch_topics
+from streamtrain.ingest.offset_poller import Topics, fetch_topics
 from streamtrain.ingest.offsets import lags
 from streamtrain.labels.advice import FraudReports, fraud_reports
 from streamtrain.records.times import iso
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.measurements import ShadowQuality
+from streamtrain.store.ingest_log import IngestState
 from streamtrain.store.logs import StoreLogs
+from streamtrain.trainer.waiting import waiting_for
 
 _BROKER_TIMEOUT_SECONDS = 2
 
@@ -35,37 +37,43 @@ class Status(msgspec.Struct, frozen=True):
     shadow: ShadowQuality | None
     is_erasing: bool
     """Whether an erasure waits for the trainer's housekeeping."""
+    waiting_for: str
+    """What must happen before the next window is learned."""
 
 
 def read_status(config: Config) -> Status:
     logs = StoreLogs(open_store(config.store))
-    state = logs.commits.state
-    commit, counts = state.last_commit, state.counts
+    state, ingest = logs.commits.state, logs.ingest.state
+    topics = _topics(config, ingest)
+    unread = (sum(lags(ingest.progress(name), topic).values()) for name, topic in topics.items())
+    commit, counts = state.progress.last_commit, state.tally.counts
     return Status(
         name=config.name,
         live_version=state.live.number if state.live else None,
-        lag=_lag(config, logs),
-        records=logs.ingest.state.counts | counts.landed_kinds,
+        lag=sum(unread) if topics else None,
+        records=ingest.counts | counts.landed_kinds,
         late_labels=counts.late_label_outcomes,
         promotion=state.versions.promotion,
-        held_windows=[iso(start) for start in sorted({window.start for window in state.held})],
-        windows=state.windows,
+        held_windows=[
+            iso(start) for start in sorted({window.start for window in state.held.waiting})
+        ],
+        windows=state.progress.windows,
         last_window_start=iso(commit.plan.window.start) if commit else None,
         last_decision=commit.reason if commit else None,
         auc=commit.quality.auc if commit else None,
         auc_drift=commit.quality.auc_drift if commit else None,
-        fraud_reports=fraud_reports(state.fraud_delays, config),
+        fraud_reports=fraud_reports(state.tally.fraud_delays, config),
         shadow=state.shadow.quality if state.shadow else None,
-        is_erasing=state.erasures.asked_at is not None,
+        is_erasing=state.erasures.is_pending or bool(ingest.traced),
+        waiting_for=waiting_for(config, state, ingest, topics),
     )
 
 
-def _lag(config: Config, logs: StoreLogs) -> int | None:
-    if config.kafka is None:
-        return None
-    with suppress(BrokerError):
-        topics = fetch_topics(config.kafka, _BROKER_TIMEOUT_SECONDS)
-        pairs = [(logs.ingest.state.progress(name), topic) for name, topic in topics.items()]
-        if pairs and all(read.is_of(topic.id) for read, topic in pairs):
-            return sum(sum(lags(*pair).values()) for pair in pairs)
-    return None
+def _topics(config: Config, ingest: IngestState) -> Topics:
+    """Empty unless the broker answers, with the topics that have been read so far."""
+    if config.kafka is not None:
+        with suppress(BrokerError):
+            topics = fetch_topics(config.kafka, _BROKER_TIMEOUT_SECONDS)
+            if all(ingest.progress(name).is_of(topic.id) for name, topic in topics.items()):
+                return topics
+    return {}

@@ -1,40 +1,55 @@
 """How far the topics have been read, in event time: what decides that a window is due."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from connectors.kafka.admin import Offsets
+from connectors.kafka.admin import Offsets, Topic
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.ingest.offset_poller import OffsetPoller
-from streamtrain.ingest.offsets import lags
+from streamtrain.ingest.offsets import next_offsets
 from streamtrain.records.clock import stream_clock
 from streamtrain.records.times import EARLIEST
+from streamtrain.store.ingest_log import LastValid, TopicProgress
 from streamtrain.store.logs import StoreLogs
 
 
 @dataclass
+class _Watch:
+    """One partition since its last valid record. Times are those of polls."""
+
+    last_valid: LastValid | None
+    since: float
+    awaited: tuple[int, float]
+    """An end offset that has yet to be read, and when it was seen."""
+    read_to: float | None = None
+    """All that had been sent by then has been read."""
+
+
+@dataclass
 class IdleTracker:
-    """Tells active partitions from idle ones: a backlog holds the clock, and silence does not."""
+    """A partition is idle once it has brought no valid record for a while. A backlog is not."""
 
     idle_after_seconds: float
-    _quiet_since: dict[int, tuple[int, float]] = field(default_factory=dict)
+    _watches: dict[int, _Watch] = field(default_factory=dict)
 
-    def active(
-        self, end_offsets: Mapping[int, int], lags: Mapping[int, int], seen_at: float
-    ) -> set[int]:
+    def active(self, read: TopicProgress, topic: Topic, seen_at: float) -> set[int]:
         """`seen_at` is when the broker gave the offsets, so an outage makes nothing idle."""
-        idle = set()
-        for partition, end in end_offsets.items():
-            if lags[partition]:
-                self._quiet_since.pop(partition, None)
-                continue
-            quiet_at, since = self._quiet_since.get(partition, (None, seen_at))
-            since = since if quiet_at == end else seen_at
-            self._quiet_since[partition] = (end, since)
-            if seen_at - since >= self.idle_after_seconds:
-                idle.add(partition)
-        return end_offsets.keys() - idle
+        active = set()
+        for partition, offset in next_offsets(read, topic).items():
+            end, last_valid = topic.end_offsets[partition], read.last_valid.get(partition)
+            watch = self._watches.get(partition)
+            if watch is None or watch.last_valid != last_valid:
+                watch = self._watches[partition] = _Watch(last_valid, seen_at, (end, seen_at))
+            if offset >= watch.awaited[0]:
+                watch.read_to = seen_at if offset >= end else watch.awaited[1]
+                watch.awaited = (end, seen_at)
+            is_quiet = (
+                watch.read_to is not None and watch.read_to - watch.since >= self.idle_after_seconds
+            )
+            # A partition that is busy with rejected records may never be seen without a backlog.
+            if not is_quiet or (offset < end and not read.ends_in_no_valid_record(partition)):
+                active.add(partition)
+        return active
 
 
 @dataclass
@@ -56,7 +71,7 @@ class StreamClock:
         name, polled = self.kafka.topic, self.poller.latest
         topic = polled.topics[name]
         read = self.logs.ingest.state.progress(name)
-        active = self.idleness.active(topic.end_offsets, lags(read, topic), polled.at)
+        active = self.idleness.active(read, topic, polled.at)
         self.trusts_gaps = self.kafka.label_topic is None and (read_everything or not active)
         return stream_clock(read.clocks, () if read_everything else active)
 

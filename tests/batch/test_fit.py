@@ -3,12 +3,23 @@ import pyarrow.csv
 import pytest
 import xgboost
 
+from streamtrain import load_model
 from streamtrain.errors import ConfigError
 from streamtrain.registry.history import read_history
 from streamtrain.store.backends import open_store
 from tests.commands import streamtrain, streamtrain_json
-from tests.payments import FIRST_HOUR, HOUR, LENIENT, PER_HOUR, make_config, payments, write_config
-from tests.replays import register
+from tests.payments import (
+    FIRST_HOUR,
+    HOUR,
+    LENIENT,
+    PER_HOUR,
+    as_table,
+    make_config,
+    payments,
+    write_config,
+)
+from tests.replays import register, replayed
+from tests.rig import frauds, goods
 from tests.streaming import commits, send, train
 
 
@@ -85,3 +96,16 @@ def test_backfilled_file_brings_a_new_feature_into_a_running_store(tmp_path, kaf
     assert last.version.fit.rows + last.version.comparison.rows == 6 * PER_HOUR
     with pytest.raises(ConfigError, match=r"window\.size"):
         register(payments([0]), make_config(tmp_path, window={"size": "2h"}))
+
+
+@pytest.mark.parametrize("most_frauds", [20, 80])
+def test_fit_is_the_streams_cold_fit(tmp_path, most_frauds):
+    records = payments([0], 6000)
+    records = sorted([*frauds(records)[:most_frauds], *goods(records)], key=lambda r: r["time"])
+    config = make_config(tmp_path, training={"params": {"colsample_bynode": 1}})
+    streamed = replayed([*records, *payments([1], 5)], config).last_model
+    register(records, config)
+    probes = payments([2])
+    assert load_model(config).score(probes) == pytest.approx(
+        streamed.score_rows(as_table(probes, config)), abs=1e-6
+    )

@@ -2,12 +2,16 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamtrain.boosting.binning import binned_by_class
+from streamtrain.boosting.binning import edges_by_class, rounded_down
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.rows import TrainingRows
 
 PARAMETERS = {"objective": "binary:logistic", "tree_method": "hist", "num_round": 8, "max_bin": 32}
+
+
+def binned_by_class(rows, parameters):
+    return rounded_down(rows, edges_by_class(rows, parameters))
 
 
 def payments(seed, missing=0.0):

@@ -10,12 +10,12 @@ import pytest
 from streamtrain import run_backtest
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.entities.lookup import current_columns
-from streamtrain.ingest.repair import repair_store
+from streamtrain.maintenance.repair import repair_store
+from streamtrain.maintenance.verify import examine
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import feature_columns
 from streamtrain.registry import operations
 from streamtrain.store.commits import actions
-from streamtrain.store.verify import examine
 from tests.entities.shops import COLUMNS, SHOPS, at_shops, plain_columns
 from tests.kills import killed_after
 from tests.payments import FIRST_HOUR, HOUR, as_table, make_config
@@ -35,7 +35,7 @@ def columns_of(rows):
 def assert_remembers(rig, records):
     probes = as_table([records[0] | {"shop": shop} for shop in ALL_SHOPS], rig.config)
     found = columns_of(current_columns(rig.store, rig.state, Schema.of(rig.config))(probes))
-    clock = (rig.state.last_plan.window.matures - FIRST_HOUR) / HOUR
+    clock = (rig.state.progress.last_plan.window.matures - FIRST_HOUR) / HOUR
     expected = [plain_columns(records, shop, clock) for shop in ALL_SHOPS]
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-6)
 
@@ -91,7 +91,7 @@ def test_late_label_and_reversal_reach_the_memory_and_change_no_stored_column(tm
     changed = [r | {"fraud": 1 - r["fraud"]} if r in (*late, *reversed_) else r for r in records]
     assert_remembers(rig, changed[:2400])
     assert before.items() <= stored_columns(rig).items()
-    assert rig.state.counts.late_labels == 6
+    assert rig.state.tally.counts.late_labels == 6
 
 
 @pytest.mark.parametrize("action", [actions.Released, actions.Discarded])
@@ -102,7 +102,10 @@ def test_held_labels_enter_only_if_they_are_released(tmp_path, action, is_late):
     rig.feed([*records[:1200], *(records[1200:1500] if is_late else spoilt), *records[1500:1800]])
     rig.report(spoilt * is_late, 1, 5.5)
     rig.feed(records[1800:2100])
-    [held], without = rig.state.held, records if is_late else [*records[:1200], *records[1500:]]
+    [held], without = (
+        rig.state.held.waiting,
+        records if is_late else [*records[:1200], *records[1500:]],
+    )
     assert_remembers(rig, without[:-900])
 
     # One is taken back while it waits.

@@ -14,7 +14,6 @@ from streamtrain.ingest.produce import produce_file
 from streamtrain.records.files.options import FileOptions
 from streamtrain.records.schema import Schema
 from streamtrain.store.backends import open_store
-from streamtrain.store.ingest_log import TopicProgress
 from streamtrain.store.logs import StoreLogs
 from tests.debezium import NESTED_SCHEMA, change, dispute, nested, wrapped, write_lines
 from tests.payments import as_table, make_config, payments
@@ -139,4 +138,4 @@ def test_broker_without_topic_ids_works_and_may_gain_them(tmp_path, kafka, spark
     train(config, spark)
     ingest = StoreLogs(open_store(config.store)).ingest.state
     assert (ingest.counts["landed"], len(ingest.progress(kafka["topic"]).id)) == (20, 36)
-    assert TopicProgress("None").is_of(ingest.progress(kafka["topic"]).id)
+    assert ingest.progress(kafka["topic"]).id is not None

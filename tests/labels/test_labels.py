@@ -25,7 +25,7 @@ def chargebacks(records, delay_of):
 def test_latest_label_stands_in_any_order_and_a_tie_is_positive(reports):
     found = events_of(label_table([Label(time, "a", label) for time, label in reports]))
     rows = events_of(label_table([Label(0, "a", np.nan), Label(0, "b", np.nan), Label(0, "c", 0)]))
-    rows["kind"], rules = COPY, LabelRules(HOUR, HOUR, HOUR, False, False)
+    rows["kind"], rules = COPY, LabelRules(HOUR, HOUR, HOUR, False, False, 100)
     labels = rules.label_at(rows, joined([found, rows]), HINDSIGHT)
     np.testing.assert_array_equal(labels, [max(reports)[1], np.nan, 0])
 

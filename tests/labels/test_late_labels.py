@@ -7,6 +7,7 @@ import pytest
 
 from streamtrain.backtest.run import run_backtest
 from streamtrain.batch.fit import FitRequest, run_fit
+from streamtrain.labels.advice import UNMATCHED
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
@@ -73,7 +74,7 @@ def test_frauds_retracted_while_held_are_not_learned_on_release(tmp_path, hours_
     feed_hours(rig, range(3))
     rig.report(goods(spoilt)[::2], 1)
     feed_hours(rig, [3, 4])
-    [held] = rig.state.held
+    [held] = rig.state.held.waiting
     rig.report(goods(spoilt)[::2], 0, 4.5)
     rig.report(goods(spoilt)[1:2], 1, 4.5)
     feed_hours(rig, [5, 5 + hours_held, 6 + hours_held])
@@ -118,7 +119,7 @@ def test_second_copy_is_one_row_with_the_later_label(tmp_path, hours_later, is_t
         [*(record | anew | {"fraud": label} for record in first), *payments([hours_later + 1])]
     )
     assert rig.learned() == truth(records) | dict.fromkeys(truth(first), label)
-    assert rig.state.counts.duplicate == 3
+    assert rig.state.tally.counts.duplicate == 3
 
 
 def test_copy_is_a_duplicate_after_its_record_has_left_the_reservoir(tmp_path):
@@ -127,7 +128,7 @@ def test_copy_is_a_duplicate_after_its_record_has_left_the_reservoir(tmp_path):
     again = [record | {"time": iso(FIRST_HOUR + 4 * HOUR)} for record in payments([0])]
     rig.land(0, [record | {"fraud": None} for record in [*payments([1]), *again]])
     feed_hours(rig, [5])
-    assert rig.state.counts.duplicate == 2 * PER_HOUR
+    assert rig.state.tally.counts.duplicate == 2 * PER_HOUR
 
 
 def test_backtest_and_fit_count_an_updated_record_once_with_its_later_label(tmp_path):
@@ -210,7 +211,7 @@ def test_implausible_late_frauds_wait_for_an_operator(accused, settle, label):
     rig.act(lambda state: settle(operations.held_windows([], True, state)))
     feed_hours(rig, [7], 1500)
     assert learned_of(rig, wrong) == dict.fromkeys(truth(wrong), label) | truth(wrong[:1])
-    assert rig.state.held == ()
+    assert rig.state.held.waiting == ()
 
 
 def test_late_frauds_that_go_on_being_many_are_taken_for_real(accused):
@@ -219,7 +220,7 @@ def test_late_frauds_that_go_on_being_many_are_taken_for_real(accused):
         rig.report(goods(payments([hour], 1500))[::4], 1, hour + 2.5)
         feed_hours(rig, [hour + 3], 1500)
     assert "this has lasted and looks real" in rig.commits[-1].reason
-    assert (set(learned_of(rig, wrong).values()), rig.state.held) == ({1}, ())
+    assert (set(learned_of(rig, wrong).values()), rig.state.held.waiting) == ({1}, ())
 
 
 def test_reversal_of_nearly_every_fraud_is_held(tmp_path):
@@ -227,5 +228,25 @@ def test_reversal_of_nearly_every_fraud_is_held(tmp_path):
     feed_hours(rig, range(4), 4000)
     rig.report(frauds(records), 0, 3.5)
     feed_hours(rig, [4], 4000)
-    assert [held.check.verdict for held in rig.state.held] == ["low"]
+    assert [held.check.verdict for held in rig.state.held.waiting] == ["low"]
     assert learned_of(rig, records) == truth(records)
+
+
+@pytest.mark.parametrize("hour", [1, 6], ids=["a late record", "one of a later window"])
+def test_fraud_that_falls_due_before_its_record_has_landed_is_counted_once(tmp_path, hour):
+    rig = labelled_rig(tmp_path, {"label_delay": "2h"})
+    record = payments([hour], 1)[0] | {"payment_id": "slow", "fraud": None}
+    rig.feed(payments(range(4), 100))
+    for told_at in (1.5, 2.5):
+        rig.report([record, {"payment_id": "never"}], 1, told_at)
+    rig.feed(payments(range(4, 6), 100))
+    assert rig.state.tally.counts.late_label_outcomes == {"learned": 0, "expired": 2}
+    rig.land(0, [record])
+    rig.feed(payments(range(6, 10), 100))
+    tally = rig.state.tally
+    assert (rig.learned()["slow"], tally.counts.late_label_outcomes) == (
+        1,
+        {"learned": 0, "expired": 1},
+    )
+    assert tally.fraud_delays[UNMATCHED] == 1
+    assert sum(tally.fraud_delays.values()) == len(frauds(payments(range(7), 100))) + 2

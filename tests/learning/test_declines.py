@@ -69,7 +69,7 @@ def test_rows_that_passed_stand_for_the_declined_in_training_and_hold_no_window(
     told["fraud"] = 1
     rig.feed(decided)
     rows, true_frauds = rig.sampled(), len(frauds(records[:22_000]))
-    assert not rig.state.held
+    assert not rig.state.held.waiting
     assert set(rows["id"].to_pylist()) == {
         r["payment_id"] for r in decided[:22_000] if r["approved"]
     }

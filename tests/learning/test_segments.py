@@ -5,6 +5,8 @@ import pyarrow.compute as pc
 import pytest
 
 from streamtrain.labels.join import distinct_rows
+from streamtrain.labels.rules import LabelRules
+from streamtrain.labels.weights import weighed
 from streamtrain.learning.gate import check_loss
 from streamtrain.learning.sampling.reservoir import as_sample
 from streamtrain.records.schema import Schema
@@ -52,9 +54,8 @@ def test_gate_refuses_a_version_that_is_better_overall_and_clearly_worse_on_a_se
         r | {"country": "FR" if at < 100 else "DE", "fraud": 0}
         for at, r in enumerate(payments([0], 2000))
     ]
-    holdout = as_sample(
-        with_segments(distinct_rows(with_order(as_table(records, config), 0, 0)), Schema.of(config))
-    )
+    rows = weighed(with_order(as_table(records, config), 0, 0), LabelRules.of(config))
+    holdout = as_sample(with_segments(distinct_rows(rows), Schema.of(config)))
     is_french = np.asarray(pc.equal(feature_columns(holdout)["segment: country"], "FR"))
 
     def model(scores):

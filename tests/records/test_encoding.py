@@ -3,9 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamtrain.records.encoding import CategoryCodes, Encoding
-from streamtrain.records.parser import RecordParser
-from streamtrain.records.schema import Schema
+from streamtrain.records.encoding import CategoryCodes
 
 
 @given(st.lists(st.tuples(st.sets(st.sampled_from("abcdefg")), st.booleans())))
@@ -22,10 +20,3 @@ def test_new_categories_are_coded_in_sorted_order_and_unseen_ones_are_missing():
     field = CategoryCodes().extended({"m"}).extended({"z", "a", "m"})
     assert field.codes == {"m": 0, "a": 1, "z": 2}
     assert all(map(math.isnan, field.encode(["never seen", None])))
-
-
-def test_category_that_an_earlier_release_kept_padded_keeps_its_code():
-    schema = Schema("binary", "at", "fraud", ("shop",), ("shop",))
-    stored = Encoding(schema, {"shop": CategoryCodes({"games ": 0, "fuel": 1, " fuel": 2}, 3)})
-    rows = [RecordParser(schema).features({"shop": shop}) for shop in ("games ", "fuel")]
-    assert stored.with_tidied_categories().encode_values(rows).tolist() == [[0], [1]]

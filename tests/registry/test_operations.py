@@ -109,7 +109,7 @@ def test_held_window_is_released_or_discarded(tmp_path, kafka, spark):
     send(config, payments([5]))
     train(config, spark)
     assert rows_learned(config) == 4 * PER_HOUR
-    assert CommitLog(open_store(config.store)).refresh().held == ()
+    assert CommitLog(open_store(config.store)).refresh().held.waiting == ()
 
 
 def test_candidate_that_moves_the_flag_rate_is_rejected_until_forced(tmp_path, kafka, spark):

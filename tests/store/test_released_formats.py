@@ -7,26 +7,35 @@ from itertools import count
 
 import pytest
 
+from streamtrain.batch.explain import explain_record
 from streamtrain.demo.simulator import with_report_times
+from streamtrain.learning.corrections import Corrector
+from streamtrain.maintenance.verify import examine
 from streamtrain.ml.models import XGBoostClassificationModel
 from streamtrain.records.schema import Schema
 from streamtrain.registry.importing import as_model, read_model_file
 from streamtrain.store import indexing, sorted_files
-from streamtrain.store.formats import FORMAT
-from streamtrain.store.verify import examine
+from streamtrain.store.commits import actions
+from streamtrain.trainer import housekeeping
+from tests.entities.shops import at_shops
 from tests.kills import killed_after
-from tests.payments import as_table, payments
-from tests.rig import Rig, goods
+from tests.payments import as_table, delayed, make_config, payments
+from tests.replays import with_frauds
+from tests.rig import Rig, frauds, goods
+from tests.servers import serving
 from tests.store.write_store import HOURS, STORES, contents
 from tests.streaming import commits
+from tests.system.traces import Traces
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+def unpacked(name, folder):
+    subprocess.run(["tar", "xf", STORES / f"{name}.tar.xz"], cwd=folder, check=True)
+    return json.loads((folder / "known.json").read_text())
+
+
+@pytest.fixture(params=["format-1", "format-2"])
 def known(request, tmp_path):
-    subprocess.run(
-        ["tar", "xf", STORES / f"format-{request.param}.tar.xz"], cwd=tmp_path, check=True
-    )
-    return json.loads((tmp_path / "known.json").read_text())
+    return unpacked(request.param, tmp_path)
 
 
 def has_all_of(found, known):
@@ -42,11 +51,11 @@ def has_all_of(found, known):
 def test_store_opens_whole_and_training_goes_on(tmp_path, known, with_snapshots):
     if not with_snapshots:
         shutil.rmtree(tmp_path / "state" / "snapshots")
-    rig = Rig(tmp_path)
-    found = contents(rig.config, known["probes"])
+    found = contents(make_config(tmp_path), known["probes"])
     assert has_all_of(found, {key: known[key] for key in found})
+    rig = Rig(tmp_path)
     state, before = rig.logs.commits.state, len(commits(rig.config))
-    [held] = state.held
+    [held] = state.held.waiting
     assert rig.store.read_table(held.rows).num_rows == 300
 
     rig.land(0, with_report_times(payments([HOURS, HOURS + 1], 300)))
@@ -57,6 +66,43 @@ def test_store_opens_whole_and_training_goes_on(tmp_path, known, with_snapshots)
         state.versions.count + 1,
         state.live.number,
     )
+
+
+@pytest.mark.parametrize("with_snapshots", [True, False])
+def test_store_with_a_memory_a_shadow_a_repair_and_erasures_goes_on(tmp_path, with_snapshots):
+    known = unpacked("format-2-maintained", tmp_path)
+    if not with_snapshots:
+        shutil.rmtree(tmp_path / "state" / "snapshots")
+    rig, probes = Rig(tmp_path, **known["settings"]), known["probes"]
+    found = contents(rig.config, probes)
+    assert has_all_of(found, {key: known[key] for key in found})
+    assert examine(rig.store).faults() == []
+    assert explain_record(rig.config, "p7-3").score == pytest.approx(known["explained"])
+    with serving(rig.config) as client:
+        assert has_all_of([a["score"] for a in client.post("/predict", probes)[1]], known["served"])
+
+    rig.act(actions.Released((rig.state.held.waiting[0].start,)))
+    rig.feed([*at_shops([1, 9, 10], 200)])
+    assert (rig.state.progress.windows, rig.state.shadow.quality.rows > 1000) == (10, True)
+    assert Traces(rig.config.store).with_ids({"p1-5", "p7-7"}) == []
+    assert examine(rig.store).faults() == []
+
+
+def test_window_that_format_1_held_gains_the_labels_that_came_since(tmp_path, monkeypatch):
+    unpacked("format-1", tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(housekeeping, "upgrade", lambda *_: None)
+        rig = Rig(tmp_path)
+        [held] = rig.state.held.waiting
+        fraud = frauds(with_frauds(payments([HOURS - 3], 300), 0.5))[0]
+        rig.land(0, [delayed(fraud | {"fraud": 0}, 1)])
+        # As a step of that release would, this one knows of the label and leaves held rows alone.
+        patch.setattr(Corrector, "_within", lambda _, changes, rows: changes[:0])
+        rig.feed(payments([HOURS], 300))
+    rig.restart()
+    rig.act(actions.Released((held.start,)))
+    rig.feed(payments([HOURS + 1], 300))
+    assert rig.learned()[fraud["payment_id"]] == 0
 
 
 def test_exported_and_saved_models_load(tmp_path, known, spark):
@@ -75,7 +121,7 @@ def test_exported_and_saved_models_load(tmp_path, known, spark):
 def test_store_of_format_1_gains_its_index_however_often_that_is_killed(tmp_path, monkeypatch):
     def upgraded(folder, puts_a_life):
         folder.mkdir()
-        subprocess.run(["tar", "xf", STORES / "format-1.tar.xz"], cwd=folder, check=True)
+        unpacked("format-1", folder)
         rig = Rig(folder)
         late = goods(payments([HOURS - 2], 300))[0] | {"fraud": 1}
         rig.land(0, [late, *with_report_times(payments([HOURS, HOURS + 1], 300))])

@@ -74,7 +74,7 @@ def fill(rig):
         if hour == HOURS - 2:
             rig.logs.commits.save_snapshot(every=1)
             rig.logs.ingest.save_snapshot(every=1)
-    assert rig.logs.commits.state.held
+    assert rig.logs.commits.state.held.waiting
 
 
 if __name__ == "__main__":

@@ -15,19 +15,19 @@ from sklearn.metrics import average_precision_score
 from connectors.errors import StreamtrainError
 from streamtrain import load_model, run_backtest
 from streamtrain.batch.explain import explain_record
-from streamtrain.entities.hashing import KeyHasher
 from streamtrain.entities.lookup import current_columns
-from streamtrain.ingest.erase import erase_records
+from streamtrain.maintenance.erase import erase_records
+from streamtrain.maintenance.verify import examine
+from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.keys import id_keys
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import feature_columns
+from streamtrain.records.times import iso, now
 from streamtrain.registry import operations
 from streamtrain.registry.lineage import read_report
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits import versions
 from streamtrain.store.commits.log import CommitLog
-from streamtrain.store.verify import examine
-from streamtrain.store.workers import Workers
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain, streamtrain_json
 from tests.entities.shops import SHOPS, at_shops, plain_columns
@@ -175,27 +175,23 @@ def test_erasure_survives_kills_forces_a_cold_fit_and_leaves_later_records(tmp_p
     records = with_emails(at_shops(range(8)))
     spoilt = [r | {"fraud": 1} for r in records[1200:1500]]
     rig.feed([*records[:1200], *spoilt, *records[1500:1810]])
-    assert rig.state.held
+    assert rig.state.held.waiting
     other = next(r for r in frauds(records[1500:]) if r["shop"] != CARD)
     erase_records(rig.config, [other["payment_id"]], [f"shop={CARD}"], "")
 
     lives = 0
-    while rig.state.erasures.asked_at:
+    while rig.state.erasures.is_pending:
         lives += 1
         with killed_after(7 * lives):
-            rig.keeper.maintain()
+            rig.keeper.erase()
         rig.restart()
     assert lives > 3
     assert_nowhere(rig.config, [other, *(r for r in records[:1810] if r["shop"] == CARD)], CARD)
 
-    rig.feed(records[1810:])
+    later = records[-1] | {"payment_id": "later", "shop": CARD, "time": iso(now() + HOUR)}
+    rig.feed([later, *records[1810:]])
     assert rig.commits[-1].version.fit.cause == "exclusion"
-    later = {r["payment_id"] for r in records[1810:2100] if r["shop"] == CARD}
-    assert later <= set(
-        Workers(rig.store, HOUR, rig.writer.schema)
-        .read(max(rig.logs.ingest.state.catalog.rows, key=lambda f: f.entry))["id"]
-        .to_pylist()
-    )
+    assert explain_record(rig.config, "later").features["shop"] == CARD
     counted = [
         r | {"payment_id": r["payment_id"][1:]}
         for r in (*records[:1200], *records[1500:2100])

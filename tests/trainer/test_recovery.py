@@ -134,7 +134,9 @@ def test_hung_fit_ends_at_its_deadline_while_ingest_goes_on(tmp_path, kafka, spa
     config = make_config(tmp_path, kafka=kafka, training=endless)
     send(config, payments([2]))
     with training(config, spark) as running:
-        wait_until(lambda: CommitLog(open_store(config.store)).refresh().open_plan, running)
+        wait_until(
+            lambda: CommitLog(open_store(config.store)).refresh().progress.open_plan, running
+        )
         wait_until(lambda: spark.sparkContext.statusTracker().getActiveStageIds(), running)
         send(config, payments([2], 10))
         wait_until(lambda: read_status(config).records["landed"] == 3 * PER_HOUR + 10, running)
@@ -173,7 +175,10 @@ def test_stop_cuts_a_long_fit_short_and_leaves_its_window_open(tmp_path, kafka, 
     with training(config, spark) as running:
         wait_until(lambda: "fit" in (thread.name for thread in threading.enumerate()), running)
     assert running.exception() is None
-    assert (commits(config), bool(CommitLog(open_store(config.store)).refresh().open_plan)) == (
+    assert (
+        commits(config),
+        bool(CommitLog(open_store(config.store)).refresh().progress.open_plan),
+    ) == (
         [],
         True,
     )

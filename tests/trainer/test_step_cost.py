@@ -59,7 +59,7 @@ def run_with_delay(folder, hours):
         rig.report(records[1:2], 1, hour + 2 * hours)
         rig.land(0, records)
         rig.work()
-    assert rig.state.last_commit.counts.late_labels == 1
+    assert rig.state.progress.last_commit.counts.late_labels == 1
     return rig
 
 

@@ -47,8 +47,9 @@ def explain(
         print_json(found)
         return
     served = "" if found.served_score is None else f", and was served {found.served_score:.6g}"
+    flag = {None: "", True: ", which is flagged", False: ", which is not flagged"}[found.flagged]
     score = found.score if isinstance(found.score, list) else f"{found.score:.6g}"
-    say(f"{found.id} at {found.time}: version {found.version} scores {score}{served}", "")
+    say(f"{found.id} at {found.time}: version {found.version} scores {score}{flag}{served}", "")
     shares = sorted(
         found.contributions.items(),
         key=lambda item: -abs(item[1]) if isinstance(item[1], float) else 0,
@@ -71,6 +72,6 @@ def erase(
     note: Annotated[str, typer.Option(help="Why, for `history --events`.")] = "",
 ) -> None:
     """Remove records from the store, for good."""
-    from streamtrain.ingest.erase import erase_records
+    from streamtrain.maintenance.erase import erase_records
 
-    say(erase_records(load_config(config_path), ids or (), entities or (), note))
+    say(*erase_records(load_config(config_path), ids or (), entities or (), note))

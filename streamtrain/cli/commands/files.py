@@ -219,6 +219,12 @@ def fit(
         ("tested on", f"{done.tested_on} ({done.quality.rows:,} rows)"),
         *((title, getattr(done.quality, name)) for title, name in figures.items()),
         ("entities", done.entities),
+        (
+            "erased",
+            f"{done.erased:,} rows are left out, as the store has erased them"
+            if done.erased
+            else None,
+        ),
         ("written to", done.out),
         ("live version", done.version),
         *(("labels", line) for line in (done.labels.lines() if done.labels else ())),

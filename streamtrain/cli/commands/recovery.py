@@ -61,12 +61,12 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check both logs and every listed file, and name each fault."""
-    from streamtrain.store.verify import examine
+    from streamtrain.maintenance.verify import examine
 
     store, repairs = store_of(config_path), []
     faults = left = (found := examine(store)).faults()
     if faults and repair:
-        from streamtrain.ingest.repair import repair_store
+        from streamtrain.maintenance.repair import repair_store
 
         repairs = repair_store(load_config(config_path), found)
         left = (found := examine(store)).faults()

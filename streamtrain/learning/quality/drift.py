@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Model
+from streamtrain.decisions.scoring import Scoring
 from streamtrain.entities.lookup import ColumnLookup
 from streamtrain.learning.learner import Learner
 from streamtrain.records.keys import row_keys, uniforms
@@ -18,6 +19,7 @@ from streamtrain.store.catalog import Catalog, Selection
 from streamtrain.store.commits.entries import Window, WindowClosed
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Drift
+from streamtrain.store.commits.versions import scored_by
 
 # With fewer rows, chance alone gives a PSI of 0.1.
 LEAST_ROWS_FOR_PSI = 100
@@ -45,15 +47,17 @@ def close_window(
     window: Window, catalog: Catalog, learner: Learner, state: CommitState
 ) -> WindowClosed:
     """Compares the window with the traffic that the version live at its end was trained beside."""
-    live = state.versions.live_during(window.end - 1, window.end)
-    version = live[-1][1] if live else None
+    number = int(scored_by(state.versions.timeline, window.end - 1))
+    version = state.versions.kept.get(number)
     model = learner.cache.model(version)
     selections = [Selection(listed, (window.start,)) for listed in catalog.files_in(window.start)]
     columns = ColumnLookup(
         learner.cache.store, state.memory, learner.row_schema, learner.workers.window_size
     )
     share = SCORED_ROWS / sum(selection.rows for selection in selections)
-    count = partial(_count, model, columns, share)
+    is_needed = model and model.encoding.schema.remembered
+    scoring = Scoring.by(number, model, learner.policy.config, columns if is_needed else None)
+    count = partial(_count, model, scoring, share)
     counts = reduce(_Counts.__add__, learner.workers.each(selections, count))
     return WindowClosed(window, version.number if version else None, _drift(counts, model))
 
@@ -66,9 +70,7 @@ def psi(expected: Bins, counts: NDArray[np.int64]) -> float:
     return round(float((now - before) @ np.log(now / before)), 5)
 
 
-def _count(
-    model: Model | None, with_columns: ColumnLookup, share: float, rows: pa.Table
-) -> _Counts:
+def _count(model: Model | None, scoring: Scoring, share: float, rows: pa.Table) -> _Counts:
     missing = {
         name: pc.sum(column.is_null(nan_is_null=True), min_count=0).as_py()
         for name, column in feature_columns(rows).items()
@@ -77,12 +79,7 @@ def _count(
         return _Counts(rows.num_rows, missing, [])
     features = model.encoding.encode_table(rows)
     is_scored = uniforms(row_keys(rows), "drift") < share if share < 1 else np.ones(len(rows), bool)
-    if not is_scored.any():
-        scores = np.empty(0, np.float32)
-    elif model.encoding.schema.remembered:
-        scores = model.score_rows(with_columns(rows.filter(is_scored)))
-    else:
-        scores = model.score(features[is_scored])
+    scores = scoring(rows.filter(is_scored)).scores
     columns = [*np.ascontiguousarray(features.T), single_scores(scores)]
     bins = map(Bins.count, [*model.profile.features, model.profile.score], columns)
     return _Counts(rows.num_rows, missing, list(bins))

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Scores
 from streamtrain.config.settings import Config, Task
+from streamtrain.decisions.flagging import would_flag
+from streamtrain.decisions.histogram import ScoreHistogram
+from streamtrain.decisions.money import DecisionTotals
 from streamtrain.labels.rules import Labels
-from streamtrain.learning.decisions import would_flag
-from streamtrain.learning.quality.histogram import ScoreHistogram
-from streamtrain.learning.quality.money import DecisionTotals
 from streamtrain.records.profile import single_scores
 from streamtrain.records.tables import Floats, weights_of
 from streamtrain.store.commits.measurements import Quality

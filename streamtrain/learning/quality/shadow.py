@@ -1,17 +1,44 @@
 """Measures a shadow version beside the live ones, on all the rows that have matured since."""
 
-import msgspec
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
+from streamtrain.decisions.histogram import ScoreHistogram
 from streamtrain.learning.quality.evaluation import ScoreTotals
-from streamtrain.learning.quality.histogram import ScoreHistogram
+from streamtrain.store import paths
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import Shadow
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import ShadowQuality
+from streamtrain.store.formats import StoredFile
+from streamtrain.store.ingest_log import IngestState
+from streamtrain.store.parts import Draft, Erasure, Found, Losses, Part
 
 # Enough to leave the fourth decimal of average precision alone, in a megabyte a step.
 _MOST_BINS = 2**15
+
+
+class ShadowScores(Part):
+    """Histograms, which hold no record."""
+
+    log, folder = paths.COMMIT_LOG, paths.SAMPLES
+
+    def files(self, commits: CommitState, ingest: IngestState) -> Iterable[StoredFile]:
+        return [commits.shadow.scores] if commits.shadow and commits.shadow.scores else []
+
+    def find(self, draft: Draft) -> Iterator[Found]:
+        return iter(())
+
+    def erase(self, draft: Draft, erasure: Erasure) -> None:
+        pass
+
+    def repair(self, draft: Draft, losses: Losses) -> None:
+        if not draft.is_whole(*self.files(draft.commits, draft.ingest)):
+            draft.commits = replace(draft.commits, last_shadow=None)
+            draft.notes.append("the shadow's figures start again")
 
 
 def shadow_after(
@@ -20,9 +47,7 @@ def shadow_after(
     """`totals` are the shadow's and the live versions', on a window's same rows."""
     rows, version = before.quality.rows + totals[0].rows, before.quality.version
     if len(totals[0].histograms) != 1:
-        return msgspec.structs.replace(
-            before, quality=msgspec.structs.replace(before.quality, rows=rows)
-        )
+        return replace(before, quality=replace(before.quality, rows=rows))
     stored, sides = store.read_table(before.scores) if before.scores else None, []
     for side, window in enumerate(totals):
         histogram = window.histograms[0]

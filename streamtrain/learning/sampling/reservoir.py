@@ -36,7 +36,8 @@ def as_sample(rows: pa.Table, hardness: Floats | None = None) -> pa.Table:
 
 
 def empty_sample(schema: Schema) -> pa.Table:
-    return as_sample(with_column(to_table([], schema), "key", np.empty(0, np.uint64)))
+    rows = with_column(to_table([], schema), "key", np.empty(0, np.uint64))
+    return as_sample(with_column(rows, "weight", np.empty(0)))
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,10 @@ class Sampler:
         return with_column(rows, "inclusion", inclusion).combine_chunks().filter(rank > threshold)
 
     def draw(
-        self, rows: pa.Table, size: int, decay: float, seed: int, factors: Floats | float = 1
+        self, rows: pa.Table, size: int, decay: float, seed: int, weights: Floats
     ) -> tuple[pa.Table, Floats]:
         """Up to `size` rows from each pool, and their weights, which fall with age by `decay`."""
-        weights = (
-            (1 + self.ages(rows)) ** -decay
-            / np.asarray(rows["inclusion"])
-            * factors
-            * weights_of(rows)
-        )
+        weights = (1 + self.ages(rows)) ** -decay / np.asarray(rows["inclusion"]) * weights
         if rows.num_rows > size:
             hardness = np.asarray(rows["hardness"])
             draws = uniforms(keys_of(rows), f"draw {seed} {self.window.start}")

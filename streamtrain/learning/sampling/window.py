@@ -14,11 +14,13 @@ from streamtrain.learning.scan import SCORE_UNITS, WindowSummary, scores_of, slo
 from streamtrain.records.keys import keys_of, without_keys
 from streamtrain.records.schema import Schema
 from streamtrain.records.spans import Spans, is_excluded
-from streamtrain.records.tables import Floats, conformed, labels, weights_of, with_column
+from streamtrain.records.tables import Floats, conformed, labels
 from streamtrain.registry.models import ArtifactCache
+from streamtrain.store import older_formats
 from streamtrain.store.commits.entries import Samples
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.cutoffs import RowRange
+from streamtrain.store.door import Door
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.samples import SampleState
 from streamtrain.store.workers import ReduceShards
@@ -38,10 +40,10 @@ class SampledRows:
     """Recent rows, labelled or not, against which drift and flag rates are measured."""
 
     @classmethod
-    def load(cls, samples: Samples | None, cache: ArtifactCache, schema: Schema) -> Self:
-        if samples is None:
+    def load(cls, state: CommitState, cache: ArtifactCache, schema: Schema) -> Self:
+        if state.samples is None:
             return cls(*[empty_sample(schema)] * 3)
-        return cls(*(load_sample(file, cache, schema) for file in samples.tables))
+        return cls(*(load_sample(file, state, cache, schema) for file in state.samples.tables))
 
     def save(
         self, cache: ArtifactCache, stem_of: Callable[[str], str], state: SampleState
@@ -132,17 +134,17 @@ class WindowSampler:
         return np.where(labels(rows) == 0, _LEAST_HARDNESS + (1 - _LEAST_HARDNESS) * relative, 1)
 
 
-def load_sample(file: StoredFile, cache: ArtifactCache, schema: Schema) -> pa.Table:
-    """Samples of format 1 have no weights."""
-    rows = conformed(cache.table(file), schema)
-    return with_column(rows, "weight", weights_of(rows))
+def load_sample(
+    file: StoredFile, state: CommitState, cache: ArtifactCache, schema: Schema
+) -> pa.Table:
+    """Through the door, since a rollback or a backup may have brought it from before an erasure."""
+    return conformed(Door.of(state).admit(cache.table(file)), schema)
 
 
 def load_sample_state(state: CommitState, cache: ArtifactCache, seed: int) -> SampleState:
-    if state.samples and state.samples.state:
-        return cache.sample_state(state.samples.state)
-    # Samples of format 1 stand for all but the held rows. After a repair there may be none.
-    found = SampleState(seed, state.moment)
-    for held in (*state.held, *state.released):
-        found = found.marking(held.range, is_sampled=False)
-    return found if state.samples else found.marking(RowRange((), state.taken), is_sampled=False)
+    moment = state.progress.moment
+    if state.samples is None:  # in a new store, or after a repair
+        return SampleState(seed, moment).marking(RowRange((), moment.taken), is_sampled=False)
+    if state.samples.state is None:
+        return older_formats.sample_state(seed, moment, (held.taken for held in state.held.all))
+    return cache.sample_state(state.samples.state)

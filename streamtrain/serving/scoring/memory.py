@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from connectors.memory import release_freed_memory
-from streamtrain.entities.hashing import KeyHasher
 from streamtrain.entities.history import COLUMNS, SUMMARY, columns, is_remembered, summaries
 from streamtrain.entities.lookup import served_time
+from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.schema import Entity
 from streamtrain.records.values import FLOAT32_MAX
 from streamtrain.serving.scoring.forest import release_gil

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.decision import DecisionSettings
+from streamtrain.decisions.flagging import threshold_of
+from streamtrain.decisions.scoring import Decisions, decide
 from streamtrain.errors import RecordRejected
-from streamtrain.learning.decisions import let_through, pass_chances, threshold_of, would_flag
 from streamtrain.records.batches import opened
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.envelopes import envelope_of
@@ -208,11 +209,6 @@ class Scorer:
             parts.append(self._model.contributions(features[start : start + _EXPLAINED_AT_A_TIME]))
         return np.concatenate(parts)
 
-    def _decide(
-        self, scores: Scores, payments: Payments
-    ) -> tuple[NDArray[np.bool_], Floats | None]:
+    def _decide(self, scores: Scores, payments: Payments) -> Decisions:
         amounts, ids = zip(*payments, strict=True) if payments else ((), ())
-        flags = would_flag(self.decision, scores, amounts, self.threshold)
-        if not self.decision.gives_chances:
-            return flags, None
-        return let_through(pass_chances(self.decision, flags, amounts), ids, self._memory.secret)
+        return decide(self.decision, scores, self.threshold, amounts, ids, self._memory.secret)

@@ -58,6 +58,7 @@ class Erased(Action, frozen=True, tag="erase"):
 
     ids: tuple[int, ...]
     keys: tuple[ErasedKey, ...]
+    lengths: tuple[int, ...] = ()
 
 
 AnyAction = (

@@ -18,7 +18,7 @@ from streamtrain.store.commits.measurements import (
     Segments,
     ShadowQuality,
 )
-from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, RowRange
+from streamtrain.store.cutoffs import Cutoff, RowRange
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.memory import MemoryChange
 
@@ -66,7 +66,7 @@ class Samples(msgspec.Struct, frozen=True):
     holdout: StoredFile
     traffic: StoredFile
     state: StoredFile | None = None
-    """A SampleState. Samples of format 1 have none."""
+    """A SampleState."""
 
     @property
     def tables(self) -> tuple[StoredFile, ...]:
@@ -81,6 +81,10 @@ class ModelFiles(msgspec.Struct, frozen=True):
     booster: StoredFile
     manifest: StoredFile
 
+    @property
+    def files(self) -> tuple[StoredFile, ...]:
+        return (self.booster, self.manifest)
+
 
 class Version(msgspec.Struct, frozen=True):
     number: int
@@ -94,7 +98,7 @@ class Version(msgspec.Struct, frozen=True):
     objection: RejectionReason | None = None
     """Why the gate rejected this version, if it did."""
     feature_set: int | None = None
-    """A hash of the features, so that versions with the same ones are known without loading."""
+    """A hash of the features, if known, by which versions with the same ones need no loading."""
     next_codes: dict[str, int] = {}
     """For each categorical field, the first code that had not been given out."""
     entities: tuple[str, ...] = ()
@@ -102,31 +106,21 @@ class Version(msgspec.Struct, frozen=True):
     trained_at: int | None = None
     """The stream time at which its window matured, if it has one."""
 
-    @property
-    def files(self) -> tuple[StoredFile, ...]:
-        samples = self.samples.files if self.samples else ()
-        return (self.model.booster, self.model.manifest, *samples)
-
 
 class HeldWindow(msgspec.Struct, frozen=True):
     start: int
     check: LabelCheck
     rows: StoredFile
-    taken: RowRange | None = None
-    """The rows that are held. Format 1 does not say."""
+    taken: RowRange
+    """The rows that are held."""
     is_late: bool = False
     """The window has been learned, and what is held is the rows whose labels changed later."""
+    has_old_labels: bool = False
+    """Its rows lack the labels that have come since it was held, until an upgrade."""
 
     @property
     def key(self) -> tuple[int, bool]:
         return self.start, self.is_late
-
-    @property
-    def range(self) -> RowRange:
-        only_its_own = RowRange(
-            (Cutoff(self.start - 1, EVERY_ENTRY),), (Cutoff(self.start, EVERY_ENTRY),)
-        )
-        return self.taken or only_its_own
 
 
 class Shadow(msgspec.Struct, frozen=True):
@@ -171,7 +165,7 @@ class WindowCommitted(msgspec.Struct, frozen=True, tag="window"):
     counts: RowCounts
     quality: Quality
     model_auc: float | None
-    """The AUC of recomputed scores, whatever was served. Decisions rest on it."""
+    """The AUC of recomputed scores, whatever was served. The policy goes by it."""
     scored_by: tuple[int, ...]
     label_check: LabelCheck | None
     held: HeldWindow | None
@@ -204,8 +198,8 @@ class Registered(msgspec.Struct, frozen=True, tag="register"):
     at: int
     """The stream time from which the version is live."""
     reason: str
-    first: int | None = None
-    """The start of the file's first window. Format 1 does not say."""
+    first: int
+    """The start of the file's first window."""
     memory: MemoryChange | None = None
 
 
@@ -219,6 +213,12 @@ class Imported(msgspec.Struct, frozen=True, tag="import"):
     reason: str
 
 
+class Traced(msgspec.Struct, frozen=True, tag="traced"):
+    """The keyed hashes of the ids of records that an erased key was found on."""
+
+    ids: tuple[int, ...]
+
+
 Entry = (
     TrainerStarted
     | StepPlanned
@@ -226,5 +226,6 @@ Entry = (
     | WindowCommitted
     | Registered
     | Imported
+    | Traced
     | AnyAction
 )

@@ -18,6 +18,12 @@ class RowCounts(msgspec.Struct, frozen=True):
     """Frauds reported past the horizon, or for no record that we have."""
     unmatched_labels: int = 0
     """The expired labels that were for no record that we have."""
+    matched_labels: int = 0
+    """Labels that an earlier step counted as unmatched, and whose record has landed since."""
+
+    @property
+    def expired(self) -> int:
+        return max(self.expired_labels - self.matched_labels, 0)
 
     @property
     def landed_kinds(self) -> dict[str, int]:
@@ -25,7 +31,7 @@ class RowCounts(msgspec.Struct, frozen=True):
 
     @property
     def late_label_outcomes(self) -> dict[str, int]:
-        return {"learned": self.late_labels, "expired": self.expired_labels}
+        return {"learned": self.late_labels, "expired": self.expired}
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)

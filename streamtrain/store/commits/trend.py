@@ -1,9 +1,20 @@
 """The recent past that the policy and the label check go by."""
 
+from collections.abc import Iterable
+
 import msgspec
 from msgspec.structs import replace
 
-from streamtrain.store.commits.entries import HeldWindow, Version, WindowCommitted
+from streamtrain.store.commits.actions import Promoted
+from streamtrain.store.commits.entries import (
+    Entry,
+    HeldWindow,
+    Imported,
+    Registered,
+    Version,
+    WindowCommitted,
+)
+from streamtrain.store.commits.held import Held
 
 AUC_BASELINE_WINDOWS = 10
 RATE_BASELINE_WINDOWS = 30
@@ -22,7 +33,17 @@ class Trend(msgspec.Struct, frozen=True):
     refit_for_auc: int = 0
     """The latest version that a fall in AUC caused."""
 
-    def after(self, commit: WindowCommitted, released: list[HeldWindow]) -> "Trend":
+    def after(self, entry: Entry, held: Held) -> "Trend":
+        match entry:
+            case WindowCommitted():
+                return self._after_commit(entry, held.freed_by(entry.self_released))
+            case Registered() | Imported() if entry.version.promoted:
+                return self._with_version(entry.version)
+            case Promoted():
+                return replace(self, rejections=0)
+        return self
+
+    def _after_commit(self, commit: WindowCommitted, released: Iterable[HeldWindow]) -> "Trend":
         check, high_windows = commit.label_check, self.high_windows
         learned = [held.check for held in released if not held.is_late] + (
             [check] if check and not commit.held else []
@@ -37,9 +58,9 @@ class Trend(msgspec.Struct, frozen=True):
             positive_rates=rates[-RATE_BASELINE_WINDOWS:],
             high_windows=high_windows[-RATE_BASELINE_WINDOWS:],
         )
-        return trend.with_version(commit.version) if commit.version else trend
+        return trend._with_version(commit.version) if commit.version else trend
 
-    def with_version(self, version: Version) -> "Trend":
+    def _with_version(self, version: Version) -> "Trend":
         fit = version.fit
         return replace(
             self,

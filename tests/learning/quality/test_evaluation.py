@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from streamtrain.learning.quality import histogram
+from streamtrain.decisions import histogram
+from streamtrain.decisions.histogram import ScoreHistogram
 from streamtrain.learning.quality.evaluation import ScoreTotals, measure
-from streamtrain.learning.quality.histogram import ScoreHistogram
 
 SCORES = st.sampled_from([0, 0.25, 0.5, 0.99999, 1]) | st.floats(0, 1, width=32)
 

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtrain.labels.join import distinct_rows
+from streamtrain.labels.rules import LabelRules
+from streamtrain.labels.weights import weighed
 from streamtrain.learning.sampling.ages import after_window, ages_of
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample
 from streamtrain.records.keys import row_keys
@@ -27,6 +29,7 @@ def sampler(hour, capacity, seed=0):
 def hours(tmp_path_factory):
     config = make_config(tmp_path_factory.mktemp("config"))
     tables = (distinct_rows(as_table(payments([h], 1000), config)) for h in range(6))
+    tables = (weighed(rows, LabelRules.of(config)) for rows in tables)
     return [as_sample(rows, np.linspace(0.2, 3, rows.num_rows)) for rows in tables]
 
 
@@ -47,7 +50,7 @@ def test_weights_undo_the_sampling(hours):
         reservoir = hours[0][:0]
         for hour, rows in enumerate(hours):
             reservoir = sampler(hour, 400, seed).thin(pa.concat_tables([reservoir, rows]))
-        drawn, weights = sampler(5, 400, seed).draw(reservoir, 200, decay=0, seed=seed)
+        drawn, weights = sampler(5, 400, seed).draw(reservoir, 200, 0, seed, weights=1)
         assert ((labels(reservoir) == 0).sum(), (labels(drawn) == 0).sum()) == (400, 200)
         odds.append(weights[labels(drawn) == 0].sum() / weights[labels(drawn) == 1].sum())
     everything = labels(pa.concat_tables(hours))

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from streamtrain.boosting.model import Scores
 from streamtrain.config.decision import DecisionSettings
-from streamtrain.learning.decisions import Flags, at_stake, cost_of, expected_losses, pass_chances
-from streamtrain.learning.quality.histogram import ScoreHistogram, wilson_interval
+from streamtrain.decisions.costs import Flags, at_stake, cost_of, expected_losses
+from streamtrain.decisions.histogram import ScoreHistogram, wilson_interval
+from streamtrain.decisions.let_through import pass_chances
 from streamtrain.records.tables import Floats
 from streamtrain.store.commits.measurements import Money, Quality
 

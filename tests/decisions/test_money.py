@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
+from streamtrain.labels.rules import LabelRules
+from streamtrain.labels.weights import weighed
 from streamtrain.learning.quality.evaluation import measure, totals_of
 from tests.payments import COSTS, make_config
 
@@ -30,7 +32,10 @@ def measured(tmp_path, rows, chances=np.nan, **decision):
     }
     halves = (slice(len(rows) // 2), slice(len(rows) // 2, None))
     first, second = (
-        totals_of(pa.table(columns)[h], scores[h], known[h], config, 0.5) for h in halves
+        totals_of(
+            weighed(pa.table(columns), LabelRules.of(config))[h], scores[h], known[h], config, 0.5
+        )
+        for h in halves
     )
     return measure(first + second, 0.5)
 

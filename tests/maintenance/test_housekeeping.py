@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from streamtrain.config.settings import RetentionSettings
 from streamtrain.demo.simulator import with_report_times
+from streamtrain.ingest.landed_dead_letters import dead_letter_plan
+from streamtrain.maintenance.parts import listed_paths
 from streamtrain.store import retention
 from streamtrain.store.backends import Store
 from streamtrain.store.catalog import DeadLetterFile
@@ -69,7 +71,7 @@ def test_store_stays_bounded_and_a_restart_reads_only_recent_entries(tmp_path, m
         sizes.append(sum(not path.startswith(log_folders) for path in rig.store.list("")))
     assert max(sizes[50:]) <= max(sizes[:50]) + 10 < 110
     assert sum(sum(f.windows.values()) for f in rig.logs.ingest.state.catalog.rows) < 300 * 12
-    needed = {*rig.logs.ingest.state.paths(), *rig.logs.commits.state.paths()}
+    needed = listed_paths(rig.logs)
     assert {
         p for p in rig.store.list("") if not p.startswith((*log_folders, "snapshots"))
     } == needed
@@ -102,7 +104,7 @@ def test_sweep_takes_only_old_files_that_no_entry_lists(tmp_path):
 
 
 def test_dead_letters_go_by_age_and_by_number():
-    files = [DeadLetterFile(StoredFile(str(day), ""), 100, day * 24 * HOUR) for day in range(5)]
+    files = [DeadLetterFile(StoredFile(str(day), ""), 100, 0, day * 24 * HOUR) for day in range(5)]
     for limits, dropped in ({"dead_letters": "3d"}, 2), ({"dead_letter_records": 200}, 3):
-        plan = retention.dead_letter_plan(files, RetentionSettings(**limits), 100 * HOUR)
+        plan = dead_letter_plan(files, RetentionSettings(**limits), 100 * HOUR)
         assert set(plan.dropped) == set(files[:dropped])

@@ -10,12 +10,12 @@ from kafka import KafkaAdminClient, TopicPartition
 
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import DamageError
-from streamtrain.ingest.repair import repair_store
+from streamtrain.maintenance.repair import repair_store
+from streamtrain.maintenance.verify import examine
 from streamtrain.registry import operations
 from streamtrain.registry.history import read_history
 from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
-from streamtrain.store.verify import examine
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain, streamtrain_json
 from tests.payments import LENIENT, PER_HOUR, make_config, payments
@@ -133,7 +133,7 @@ def test_damaged_index_is_built_again(rig):
         rig.feed(payments([7], 300))
     repaired(rig.config)
     rig.work()
-    assert (rig.state.counts.duplicate, rig.state.counts.late_labels) == (1, 1)
+    assert (rig.state.tally.counts.duplicate, rig.state.tally.counts.late_labels) == (1, 1)
 
 
 def lose_an_entry(config, logs, _):

@@ -1,4 +1,4 @@
-"""An entity's key as a keyed hash, so that the memory holds no card's number."""
+"""Keyed hashes, by which the store knows a card without holding its number."""
 
 import hashlib
 from collections.abc import Sequence

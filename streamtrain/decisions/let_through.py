@@ -1,0 +1,32 @@
+"""Lets a few of the payments that would be flagged pass, so that their labels are learned."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamtrain.config.decision import DecisionSettings
+from streamtrain.decisions.costs import Flags
+from streamtrain.records.hashing import KeyHasher
+from streamtrain.records.tables import Floats
+
+
+def pass_chances(decision: DecisionSettings, flags: Flags, amounts: Any) -> Floats:
+    """Under a cap, a payment whose amount is missing never passes."""
+    cap = decision.let_through_below
+    may_pass = True if cap is None else np.asarray(amounts, np.float32) <= np.float32(cap)
+    return np.where(flags, (decision.let_through or 0.0) * may_pass, 1.0)
+
+
+def let_through(chances: Floats, ids: Sequence[str | None], secret: bytes) -> tuple[Flags, Floats]:
+    """Which are flagged in the end, and their chances, which are 0 without an id or a secret.
+
+    A keyed hash of the id decides, so a retry gets the same answer and nobody can foresee it.
+    """
+    flagged, chances, hasher = chances < 1, chances.copy(), KeyHasher(secret)
+    for at in np.flatnonzero(flagged & (chances > 0)).tolist():
+        if ids[at] is None or not secret:
+            chances[at] = 0
+        else:
+            flagged[at] = hasher.of_values(["let through", ids[at]]) >= chances[at] * 2**64
+    return flagged, chances

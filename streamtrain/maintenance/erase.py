@@ -1,0 +1,97 @@
+"""The `erase` command's work. It logs hashes, and the trainer's housekeeping does the rest."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from connectors.errors import SchemaRegistryError, StreamtrainError, UsageError
+from streamtrain.config.settings import Config
+from streamtrain.errors import ConfigError, suggestion
+from streamtrain.maintenance.parts import parts_of
+from streamtrain.records.hashing import KeyHasher
+from streamtrain.records.json_text import shown
+from streamtrain.records.remains import is_distinctive
+from streamtrain.records.schema import Entity, Schema
+from streamtrain.records.times import micros, now
+from streamtrain.records.values import tidied
+from streamtrain.registry import operations
+from streamtrain.registry.history import describe_action
+from streamtrain.store.backends import open_store
+from streamtrain.store.commits import actions
+from streamtrain.store.commits.erasures import Erasures
+from streamtrain.store.door import Door, keys_of_ids
+from streamtrain.store.logs import StoreLogs
+from streamtrain.store.parts import Draft
+from streamtrain.store.workers import Workers
+
+_SHOWN_OF_A_KEY = 4
+
+
+def erase_records(
+    config: Config, ids: Sequence[str], entities: Sequence[str], note: str
+) -> list[str]:
+    """Each of `entities` is NAME=KEY, with commas between the values of a key of several fields."""
+    if not (ids or entities):
+        raise UsageError("say what to erase, with --id ID or --entity NAME=KEY")
+    if ids and not config.schema.id:
+        raise ConfigError("schema.id: name the field by which a record is found")
+    if any(text and text in note for text in (*ids, *(e.partition("=")[2] for e in entities))):
+        raise UsageError("--note: the log keeps it for ever, so leave out what is being erased")
+    logs, keys = StoreLogs(open_store(config.store)), [_key_of(config, given) for given in entities]
+    if not (secret := logs.commits.state.secret):
+        raise StreamtrainError("the store has no key for its hashes yet: start the trainer once")
+    hasher, asked_at = KeyHasher(secret), now()
+    texts = (*ids, *(value for _, values in keys for value in values))
+    action = actions.Erased(
+        tuple(Door(secret).hashes(keys_of_ids(ids))),
+        tuple(actions.ErasedKey(e.name, e.fields, hasher.of_values(v), asked_at) for e, v in keys),
+        tuple(sorted({len(text.encode()) for text in texts if is_distinctive(text)})),
+    )
+    # Searched first, or the trainer could erase a record before it was found.
+    unmatched = _unmatched(config, logs, action)
+    operations.act(logs.store, lambda _: action, note)
+    names = dict(zip(action.ids, (f"the id {shown(each)}" for each in ids), strict=True))
+    for key, (_, values) in zip(action.keys, keys, strict=True):
+        names[key.hash] = f"the {key.entity} that ends in {shown(values[-1][-_SHOWN_OF_A_KEY:])}"
+    lines = [
+        f"Nothing matched {name}: check it" for each, name in names.items() if each in unmatched
+    ]
+    if unmatched:
+        lines.append("The erasure is kept, for records that have yet to land")
+    if len(unmatched) < len(names):
+        lines.append(f"{describe_action(action)} by the trainer: see `streamtrain status`")
+    return lines
+
+
+def _unmatched(config: Config, logs: StoreLogs, action: actions.Erased) -> set[int]:
+    """The hashes that no part has. It reads only until each has been met."""
+    left = {*action.ids, *(key.hash for key in action.keys)}
+    workers = Workers(logs.store, micros(config.window.size), Schema.of(config))
+    damaged: set[str] = set()
+    while True:
+        state = replace(logs.commits.state, erasures=Erasures().after(action))
+        draft = Draft(config, workers, state, logs.ingest.state, set(damaged))
+        for part in parts_of():
+            # Only dead letters need the registry, and the trainer will wait for it.
+            with suppress(SchemaRegistryError):
+                for found in part.find(draft):
+                    if not (left := left - found.match.named):
+                        return left
+        if draft.damaged == damaged:
+            return left
+        damaged = draft.damaged  # the trainer may only have merged these away
+        logs.refresh()
+
+
+def _key_of(config: Config, given: str) -> tuple[Entity, list[str]]:
+    name, _, key = given.partition("=")
+    if (fields := config.schema.entities.get(name)) is None:
+        known = (
+            suggestion(name, config.schema.entities) if config.schema.entities else "it has none"
+        )
+        raise UsageError(f"--entity: schema.entities has no {name}; {known}")
+    values = [tidied(value) for value in (key.split(",") if len(fields) > 1 else [key])]
+    if len(values) != len(fields) or not all(values):
+        raise UsageError(f"--entity: write {name}={','.join(field.upper() for field in fields)}")
+    return Entity(name, fields), values

@@ -1,0 +1,155 @@
+"""The one filter that every row passes on its way into the store: it turns away what is erased.
+
+Rows come from Kafka, a retried batch, replayed dead letters, a repair, `fit --register` and a
+restored reservoir. An erasure uses the same filter on what is there already.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamtrain.records.hashing import NO_KEY, KeyHasher
+from streamtrain.records.keys import Keys, id_keys, mix
+from streamtrain.records.remains import Remains
+from streamtrain.records.schema import Entity, Schema
+from streamtrain.records.tables import event_times, feature_columns
+from streamtrain.records.times import EARLIEST
+from streamtrain.records.values import tidied
+from streamtrain.store.commits.erasures import Erasures
+from streamtrain.store.commits.log import CommitState
+
+# These bits of an id's hash are quick to work out, and rule nearly every other id out.
+_QUICK_BITS = np.uint64(2**20 - 1)
+# Of one rejected record, for a key of several fields that cannot be read by name.
+_MOST_GUESSES = 100_000
+
+
+@dataclass
+class Match:
+    is_erased: NDArray[np.bool_]
+    named: set[int] = field(default_factory=set)
+    """The hashes of the erased ids and keys that were met."""
+    traced: set[int] = field(default_factory=set)
+    """The hashed ids of the rows that only their keys gave away. Their labels must go too."""
+
+
+class Door:
+    """Its cost for a row does not grow with the erasures. A task can take it along."""
+
+    def __init__(self, secret: bytes = b"", erasures: Erasures | None = None) -> None:
+        erasures = erasures or Erasures()
+        self.requests, self._secret, self._lengths = erasures.requests, secret, erasures.lengths
+        self._ids = np.sort(np.fromiter(erasures.ids, np.uint64, len(erasures.ids)))
+        self._quick_ids = np.unique(self._ids & _QUICK_BITS)
+        self._until: dict[Entity, dict[int, int]] = defaultdict(dict)
+        for key in sorted(erasures.keys, key=lambda key: key.until):
+            self._until[Entity(key.entity, key.fields)][key.hash] = key.until
+        self._last = max((key.until for key in erasures.keys), default=EARLIEST)
+
+    @classmethod
+    def of(cls, state: CommitState) -> "Door":
+        return _door(state.secret, state.erasures)
+
+    def __bool__(self) -> bool:
+        return bool(len(self._ids) or self._until)
+
+    def admit(self, rows: pa.Table) -> pa.Table:
+        is_erased = self.match(rows).is_erased
+        return rows.filter(~is_erased) if is_erased.any() else rows
+
+    def match(self, rows: pa.Table) -> Match:
+        """Of records, samples or labels. A key covers what had happened or been sent by then."""
+        if not self:
+            return Match(np.zeros(len(rows), bool))
+        keys, has_id = id_keys(rows), np.asarray(rows["id"].is_valid())
+        found = self.match_ids(keys)
+        found.is_erased &= has_id
+        if "features" not in rows.column_names:
+            return found
+        times, by_id = event_times(rows), found.is_erased.copy()
+        if "sent_at" in rows.column_names:
+            times = np.minimum(times, rows["sent_at"])
+        early = np.flatnonzero(times <= self._last)
+        for entity, until in self._until.items() if len(early) else ():
+            hashes = self._key_hashes(rows.take(early), entity)
+            distinct = [each for each in np.unique(hashes).tolist() if each in until]
+            for at in np.flatnonzero(np.isin(hashes, np.array(distinct, np.uint64))).tolist():
+                if times[early[at]] <= until[int(hashes[at])]:
+                    found.is_erased[early[at]] = True
+                    found.named.add(int(hashes[at]))
+        found.traced.update(self.hashes(keys[found.is_erased & has_id & ~by_id]))
+        return found
+
+    def match_ids(self, keys: Keys) -> Match:
+        """Of ids, by their `id_keys`."""
+        is_erased = _is_among(self._quick(keys), self._quick_ids)
+        hashes = np.array(self.hashes(keys[is_erased]), np.uint64)
+        is_erased[is_erased] = is_named = _is_among(hashes, self._ids)
+        return Match(is_erased, set(hashes[is_named].tolist()))
+
+    def match_rejected(self, payloads: Sequence[bytes], sent_at: Any, schema: Schema) -> Match:
+        """Of records that cannot be parsed. One with no time to read may be from before."""
+        found = Match(np.zeros(len(payloads), bool))
+        if not self:
+            return found
+        remains = [Remains(payload, self._lengths) for payload in payloads]
+        ids = [each.values(schema.id) if schema.id else [] for each in remains]
+        by_id = self.match_ids(keys_of_ids([text for texts in ids for text in texts]))
+        owners = np.repeat(np.arange(len(ids)), list(map(len, ids)))
+        found.is_erased[owners[by_id.is_erased]], found.named = True, by_id.named
+        traced = []
+        for at, each in enumerate(remains) if self._until and schema.features else ():
+            if named := self._keys_in(each, min(each.time(schema) or EARLIEST, sent_at[at])):
+                traced += (
+                    each.own_values(schema.id) if schema.id and not found.is_erased[at] else []
+                )
+                found.is_erased[at] = True
+                found.named |= named
+        found.traced.update(self.hashes(keys_of_ids(traced)))
+        return found
+
+    def hashes(self, keys: Keys) -> list[int]:
+        """As the log keeps ids, from their `id_keys`."""
+        hasher, mask = KeyHasher(self._secret), int(_QUICK_BITS)
+        pairs = zip(keys.tolist(), self._quick(keys).tolist(), strict=True)
+        return [hasher.of_values(["id", str(key)]) & ~mask | quick for key, quick in pairs]
+
+    def _keys_in(self, remains: Remains, time: int) -> set[int]:
+        hasher, named = KeyHasher(self._secret), set()
+        for entity, until in self._until.items():
+            values = ([*map(tidied, remains.values(name))] for name in entity.fields)
+            hashes = map(hasher.of_values, islice(product(*values), _MOST_GUESSES))
+            named |= {each for each in hashes if each in until and time <= until[each]}
+        return named
+
+    def _key_hashes(self, rows: pa.Table, entity: Entity) -> Keys:
+        """A sampled row has only the hash."""
+        hashes = KeyHasher(self._secret).of_rows(rows, entity.fields)
+        if (kept := feature_columns(rows).get(entity.key_column)) is None:
+            return hashes
+        return np.where(hashes == NO_KEY, kept.cast(pa.uint64()).fill_null(NO_KEY), hashes)
+
+    def _quick(self, keys: Keys) -> Keys:
+        return mix(keys, KeyHasher(self._secret).of_values(["quick"])) & _QUICK_BITS
+
+
+def keys_of_ids(ids: Sequence[str]) -> Keys:
+    return id_keys(pa.table({"id": pa.array(ids, pa.string())}))
+
+
+@lru_cache(maxsize=1)
+def _door(secret: bytes, erasures: Erasures) -> Door:
+    return Door(secret, erasures)
+
+
+def _is_among(values: Keys, in_order: Keys) -> NDArray[np.bool_]:
+    return np.asarray(
+        np.searchsorted(in_order, values) < np.searchsorted(in_order, values, "right")
+    )

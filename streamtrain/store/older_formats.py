@@ -1,0 +1,147 @@
+"""Reads what earlier releases stored as today's format has it. No other module knows of them.
+
+Documents are converted as plain JSON, so that no struct of today's is tied to an old layout.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtrain.records.tables import with_column
+from streamtrain.records.times import EARLIEST, NEVER
+from streamtrain.records.values import tidied
+from streamtrain.store.cutoffs import EVERY_ENTRY, Moment, RowRange
+from streamtrain.store.samples import SampleState
+
+Json = dict[str, Any]
+
+# Before format 3 a weight had no cap. This is the highest that any config gives now.
+_MOST_WEIGHT = 1000.0
+_PROGRESS = (
+    *("windows", "open_plan", "last_commit", "last_closed"),
+    *("covered", "ahead", "closing_gaps", "step_gaps"),
+)
+
+
+def document(body: Json) -> Json:
+    """A log entry, a log's state, a manifest or a sample's state, of format 1 or 2."""
+    if "entry" in body:
+        _entry(body["entry"])
+    elif "lineup" in body:
+        _commit_state(body)
+    elif "inventory" in body:
+        _ingest_state(body)
+    elif "encoding" in body:
+        # Format 1 gave codes to padded categories, which the parser now tidies.
+        for field in body["encoding"]["categories"].values():
+            field["codes"] = {tidied(c): code for c, code in field["codes"].items()} | field[
+                "codes"
+            ]
+    return body
+
+
+def table(rows: pa.Table) -> pa.Table:
+    """Any table of format 1 or 2."""
+    names = rows.column_names
+    if "inclusion" in names:
+        weights = rows["weight"] if "weight" in names else np.ones(len(rows))
+        return with_column(rows, "weight", pc.min_element_wise(weights, _MOST_WEIGHT))
+    if "observed" in names:
+        unknown = np.full(len(rows), np.nan, np.float32)
+        added = {
+            "pass_chance": unknown,
+            "served_version": unknown,
+            "sent_at": np.zeros(len(rows), np.int64),
+            "offset": np.arange(len(rows)),
+        }
+        for name in (name for name in added if name not in names):
+            rows = with_column(rows, name, added[name])
+        # Format 1 has only the order of landing. A negative offset is none of Kafka's.
+        is_unknown = np.asarray(rows["sent_at"]) < EVERY_ENTRY
+        rows = with_column(rows, "offset", np.asarray(rows["offset"]) - is_unknown * EVERY_ENTRY)
+    return rows
+
+
+def in_order_of_landing(rows: pa.Table, entry: int) -> pa.Table:
+    """Rows of format 1 have no Kafka timestamp, so their file's entry says which copy is later."""
+    is_unknown = np.asarray(rows["sent_at"]) == 0
+    if not (is_unknown & (np.asarray(rows["offset"]) < 0)).any():
+        return rows
+    return with_column(rows, "sent_at", np.where(is_unknown, entry, rows["sent_at"]))
+
+
+def sample_state(seed: int, moment: Moment, held: Iterable[RowRange]) -> SampleState:
+    """Samples of format 1 have none stored. They stand for all but the held rows."""
+    found = SampleState(seed, moment)
+    for rows in held:
+        found = found.marking(rows, is_sampled=False)
+    return found
+
+
+def _entry(entry: Json) -> None:
+    match entry["type"]:
+        case "window":
+            for held in filter(None, (entry["held"], *entry.get("also_held", ()))):
+                _held_window(held)
+        case "register" if entry.get("first") is None:
+            entry["first"] = entry["window"]["end"]
+        case "batch":
+            _files(entry.get("row_files", ()), entry.get("dead_letter_files", ()))
+            for read in entry.get("reads", {}).values():
+                _topic(read)
+
+
+def _held_window(held: Json) -> None:
+    if held.get("taken") is None and not held.get("is_late"):
+        held["has_old_labels"] = True
+    before, through = ([[start, EVERY_ENTRY]] for start in (held["start"] - 1, held["start"]))
+    held["taken"] = held.get("taken") or {"after": before, "through": through}
+
+
+def _commit_state(state: Json) -> None:
+    for held in (*state["held"], *state["released"]):
+        _held_window(held)
+    if state["last_commit"]:
+        _entry(state["last_commit"])
+    versions = state.pop("lineup") | _popped(
+        state, "tainted_through", "next_codes", "last_trained_at"
+    )
+    if versions["timeline"] and not versions.get("live_order"):
+        promoted = (v["number"] for v in versions["kept"].values() if v["promoted"])
+        versions["live_order"] = sorted(n for n in promoted if n <= versions["timeline"][-1][1])
+    erasures = state.get("erasures", {})
+    erasures["is_pending"] = erasures.pop("asked_at", None) is not None
+    erasures["keys_done"] = 0 if erasures["is_pending"] else len(erasures.get("keys", ()))
+    state |= {
+        "progress": _popped(state, *_PROGRESS),
+        "versions": versions,
+        "held": {"waiting": state["held"], "released": state.pop("released")},
+        "tally": {"fates": state.pop("decisions")} | _popped(state, "counts", "fraud_delays"),
+    }
+
+
+def _ingest_state(state: Json) -> None:
+    state["catalog"] = state.pop("inventory")
+    _files(state["catalog"]["rows"], state["dead_letters"])
+    for topic in state["topics"].values():
+        _topic(topic)
+        topic["last_valid"] = {at: [topic["offsets"].get(at, 0), 0] for at in topic["clocks"]}
+
+
+def _files(rows: Iterable[Json], dead_letters: Iterable[Json]) -> None:
+    for listed in rows:
+        listed |= {"earliest": EARLIEST, "latest": NEVER} | listed
+    for listed in dead_letters:
+        listed["earliest"] = EARLIEST
+
+
+def _topic(topic: Json) -> None:
+    if topic["id"] == "None":  # format 1's, for a broker without topic ids
+        topic["id"] = None
+
+
+def _popped(state: Json, *names: str) -> Json:
+    return {name: state.pop(name) for name in names if name in state}

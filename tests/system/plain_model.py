@@ -1,0 +1,109 @@
+"""What the store should hold, worked out a payment at a time. Times are hours."""
+
+from dataclasses import dataclass, field
+
+DELAY, HORIZON, GRACE = 1, 4, 10
+MEMORY = 1 + HORIZON + GRACE
+
+
+@dataclass
+class Payment:
+    hour: int
+    card: str
+    is_observed: bool = True
+    copies: list = field(default_factory=list)
+    """The label on each copy that has landed."""
+    reports: list = field(default_factory=list)
+    is_rejected: bool = False
+    is_erased: bool = False
+    place: str = "waiting"
+    taken_at: int | None = None
+    """The window whose step took it."""
+
+
+class PlainModel:
+    def __init__(self, presumed):
+        self.presumed, self.now = presumed, 0
+        self.payments, self.versions = {}, {}
+        self.released, self.excluded, self.unmatched = set(), set(), set()
+        self.unsure = set()
+        """A restored reservoir lacks these, and retention may have dropped their rows since."""
+        self.erased_cards = {}
+        """For each, the first hour that its erasure does not cover."""
+
+    def add(self, hour, card, is_observed=True):
+        name = str(len(self.payments))
+        is_erased = hour < self.erased_cards.get(card, 0)
+        self.payments[name] = Payment(hour, card, is_observed, is_erased=is_erased)
+        return name
+
+    def step(self, window, is_held, version):
+        forgotten_before, self.now = self.now - MEMORY, window + 1 + DELAY
+        for name, payment in self.payments.items():
+            if payment.is_erased:
+                continue
+            if payment.copies:
+                self.unmatched.discard(name)
+            elif any(label and time <= self.now for time, label in payment.reports):
+                self.unmatched.add(name)
+            if payment.place == "waiting" and payment.copies and payment.hour <= window:
+                payment.place, payment.taken_at = "held" if is_held else "learned", window
+                if payment.hour < forgotten_before and self.presumed is not None:
+                    payment.place = "too late"
+            elif payment.place == "held" and payment.taken_at in self.released:
+                payment.place = "learned"
+        if version:
+            self.versions[version] = {
+                n: self.label(p) for n, p in self.payments.items() if p.place == "learned"
+            }
+
+    def discard(self, window):
+        for payment in self.payments.values():
+            if payment.place == "held" and payment.taken_at == window:
+                payment.place = "gone"
+
+    def restore(self, version):
+        """None stands for an empty reservoir."""
+        for name, payment in self.payments.items():
+            if payment.place in ("learned", "gone"):
+                payment.place = "learned" if name in self.versions.get(version, ()) else "gone"
+            is_past = payment.hour + 1 + HORIZON <= self.now
+            if is_past and self.versions.get(version, {}).get(name, 0) is None:
+                self.unsure.add(name)
+
+    def erase_card(self, card, hour):
+        self.erased_cards[card] = hour
+        for payment in self.payments.values():
+            payment.is_erased |= payment.card == card and payment.hour < hour
+
+    def label(self, payment):
+        deadline = min(self.now, max(payment.hour + 1 + HORIZON, payment.taken_at + 1 + DELAY))
+        if reports := [report for report in payment.reports if report[0] <= deadline]:
+            return max(reports)[1]
+        given = [label for label in payment.copies if label is not None]
+        return given[-1] if given else self.presumed if payment.is_observed else None
+
+    def learned(self):
+        labels = {
+            name: self.label(p)
+            for name, p in self.payments.items()
+            if p.place == "learned" and not p.is_erased and p.hour not in self.excluded
+        }
+        return {name: label for name, label in labels.items() if label is not None}
+
+    def agrees_with(self, learned):
+        assert {
+            n: label for n, label in self.learned().items() if n in learned or n not in self.unsure
+        } == learned
+
+    def dead_letters(self):
+        return {name for name, p in self.payments.items() if p.is_rejected and not p.is_erased}
+
+    def overdue(self, clock):
+        """The payments of matured windows that no step has had."""
+        return [
+            name
+            for name, p in self.payments.items()
+            if p.place == "waiting" and p.copies and not p.is_erased
+            if self.now < p.hour + 1 + DELAY <= clock
+        ]
