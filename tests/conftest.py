@@ -26,6 +26,9 @@ gc.set_threshold(50_000)
 
 # Started first, so that no process is left with one of them at the end.
 _SLOW_FILES = ("test_demo", "test_pods", "test_tutorial", "test_api_server", "test_mlflow")
+# These start Java or an outside server for themselves, and not through a fixture here.
+_NOT_QUICK = {*_SLOW_FILES, "test_alerts", "test_check", "test_cluster", "test_jars", "test_java"}
+_NOT_QUICK |= {"test_object_store", "test_own_data", "test_secured_kafka"}
 _topic_numbers = itertools.count()
 
 
@@ -39,6 +42,9 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (group_of(item) != "sharing", group_of(item) not in _SLOW_FILES))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        is_special = any(map(item.get_closest_marker, ("chaos", "clouds", "images", "minio")))
+        if not (is_special or group_of(item) == "sharing" or item.path.stem in _NOT_QUICK):
+            item.add_marker(pytest.mark.quick)
 
 
 @pytest.fixture(scope="session")

@@ -125,7 +125,7 @@ class WindowSettings:
     warmup: PositiveInt = 1
     """Matured windows before the first fit."""
     idle_after: Duration = timedelta(seconds=30)
-    """How long a silent partition holds the stream clock."""
+    """How long a partition that brings no valid record holds the stream clock."""
 
     def __post_init__(self) -> None:
         if self.horizon < self.label_delay:

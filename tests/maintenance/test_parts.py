@@ -126,9 +126,9 @@ def test_erasure_goes_on_past_a_damaged_part_whose_repair_brings_nothing_back(ri
 
 def test_retention_releases_every_file_of_every_part(rig, monkeypatch):
     before = stored(rig)
+    rig.restart(retention={"dead_letters": "1ms"})
     rig.act(actions.Discarded((FIRST_HOUR + 5 * HOUR,)))
     rig.act(actions.Shadowed(None))
-    rig.restart(retention={"dead_letters": "1ms"})
     monkeypatch.setattr(versions, "VERSIONS_KEPT", 2)
     rig.feed_hours(range(2000, 2008))
     rig.keeper.maintain()

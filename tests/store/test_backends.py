@@ -46,7 +46,14 @@ def azure(tmp_path_factory):
         yield "az://streamtrain"
 
 
-@pytest.fixture(params=["folder", "s3", "memory", pytest.param("azure", marks=pytest.mark.clouds)])
+@pytest.fixture(
+    params=[
+        "folder",
+        pytest.param("s3", marks=pytest.mark.minio),
+        "memory",
+        pytest.param("azure", marks=pytest.mark.clouds),
+    ]
+)
 def store(request, tmp_path):
     if request.param == "memory":
         return MemoryStore()
