@@ -212,6 +212,7 @@ def test_conflict_on_s3_is_tried_again_and_deletes_go_together(bucket):
     assert calls == ["POST"]
 
 
+@pytest.mark.minio
 def test_s3_is_reached_by_its_own_endpoint_variable_and_by_a_profile(s3, tmp_path, monkeypatch):
     keys = [
         f"{name.lower()}={os.environ[name]}"

@@ -25,7 +25,7 @@ from streamtrain.ingest.dead_letters import replay_dead_letters
 from streamtrain.learning import step
 from streamtrain.learning.label_check import LabelCheckResult
 from streamtrain.maintenance.erase import erase_records
-from streamtrain.maintenance.parts import PARTS
+from streamtrain.maintenance.parts import PARTS, listed_paths
 from streamtrain.maintenance.repair import repair_store
 from streamtrain.maintenance.verify import examine
 from streamtrain.records.times import iso
@@ -288,7 +288,9 @@ class System(RuleBasedStateMachine):
         if whom in CARDS:
             # Only a row leads from a card to its labels, and retention may have dropped it.
             landed = {n for n, p in self.model.payments.items() if p.copies and p.card == whom}
-            self.untraceable |= landed - self.traces.ids_with_cards() - self.erased()
+            self.rig.logs.refresh()
+            kept = self.traces.ids_with_cards(listed_paths(self.rig.logs))
+            self.untraceable |= landed - kept - self.erased()
             erase_records(self.rig.config, [], [f"card={whom}"], "")
             self.model.erase_card(whom, self.hour)
         else:

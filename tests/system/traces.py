@@ -26,14 +26,10 @@ class Traces:
                 found[str(path.relative_to(self._root))] = self._read[key]
         return found
 
-    def ids_with_cards(self):
-        tables = (table for _, table in self.files("landed", "samples").values() if table)
-        return {
-            each
-            for table in tables
-            if "id" in table.column_names
-            for each in table["id"].to_pylist()
-        }
+    def ids_with_cards(self, listed):
+        files = self.files("landed", "samples")
+        tables = (table for path, (_, table) in files.items() if table and path in listed)
+        return {each for t in tables if "id" in t.column_names for each in t["id"].to_pylist()}
 
     def with_ids(self, ids):
         keys, found = keys_of_ids(sorted(ids)), []
