@@ -1,5 +1,6 @@
 """Sends records to a Kafka topic, and knows whether each one arrived."""
 
+import threading
 from collections import deque
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from connectors.kafka.faults import connecting, explained_kafka_errors
 
 # kafka-python buffers without limit, so the sender waits once this many are unconfirmed.
 _MAX_UNCONFIRMED = 20_000
+_CLOSE_SECONDS = 5
 
 
 class Producer:
@@ -34,7 +36,10 @@ class Producer:
             if error_type is None:
                 self.flush()
         finally:
-            self._client.close(timeout=1)
+            # Ctrl-C can leave one of the client's locks held, and closing would then never end.
+            closing = threading.Thread(target=self._client.close, args=(1,), daemon=True)
+            closing.start()
+            closing.join(_CLOSE_SECONDS)
 
     def send(self, value: bytes | None, key: bytes | None = None) -> None:
         with explained_kafka_errors(self._access):
