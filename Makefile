@@ -56,8 +56,9 @@ bench-quality: .venv/dev
 bench-delays: .venv/dev setup
 	$(BENCH).delays
 
-bench-entities: .venv/dev
-	$(BENCH).entities
+bench-entities: .venv/dev setup .tools/mlserver/installed
+	$(BENCH).activity $(CURDIR)/.tools/mlserver/bin/mlserver
+	$(BENCH).live
 	$(BENCH).quality $(DATA) entities
 
 bench-cluster: .venv/dev setup
@@ -103,7 +104,7 @@ $(UV): | $(BIN)/pip
 
 .tools/mlserver/installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip $(INSTALL) mlserver==1.7.1 uvloop==0.21.0 xgboost-cpu==3.2.0 scikit-learn \
+	$(@D)/bin/pip $(INSTALL) mlserver==1.7.1 uvloop==0.21.0 xgboost-cpu==3.2.0 scikit-learn 'valkey[libvalkey]~=6.1' \
 		opentelemetry-instrumentation-fastapi==0.67b1 opentelemetry-instrumentation-grpc==0.67b1
 	$(@D)/bin/pip $(INSTALL) --no-deps mlserver-xgboost==1.7.1
 	@touch $@

@@ -29,6 +29,7 @@ from streamtrain.backtest.replay import Landed, replay
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
+from streamtrain.features.activity.publisher import Publisher
 from streamtrain.ingest.landing import LandingWriter, ingest_entry
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
@@ -64,7 +65,8 @@ def _age(config: Config, feed: Disputes, hours: int) -> None:
     trainer = logs.announce(TrainerStarted.of(config), kafka.topic)
     workers = Workers(logs.store, HOUR, schema)
     learner = Learner(Policy.of(config), LocalEngine(), workers, ArtifactCache(logs.store), schema)
-    scheduler = StepScheduler(learner, logs, _LandedClock(logs), trainer, lambda _: None)
+    publisher = Publisher(config, logs, workers, trainer)
+    scheduler = StepScheduler(learner, logs, _LandedClock(logs), trainer, lambda _: None, publisher)
     keeper, writer = Housekeeper(config, logs, workers, trainer), LandingWriter.of(config, schema)
     for _ in range(hours):
         rows, reports = map(as_json, feed.next_hour())

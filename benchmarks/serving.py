@@ -1,6 +1,6 @@
 """Our server beside MLServer, across swaps, and under rough traffic.
 
-python -m benchmarks.serving MLSERVER_PROGRAM [versus|entities|swaps|rough]...
+python -m benchmarks.serving MLSERVER_PROGRAM [versus|swaps|rough]...
 """
 
 import json
@@ -13,7 +13,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from copy import copy
 from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
@@ -22,7 +21,6 @@ import numpy as np
 import psutil
 import xgboost
 
-from benchmarks.entities import Side
 from benchmarks.load import send_load
 from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.rough_clients import rough_clients
@@ -34,7 +32,6 @@ from streamtrain.boosting.model import Model
 from streamtrain.config.loading import load_config
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Schema
-from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import Promoted
 from streamtrain.store.commits.log import CommitLog
@@ -52,6 +49,28 @@ SPELLS = 10
 def _tensors(rows: np.ndarray) -> list[bytes]:
     tensor = {"name": "x", "shape": [1, rows.shape[1]], "datatype": "FP32"}
     return [json.dumps({"inputs": [tensor | {"data": row}]}).encode() for row in rows.tolist()]
+
+
+@contextmanager
+def _until_ready(command, folder: Path, port: int) -> Iterator[psutil.Process]:
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    with child_process(command, folder / "server.log", 10, environment) as server:
+        for _ in range(600):
+            with suppress(OSError):
+                urlopen(f"http://{LOOPBACK}:{port}/v2/models/bench/ready").close()
+                break
+            time.sleep(0.1)
+        yield psutil.Process(server.pid)
+
+
+def running_mlserver(program: str, folder: Path, port: int, runtime: dict, batching: bool):
+    ports = {"http_port": port, "grpc_port": free_port(), "metrics_port": free_port()}
+    tuned = {"parallel_workers": 0, "debug": False, "gzip_enabled": False, "host": LOOPBACK}
+    folders = dict.fromkeys(("metrics_dir", "environments_dir"), str(folder / "mlserver"))
+    batches = {"max_batch_size": 32, "max_batch_time": 0.002} if batching else {}
+    (folder / "settings.json").write_text(json.dumps(ports | tuned | folders))
+    (folder / "model-settings.json").write_text(json.dumps({"name": "bench"} | runtime | batches))
+    return _until_ready([program, "start", folder], folder, port)
 
 
 class Bench:
@@ -72,15 +91,9 @@ class Bench:
 
     @contextmanager
     def _running(self, *command: str | Path) -> Iterator[psutil.Process]:
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}
-        with child_process(command, self.folder / "server.log", 10, environment) as server:
-            for _ in range(600):
-                with suppress(OSError):
-                    urlopen(f"http://{LOOPBACK}:{self.port}/v2/models/bench/ready").close()
-                    break
-                time.sleep(0.1)
+        with _until_ready(command, self.folder, self.port) as server:
             assert not send_load(self.port, INFER, self.bodies, 4, 1).failed
-            yield psutil.Process(server.pid)
+            yield server
 
     def ours(self):
         return self._running(sys.executable, "-m", "streamtrain", "serve", "-c", self.path)
@@ -88,18 +101,15 @@ class Bench:
     def behind(self, server: str):
         return self._running(sys.executable, "-m", "benchmarks.asgi", server, self.path)
 
-    def theirs(self, batching: bool):
-        ports = {"http_port": self.port, "grpc_port": free_port(), "metrics_port": free_port()}
-        tuned = {"parallel_workers": 0, "debug": False, "gzip_enabled": False, "host": LOOPBACK}
-        folders = dict.fromkeys(("metrics_dir", "environments_dir"), str(self.folder / "mlserver"))
-        model = {
-            "name": "bench",
+    @contextmanager
+    def theirs(self, batching: bool) -> Iterator[None]:
+        runtime = {
             "implementation": "mlserver_xgboost.XGBoostModel",
             "parameters": {"uri": "./model.ubj"},
-        } | ({"max_batch_size": 32, "max_batch_time": 0.002} if batching else {})
-        (self.folder / "settings.json").write_text(json.dumps(ports | tuned | folders))
-        (self.folder / "model-settings.json").write_text(json.dumps(model))
-        return self._running(self.mlserver, "start", self.folder)
+        }
+        with running_mlserver(self.mlserver, self.folder, self.port, runtime, batching):
+            assert not send_load(self.port, INFER, self.bodies, 4, 1).failed
+            yield
 
     def rate(self) -> float:
         load = send_load(self.port, INFER, self.bodies, 32, SECONDS)
@@ -130,25 +140,6 @@ def versus(bench: Bench, figures: Figures) -> None:
     figures.compare("Requests a second at 32 connections", rates)
     latencies = {"streamtrain": found["our latency"], "MLServer": found["their latency"]}
     figures.compare("Median ms at one connection", latencies)
-
-
-def entities(bench: Bench, figures: Figures) -> None:
-    """We get raw payments. MLServer gets rows as wide as the finished columns."""
-    side, other, rates = Side(bench.folder / "cards", 100_000), copy(bench), defaultdict(list)
-    for hour in range(12):
-        side.step(hour)
-    live = side.logs.commits.state.live
-    assert live.entities
-    booster = ArtifactCache(side.logs.store).model(live).booster
-    other.folder = side.path.parent
-    other.bodies = _tensors(matrix_and_labels(500, booster.num_features())[0])
-    booster.save_model(other.folder / "model.ubj")
-    for _ in range(REPEATS):
-        with other.theirs(batching=True):
-            rates["MLServer"].append(other.rate())
-        with side.server():
-            rates["streamtrain"].append(side.rate())
-    figures.compare(f"Requests a second with an entity, {live.fit.trees} trees", rates)
 
 
 def _swap(store: Path) -> None:
@@ -221,6 +212,6 @@ def rough(bench: Bench, figures: Figures) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, Figures("serving") as results:
         prepared = Bench(Path(scratch), sys.argv[1])
-        studies = {study.__name__: study for study in (versus, entities, swaps, rough)}
+        studies = {study.__name__: study for study in (versus, swaps, rough)}
         for chosen in sys.argv[2:] or studies:
             studies[chosen](prepared, results)

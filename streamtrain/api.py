@@ -1,7 +1,6 @@
 """What Python users call. `streamtrain` exports all of it."""
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -50,7 +49,7 @@ class LoadedModel:
     ) -> NDArray[np.float32]:
         """A score for each payment, as /predict would answer. For multiclass, a row of them.
 
-        Entities get the store's current memory, with a warning for payments that are older than it.
+        Each sees the store's activity as of its own time, or of the wall clock if it has none.
         A payment that /predict would refuse raises a StreamtrainError that names the field.
         """
         empty = np.empty((0, len(self._schema.classes)) if self._schema.classes else 0, np.float32)
@@ -59,9 +58,6 @@ class LoadedModel:
             parsed = parse_records(texts, self._schema, now())
             for at in sorted([*parsed.rejections, *parsed.tombstones]):
                 raise RecordRejected(f"record {at}: {parsed.rejections.get(at, 'it is deleted')}")
-            self._warn(
-                parse_records(texts, schema, now()).table for schema in [self._model.timed_schema()]
-            )
             return self._model(parsed.table).scores if payments else empty
         if isinstance(source := _source(payments, "payments"), DataTable) and not source.table:
             return empty
@@ -69,12 +65,7 @@ class LoadedModel:
         scores = np.concatenate([*scores_by_part(records, self._model)])
         if records.rejected:
             raise RecordRejected(f"{source}, {records.first_rejections[0]}")
-        self._warn(self._model.timed_tables(records))
         return scores
-
-    def _warn(self, timed: Iterable[pa.Table]) -> None:
-        if warning := self._model.hindsight_warning(timed):
-            warnings.warn(warning, stacklevel=3)
 
 
 def load_model(config: Config, version: int | None = None) -> LoadedModel:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from benchmarks.stores import window_commits
 from streamtrain.boosting.engines.local import LocalEngine
+from streamtrain.features.activity.publisher import Publisher
 from streamtrain.ingest.landing import LandingWriter, ingest_entry, land_through_the_door
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
@@ -61,7 +62,10 @@ class Rig:
         trainer = self.logs.announce(TrainerStarted.of(config), config.kafka.topic)
         workers = Workers(self.store, HOUR, schema)
         learner = Learner(Policy.of(config), LocalEngine(), workers, cache, schema)
-        self.scheduler = StepScheduler(learner, self.logs, self, trainer, lambda _: None)
+        self.publisher = Publisher(config, self.logs, workers, trainer)
+        self.scheduler = StepScheduler(
+            learner, self.logs, self, trainer, lambda _: None, self.publisher
+        )
         self.keeper = housekeeping.Housekeeper(config, self.logs, workers, trainer)
 
     @property
@@ -125,6 +129,7 @@ class Rig:
     def work(self, maintain=True):
         self.logs.refresh()
         self.keeper.erase()
+        self.publisher.publish()
         while self.scheduler.run_next(read_everything=True):
             self.keeper.erase()
             if maintain:

@@ -35,6 +35,13 @@ def tool(name):
     return _FOLDER / "bin" / name
 
 
+def valkey_server():
+    """For a benchmark alone, so it is not among PACKAGES."""
+    if not (program := _FOLDER / "valkey" / "bin" / "valkey-server").exists():
+        asyncio.run(_install(["valkey-server 9.*"], _FOLDER / "valkey"))
+    return program
+
+
 def _from_debian(name):
     """Unpacked and not installed, so that no service starts. conda-forge has no promtool."""
     folder = _FOLDER / "debian"

@@ -12,6 +12,7 @@ from streamtrain.backtest.replay import Replay
 from streamtrain.batch.score import scores_by_part
 from streamtrain.boosting.model import Model
 from streamtrain.decisions.scoring import Scoring
+from streamtrain.features.columns import Columns
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
 from streamtrain.registry.importing import as_model, own_schema, read_model_file
@@ -34,7 +35,7 @@ class FixedModel:
         began, schema = time.perf_counter(), self.model.encoding.schema.for_scoring(records.schema)
         own, policy = replace(records, schema=schema, labels=None), first.run.policy
         in_file_order = np.concatenate(
-            [*scores_by_part(own, Scoring.by(1, self.model, policy.config))]
+            [*scores_by_part(own, Scoring.by(1, self.model, policy.config, Columns(schema)))]
         )
         threshold = policy.config.decision.threshold
         if share := policy.config.decision.flag_share:

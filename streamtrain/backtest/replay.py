@@ -17,8 +17,9 @@ from streamtrain.boosting.engines.contract import Engine
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import Config
 from streamtrain.decisions.scoring import Scored, Scoring
-from streamtrain.entities.lookup import ColumnLookup
 from streamtrain.errors import FitError
+from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.columns import Columns
 from streamtrain.labels.advice import count_delays
 from streamtrain.labels.join import final_labels, split_labels
 from streamtrain.labels.rules import LabelRules, Labels
@@ -31,11 +32,16 @@ from streamtrain.learning.step import WindowStep
 from streamtrain.records.clock import PartitionClock
 from streamtrain.records.keys import hash_text
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import event_times, window_starts, with_order
+from streamtrain.records.tables import event_times, window_starts, with_column, with_order
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.backends import MemoryStore
 from streamtrain.store.catalog import LabelFile, RowFile
-from streamtrain.store.commits.entries import StepPlanned, WindowClosed, WindowCommitted
+from streamtrain.store.commits.entries import (
+    StepPlanned,
+    TrainerStarted,
+    WindowClosed,
+    WindowCommitted,
+)
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.indexing import index_next
 from streamtrain.store.ingest_log import Ingested
@@ -150,7 +156,9 @@ class _Driver:
         store = self.logs.store
         workers = Workers(store, self._schedule.size, schema)
         secret = hash_text(f"secret {policy.config.training.seed}").to_bytes(8)
-        self.learner = Learner(policy, engine, workers, ArtifactCache(store), schema, cpu, secret)
+        self.logs.commits.try_append(TrainerStarted(schema, self._schedule.size, secret))
+        self.learner = Learner(policy, engine, workers, ArtifactCache(store), schema, cpu)
+        self._publisher = Publisher(policy.config, self.logs, workers)
 
     def advance(self, clock: int | None) -> None:
         """Closes and steps through all that is due by then."""
@@ -164,6 +172,7 @@ class _Driver:
                 self.run.closings.append(close_window(window, catalog, learner, before))
                 log.try_append(self.run.closings[-1])
                 continue
+            self._publisher.settle(window.end)
             plan = StepPlanned(window, logs.ingest.state.entries)
             self.run.commits.append(commit := WindowStep(learner, plan, catalog, before).run())
             if commit.fit_failed:
@@ -174,10 +183,9 @@ class _Driver:
 
     def score(self, start: int) -> Scored:
         state, run, learner = self.logs.commits.state, self.run, self.learner
-        columns = ColumnLookup(
-            self.logs.store, state.memory, learner.row_schema, self._schedule.size
-        )
-        window = self._schedule.window(start)
+        window, catalog = self._schedule.window(start), self.logs.ingest.state.catalog
+        self._publisher.settle(window.end)
+        columns = Columns.of(self.logs.store, state, catalog, self._config, learner.row_schema)
         scoring = Scoring.during(window, state.versions, learner.cache, self._config, columns)
         scored = scoring(self._landed.windows[start])
         run.scores[start] = scored.scores
@@ -191,7 +199,8 @@ class _Driver:
         run, landed, workers = self.run, self._landed, self.learner.workers
         for start, rows in landed.windows.items():
             self.advance(landed.clock and min(start + self._schedule.size - 1, landed.clock))
-            decisions = self.score(start).decisions(self.learner.secret)
+            self._publisher.foresee(with_column(rows, "label", np.full(len(rows), np.nan, "f4")))
+            decisions = self.score(start).decisions(self.logs.commits.state.secret)
             run.declined[start] = rows = with_declines(rows, decisions, self._config)
             passed = rows["id"].filter(rows["observed"]).combine_chunks()
             reports = landed.reports and landed.reports.filter(
@@ -209,7 +218,7 @@ def _in_use(state: CommitState) -> set[str]:
     ]
     files += (version.model.booster for version in state.versions.in_use)
     files += (version.model.manifest for version in state.versions.kept.values())
-    return {file.path for file in (*files, *state.memory.files())}
+    return {file.path for file in files}
 
 
 def _by_window(in_order: pa.Table, window_size: int) -> dict[int, pa.Table]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import msgspec
 import pyarrow as pa
@@ -10,8 +11,8 @@ import pyarrow.compute as pc
 from connectors.errors import StreamtrainError
 from streamtrain.config.settings import Config
 from streamtrain.decisions.scoring import Scoring
-from streamtrain.entities.lookup import ColumnLookup
-from streamtrain.errors import ConfigError, DamageError
+from streamtrain.errors import ConfigError
+from streamtrain.features.columns import Columns
 from streamtrain.records.json_text import shown
 from streamtrain.records.keys import id_keys
 from streamtrain.records.schema import Schema
@@ -36,7 +37,7 @@ class Explanation(msgspec.Struct, frozen=True):
     contributions: dict[str, float | list[float]]
     bias: float | list[float]
     features: dict[str, float | str | None]
-    """As the version saw them, with its entities' columns."""
+    """As the version saw them, with its derived and activity columns."""
     served_score: float | None
     notes: list[str]
     flagged: bool | None
@@ -46,19 +47,11 @@ class Explanation(msgspec.Struct, frozen=True):
 def explain_record(config: Config, record_id: str) -> Explanation:
     if not config.schema.id:
         raise ConfigError("schema.id: name the field by which a record is found")
-    logs = StoreLogs(open_store(config.store))
-    while True:
-        entries = (logs.commits.state.entries, logs.ingest.state.entries)
-        try:
-            return _explained(logs, config, record_id)
-        except DamageError:  # the trainer may only have merged a file away
-            logs.refresh()
-            if entries == (logs.commits.state.entries, logs.ingest.state.entries):
-                raise
+    return StoreLogs(open_store(config.store)).reading(partial(_explained, config, record_id))
 
 
-def _explained(logs: StoreLogs, config: Config, record_id: str) -> Explanation:
-    state, size = logs.commits.state, micros(config.window.size)
+def _explained(config: Config, record_id: str, logs: StoreLogs) -> Explanation:
+    state = logs.commits.state
     row = _landed(logs, config, record_id)
     [instant], stated = event_times(row).tolist(), row["served_version"][0].as_py()
     number = int(scored_by(state.versions.changes, instant, stated))
@@ -73,7 +66,7 @@ def _explained(logs: StoreLogs, config: Config, record_id: str) -> Explanation:
         )
     _, model = read_version(logs.store, number)
     schema = model.encoding.schema
-    columns = ColumnLookup(logs.store, state.memory, schema.for_scoring(Schema.of(config)), size)
+    columns = Columns.for_version(logs, config, schema)
     scored = Scoring.by(number, model, config, columns)(row)
     row, [score] = scored.rows, scored.scores.tolist()
     [(*shares, bias)] = model.contributions(model.encoding.encode_table(row)).tolist()
@@ -122,8 +115,8 @@ def _notes(served: float | None, score: float, schema: Schema, is_stated: bool) 
         return
     if schema.remembered:
         yield (
-            "the served score differs: the server's entity memory may have lagged, "
-            "as it does until a window's step has run"
+            "the served score differs: the request may have had other values than the record, "
+            "or the server's activity may have been behind by more than activity.lag"
         )
     else:
         yield "the served score differs: the request may have had other values than the record"

@@ -1,5 +1,6 @@
 """The `fit` command's work."""
 
+import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import pyarrow as pa
 import xgboost
 
 from connectors.errors import UsageError
-from streamtrain.batch.memory import FileMemory
+from streamtrain.batch.history import columns_of
 from streamtrain.batch.registration import check_store, register
 from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.engines.contract import FitJob
@@ -30,6 +31,7 @@ from streamtrain.errors import FitError
 from streamtrain.labels.feed import LabelCounts
 from streamtrain.labels.weights import most_by_class, within
 from streamtrain.learning.cold_fit import ColdFit
+from streamtrain.learning.column_choice import TRIAL_ROWS, choose_columns
 from streamtrain.learning.quality.evaluation import ScoreTotals, measure
 from streamtrain.learning.specs import batch_parameters
 from streamtrain.records.encoding import Encoding, GivenOut
@@ -72,7 +74,7 @@ class FitResult(msgspec.Struct, frozen=True):
     version: int | None
     labels: LabelCounts | None = None
     entities: str | None = None
-    """Which entities' columns are used, and why."""
+    """Which activity columns are used, and why."""
     erased: int = 0
     """The file's rows that were left out, since the store has erased them."""
 
@@ -93,19 +95,23 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
             staged = StagedRows.of(
                 request.records, config, store, folder, request.test_share, Door.of(state)
             )
+            secret = state.secret or os.urandom(32)
+            _give_columns([staged], config, state, secret)
             encoding = Encoding.following(known, known.schema if known else Schema.of(config))
             encoding = encoding.with_categories(
-                staged.categories(encoding.categories),
+                staged.categories(encoding.schema),
                 start is None,
                 given_out if start is None else None,
             )
             rows = _count_classes(staged, config, needs_two=start is None)
-            memory = FileMemory(config, [staged], state) if config.schema.entities else None
             choice = None
-            if memory and start is None:
-                choice = memory.choose(encoding)
+            if config.schema.entities and start is None:
+                tried = staged.sample(TRIAL_ROWS, f"trial {config.training.seed}")
+                choice = choose_columns(
+                    tried, weights_of(tried), encoding, staged.rules.window_size
+                )
                 encoding = msgspec.structs.replace(
-                    encoding, schema=encoding.schema.remembering(choice.entities)
+                    encoding, schema=encoding.schema.remembering(choice.columns)
                 )
             cold, frauds, most = ColdFit(parameters, {}), None, np.ones(2)
             if config.task == "binary":
@@ -151,7 +157,7 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
             fit = Fit(
                 "cold", "registered", engine, *rounds, rows, seconds["train"], parameters, frauds
             )
-            version = register(config, model, fit, staged, request.records.file.name, memory)
+            version = register(config, model, fit, staged, request.records.file.name, secret)
     out, rejected = str(request.out) if request.out else None, request.records.rejected
     return FitResult(
         engine,
@@ -180,7 +186,20 @@ def _parent(
         raise UsageError(
             f"{option}: give one with trees and the objective {parameters['objective']}"
         )
+    if model.encoding.schema.frozen_columns:
+        raise UsageError(
+            f"{option}: it takes the entity memory, which a file cannot give; leave it out"
+        )
     return model.booster, model.encoding
+
+
+def _give_columns(
+    files: list[StagedRows], config: Config, state: CommitState, secret: bytes
+) -> None:
+    """To the last of them, in place. The others only add to its activity."""
+    if config.schema.entities or config.schema.derived:
+        with tempfile.TemporaryDirectory(prefix="streamtrain-") as scratch:
+            files[-1].rewrite(columns_of(files, config, state, secret, open_store(Path(scratch))))
 
 
 def _count_classes(staged: StagedRows, config: Config, needs_two: bool) -> int:
@@ -201,8 +220,7 @@ def _test_set(
 ) -> tuple[str, Iterator[pa.Table]]:
     if given := request.test_records:
         rows = StagedRows.of(given, config, staged.store, folder, 0, staged.door)
-        if config.schema.entities:
-            FileMemory(config, [staged, rows], CommitState())
+        _give_columns([staged, rows], config, CommitState(), os.urandom(32))
         return given.file.name, rows.tables()
     if request.test_share:
         return f"the latest {request.test_share:.0%} of the file", staged.tables("test")

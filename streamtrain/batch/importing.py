@@ -10,6 +10,7 @@ from streamtrain.boosting.foreign import ForeignBooster
 from streamtrain.boosting.trees import count_trees
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
+from streamtrain.features.frozen_memory import check_kept
 from streamtrain.learning.sampling.window import SampledRows
 from streamtrain.records.times import EARLIEST
 from streamtrain.registry.importing import as_model, read_model_file
@@ -38,7 +39,11 @@ def import_model(path: Path, config: Config, promote: bool, missing: float | Non
         logs.check_settings(settings, None)
         state, ingest = logs.commits.state, logs.ingest.state
         model = as_model(found, settings.schema, "import", cache.codes_given_out(state))
-        seen = SampledRows.load(state, cache, model.encoding.schema).traffic
+        schema = model.encoding.schema
+        check_kept(state.memory.entities, schema.frozen_columns)
+        seen = SampledRows.load(
+            state, cache, settings.schema.also_for(schema).for_samples()
+        ).traffic
         rounds, trees = model.rounds, count_trees(model.booster)
         fit = Fit("cold", "imported", "imported", rounds, 0, rounds, trees, 0, 0, {})
         logs.store.ensure()

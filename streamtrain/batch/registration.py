@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.batch.memory import FileMemory
+from streamtrain.batch.history import history_of
 from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
+from streamtrain.features.activity.publisher import Publisher
 from streamtrain.labels.join import distinct_rows
 from streamtrain.learning.sampling.ages import after_window, longest
 from streamtrain.learning.sampling.reservoir import Sampler, empty_sample
@@ -37,6 +38,7 @@ from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Moment, RowRange
 from streamtrain.store.ingest_log import Ingested
 from streamtrain.store.logs import StoreLogs
 from streamtrain.store.samples import SampleState
+from streamtrain.store.workers import Workers
 
 # A few stray times must not make the stream skip a year. As for the stream clock, three decide.
 _ROWS_THAT_DECIDE = 3
@@ -57,19 +59,31 @@ def register(
     fit: Fit,
     staged: StagedRows,
     source: str,
-    memory: FileMemory | None,
+    secret: bytes,
 ) -> int:
     """Makes the model live, and gives its version. It is safe while the trainer runs."""
-    logs, schema = StoreLogs(open_store(config.store)), Schema.of(config)
-    schema = schema.for_samples()
+    logs = StoreLogs(open_store(config.store))
     cache, (counts, last) = ArtifactCache(logs.store), _windows(staged, Schedule.of(config.window))
     first, state = min(counts), logs.commits.state
     seeded = _with_file(load_sample_state(state, cache, config.training.seed), state, counts, last)
     sampler, from_file = _sample(config, model, staged, last, seeded)
+    settings = msgspec.structs.replace(TrainerStarted.of(config), secret=secret)
+    row_schema = cache.row_schema(settings.schema, state)
+    schema = row_schema.for_samples()
+    from_file = SampledRows(*(conformed(rows, schema) for rows in vars(from_file).values()))
     logs.store.ensure()
+    # First, so that the version is never live without it.
+    if config.schema.entities:
+        _check_secret(logs, secret)
+        workers = Workers(logs.store, settings.window_size, row_schema)
+        Publisher(config, logs, workers, secret=secret).register(
+            partial(history_of, [staged]), last.end
+        )
     while True:
         logs.refresh()
-        logs.check_settings(TrainerStarted.of(config), None)
+        logs.check_settings(settings, None)
+        if config.schema.entities:
+            _check_secret(logs, secret)
         state, ingest = logs.commits.state, logs.ingest.state
         if state.erasures.requests != staged.door.requests:
             raise StreamtrainError("records were erased while the fit ran: run it again")
@@ -93,18 +107,22 @@ def register(
         )
         entry = Registered(
             version,
-            TrainerStarted.of(config),
+            settings,
             last,
             max(last.end, clock or last.end),
             reason,
             first,
-            memory.handed_over(logs.store, state, first, last) if memory else None,
         )
         if logs.commits.try_append(entry):
             break
     if staged.traced:
         logs.append(Ingested(traced=sorted(staged.traced)))
     return version.number
+
+
+def _check_secret(logs: StoreLogs, secret: bytes) -> None:
+    if logs.commits.refresh().secret not in (b"", secret):
+        raise StreamtrainError("the trainer began the store while the fit ran: run it again")
 
 
 def _windows(staged: StagedRows, schedule: Schedule) -> tuple[Counter[int], Window]:

@@ -1,38 +1,35 @@
 """Scores a file or a table with one version, a part at a time."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import takewhile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from connectors.errors import StreamtrainError
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import Config
 from streamtrain.decisions.scoring import Scored, Scoring
-from streamtrain.entities.lookup import current_columns
-from streamtrain.errors import DamageError
+from streamtrain.features.columns import Columns
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import event_times
-from streamtrain.records.times import iso
 from streamtrain.registry.models import read_version
 from streamtrain.store.backends import Store, open_store
-from streamtrain.store.commits.log import CommitLog, CommitState
+from streamtrain.store.logs import StoreLogs
+
+# Old rows take a pass over activity's trail, so many share one.
+_CHUNKS_WITH_ACTIVITY = 32
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A version, with the memory that a server would score with now."""
+    """A version, with the store's activity. Each row is scored as of its own time."""
 
     version: int
     model: Model
@@ -45,65 +42,33 @@ class StoredModel:
         return cls(*read_version(store, version), store, config)
 
     @cached_property
-    def reader(self) -> Schema:
-        return Schema.of(self.config)
-
-    @cached_property
     def schema(self) -> Schema:
-        return self.model.encoding.schema.for_scoring(self.reader)
+        return self.model.encoding.schema.for_scoring(Schema.of(self.config))
 
     def __call__(self, rows: pa.Table) -> Scored:
-        """The trainer merges the memory's files, so one that has gone is looked for anew."""
-        while True:
-            state = self._state()
-            columns = current_columns(self.store, state, self.schema)
-            try:
-                return Scoring.by(self.version, self.model, self.config, columns)(rows)
-            except DamageError:
-                if self._state().memory == state.memory:
-                    raise
+        scoring = partial(Scoring.by, self.version, self.model, self.config)
+        if not (schema := self.model.encoding.schema).remembered:
+            return scoring(Columns(schema))(rows)
 
-    def timed_schema(self) -> Schema:
-        """`schema`, for those of its records that also say when they happened."""
-        names = ("time", "time_unit", "time_format", "time_origin")
-        return msgspec.structs.replace(self.schema, **{n: getattr(self.reader, n) for n in names})
+        def scored(logs: StoreLogs) -> Scored:
+            return scoring(Columns.for_version(logs, self.config, schema))(rows)
 
-    def hindsight_warning(self, timed: Iterable[pa.Table]) -> str | None:
-        """`timed` has records read by `timed_schema`. It is not read without entities."""
-        state = self._state()
-        known_until = max((cutoff.window for cutoff in state.progress.taken), default=None)
-        if known_until is None or state.started is None:
-            return None
-        known_until += state.started.window_size
-        with suppress(StreamtrainError):  # rows need no time
-            if any((event_times(rows) < known_until).any() for rows in timed):
-                return (
-                    f"some rows are older than the entity memory, which has their labels up to "
-                    f"{iso(known_until)}, so their scores are too good: use a backtest for the past"
-                )
-        return None
-
-    def timed_tables(self, records: RecordFile) -> Iterator[pa.Table]:
-        schema = msgspec.structs.replace(self.timed_schema(), envelope=records.schema.envelope)
-        tables = replace(records, schema=schema, max_rejected_share=1).tables()
-        return takewhile(len, tables)
-
-    def _state(self) -> CommitState:
-        """Only the entity memory needs it."""
-        return self._log.refresh() if self.schema.entities else CommitState()
+        return self._logs.reading(scored)
 
     @cached_property
-    def _log(self) -> CommitLog:
-        return CommitLog(self.store)
+    def _logs(self) -> StoreLogs:
+        return StoreLogs(self.store)
 
 
 def scores_by_part(records: RecordFile, score: Callable[[pa.Table], Scored]) -> Iterator[Scores]:
     """A score for every row, in order. It is NaN for a row that is rejected or deleted."""
-    classes = len(records.schema.classes)
-    for table, rows, _ in records.chunks():
-        scores = np.full((len(rows), classes) if classes else len(rows), np.nan, np.float32)
+    classes, chunks = len(records.schema.classes), records.chunks()
+    while some := list(islice(chunks, _CHUNKS_WITH_ACTIVITY if records.schema.entities else 1)):
+        table, start = pa.concat_tables(chunk.table for chunk in some), some[0].rows.start
+        count = some[-1].rows.stop - start
+        scores = np.full((count, classes) if classes else count, np.nan, np.float32)
         if table:
-            scores[np.asarray(table["row"]) - rows.start] = score(table).scores
+            scores[np.asarray(table["row"]) - start] = score(table).scores
         yield scores
 
 

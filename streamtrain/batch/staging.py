@@ -1,6 +1,6 @@
 """A file's labelled records, parsed once and kept in parts, so that memory holds one at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -16,10 +16,11 @@ from streamtrain.labels.rules import LabelRules
 from streamtrain.labels.weights import weighed
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.keys import id_keys, row_keys, uniforms
+from streamtrain.records.schema import Schema
 from streamtrain.records.tables import (
     TIME,
     event_times,
-    feature_columns,
+    features_as,
     labels,
     weights_of,
     window_starts,
@@ -48,6 +49,9 @@ class StagedRows:
     erased: int = 0
     """How many of the file's rows the door has turned away."""
     traced: set[int] = field(default_factory=set)
+    reports: pa.Table | None = None
+    """The labels from another file."""
+    _attempts: list[StoredFile] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -60,13 +64,14 @@ class StagedRows:
         door: Door,
     ) -> Self:
         staged, times, keys = cls(store, LabelRules.of(config), door), [], []
-        size = _PART_VALUES // len(config.schema.features)
+        size = _PART_VALUES // len(Schema.of(config).for_samples().features)
         feed = LabelFeed(records.labels, config) if records.labels else None
-        for part in _joined(staged._admitted(records, feed), size):
+        for part in _joined(staged._admitted(records, feed, folder), size):
             staged.parts.append(store.write_table(f"{folder}/{len(staged.parts):06}", part))
             times.append(event_times(part))
             keys.append(id_keys(part) if config.schema.id else np.empty(0, np.uint64))
         staged.label_counts, reports = (feed.counts(), feed.reports()) if feed else (None, None)
+        staged.reports = reports
         if not staged.parts:
             raise no_labels(records)
         found, counts = np.unique(np.concatenate(keys), return_counts=True)
@@ -124,20 +129,27 @@ class StagedRows:
         counts = (np.bincount(labels(t).astype(int), minlength=2) for t in self.tables("train"))
         return np.asarray(sum(counts))
 
-    def rewrite(self, tables: Iterable[pa.Table]) -> None:
-        """Takes these in the place of `tables()`, whose labels are final."""
-        stem = f"{self.parts[0].path}-again"
+    def attempts(self) -> Iterator[pa.Table]:
+        """With entities, every row as the file has it, less its features."""
+        return map(self.store.read_table, self._attempts)
+
+    def rewrite(self, change: Callable[[pa.Table], pa.Table]) -> None:
+        """Changes each of `tables()`, whose labels are final."""
+        stem, tables = f"{self.parts[0].path}-again", map(change, self.tables())
         self.parts = [self.store.write_table(f"{stem}/{at:06}", t) for at, t in enumerate(tables)]
         self.copies = None
 
-    def categories(self, names: Iterable[str]) -> dict[str, set[str]]:
-        found: dict[str, set[str]] = {name: set() for name in names}
+    def categories(self, schema: Schema) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {name: set() for name in schema.categorical}
         for rows in self.tables("train") if found else ():
+            columns = dict(zip(schema.features, features_as(rows, schema), strict=True))
             for name, present in found.items():
-                present.update(feature_columns(rows)[name].drop_null().unique().to_pylist())
+                present.update(columns[name].drop_null().unique().to_pylist())
         return found
 
-    def _admitted(self, records: RecordFile, feed: LabelFeed | None) -> Iterator[pa.Table]:
+    def _admitted(
+        self, records: RecordFile, feed: LabelFeed | None, folder: str
+    ) -> Iterator[pa.Table]:
         """The rows that have a label, and have not been erased."""
         for rows in records.tables():
             known = self.rules.presumed(labels(rows), np.asarray(rows["observed"]))
@@ -145,7 +157,12 @@ class StagedRows:
             found = self.door.match(rows)
             self.erased += int(found.is_erased.sum())
             self.traced |= found.traced
-            yield with_order(rows, 0, rows["row"]).filter(is_labelled & ~found.is_erased)
+            rows = with_order(rows, 0, rows["row"])
+            if records.schema.entities:
+                slim = rows.drop_columns("features").filter(~found.is_erased)
+                stem = f"{folder}/attempts-{len(self._attempts):06}"
+                self._attempts.append(self.store.write_table(stem, slim))
+            yield rows.filter(is_labelled & ~found.is_erased)
 
 
 def _joined(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

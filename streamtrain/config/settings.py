@@ -13,6 +13,7 @@ from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
 from streamtrain.config.decision import DecisionSettings
+from streamtrain.config.expressions import Inputs, Kind, inputs_of
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.config.secrets import Secret
 from streamtrain.config.spark import SparkSettings
@@ -75,15 +76,25 @@ class SchemaSettings:
     label_default: Annotated[int, Field(ge=0, le=1)] | None = None
     """The label of a label record that has none, as in a feed of disputes."""
     entities: dict[str, KeyFields] = field(default_factory=dict)
-    """What is remembered, such as a card or a terminal, each with the fields of its key."""
+    """Those whose activity is kept, such as a card or a device, each with its key's fields."""
     segments: Annotated[Names, Field(max_length=MAX_SEGMENTS)] = ()
     """Quality is also reported by the values of these."""
     served_version: str | None = None
     """The version that really scored the record."""
     pass_chance: str | None = None
     """The chance that the payment had of being let through."""
+    currency: str | None = None
+    """The field that says what `amount` is in."""
+    rates: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = field(
+        default_factory=dict
+    )
+    """For each currency, what one of it is worth in the one that costs and the model use."""
+    derived: dict[str, str] = field(default_factory=dict)
+    """Fields that are worked out from the record's own, in CEL."""
 
     def __post_init__(self) -> None:
+        self._check_currency()
+        self._check_derived()
         for key in ("label", "label_time", "served_score", "served_version", "pass_chance"):
             if (name := getattr(self, key)) in self.features:
                 raise ValueError(f"the {key} {name} is among the features; take it out of them")
@@ -101,7 +112,7 @@ class SchemaSettings:
                 raise ValueError(
                     f"{name}'s key has {unknown.pop()}, which no request has; remove it"
                 )
-            if clashes := [n for n in self.features if n.startswith(f"{name}: ")]:
+            if clashes := [n for n in self.features if n.startswith(f"activity.{name}.")]:
                 raise ValueError(
                     f"the feature {clashes[0]} is named like a column of {name}; rename one"
                 )
@@ -111,6 +122,40 @@ class SchemaSettings:
             raise ValueError("time_origin is for times that are numbers; set time_unit too")
         if self.label_id and not self.id:
             raise ValueError("label_id needs id, the field of a record that it refers to; set that")
+
+    def inputs_of(self, derived: str) -> Inputs:
+        return inputs_of(self.derived[derived], self._kinds_of)
+
+    def _kinds_of(self, name: str) -> tuple[Kind, ...]:
+        if name in (self.time, self.amount):
+            return ("event",) if name == self.time else ("amount",)
+        return ("number", "time") if name in self.features and name not in self.categorical else ()
+
+    def _check_currency(self) -> None:
+        if bool(self.currency) != bool(self.rates) or (self.currency and not self.amount):
+            raise ValueError("currency, rates and amount go together; set all three")
+        if len({code.strip().upper() for code in self.rates}) < len(self.rates):
+            raise ValueError("rates has one currency twice; keep one")
+
+    def _check_derived(self) -> None:
+        later = {self.label, self.label_time, self.served_score, self.served_version}
+        later |= {self.outcome_observed, self.pass_chance}
+        keys = (name for fields in self.entities.values() for name in fields)
+        sent = {*later, *keys, *self.segments, *self.required, self.id, self.amount, self.currency}
+        for name in self.derived:
+            try:
+                fields = {field for field, _ in self.inputs_of(name)}
+            except ValueError as error:
+                raise ValueError(f"derived.{name}: {error}") from None
+            if name in sent or name == self.time:
+                raise ValueError(f"derived.{name}: only features may list it; rename it")
+            if strays := fields & later:
+                raise ValueError(f"derived.{name}: no request has {strays.pop()}; leave it out")
+            if strays := fields & self.derived.keys():
+                raise ValueError(
+                    f"derived.{name}: it reads {strays.pop()}, which is derived; "
+                    "write that out, or give it a name that no field has"
+                )
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -134,6 +179,12 @@ class WindowSettings:
     @property
     def horizon(self) -> timedelta:
         return self.label_delay if self.label_horizon is None else self.label_horizon
+
+
+@dataclass(frozen=True, config=STRICT)
+class ActivitySettings:
+    lag: Duration = timedelta(seconds=5)
+    """A row sees what happened up to this long before it. Keep it above the pipeline's delay."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -173,7 +224,7 @@ class RetentionSettings:
     dead_letter_records: PositiveInt = 1_000_000
     """Past about this many dead letters, the oldest go before their time."""
     entity_keys: PositiveInt = 20_000_000
-    """For each entity, the most keys that are remembered. Past it, the stalest go."""
+    """For each entity and pair of entities, the most keys kept. Past it, the least active go."""
     versions: Duration = timedelta()
     """At least how long the model of a version that was live is kept, in stream time."""
     records: Duration = timedelta()
@@ -256,6 +307,7 @@ class Config:
     serving: ServingSettings = field(default_factory=ServingSettings)
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
     mlflow: MlflowSettings | None = None
+    activity: ActivitySettings = field(default_factory=ActivitySettings)
 
     def __post_init__(self) -> None:
         if self.task == "multiclass" and len(self.schema.classes) < 2:

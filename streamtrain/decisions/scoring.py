@@ -49,7 +49,7 @@ def decide(
 @dataclass(frozen=True)
 class Scored:
     rows: pa.Table
-    """With their entities' columns."""
+    """With their derived and activity columns."""
     versions: NDArray[np.int64]
     scores: Scores
     """NaN where no version was live, or it is damaged."""

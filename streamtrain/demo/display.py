@@ -54,7 +54,7 @@ class Display:
         self._print(f"Streaming {per_window:,} simulated card payments an hour, about 1% fraud.")
         self._print("Frauds are reported late, on a topic of their own. Each hour is scored by the")
         self._print("model that was live, and learned from an hour after it ends. Each terminal's")
-        self._print("past frauds are remembered.\n")
+        self._print("activity is a second old.\n")
         self._print(f"  Kafka    {config.require_kafka().bootstrap_servers}")
         self._print(f"  Server   http://{serving.host}:{serving.port}/predict")
         self._print(f"  Metrics  http://{metrics.host}:{metrics.port}/metrics\n")
@@ -76,7 +76,11 @@ class Display:
         self._print(Text.assemble(*row, self._gauge(result.frozen_auc), f"  {fit:<13}{serving}"))
 
     def summarise(
-        self, traffic: TrafficClient, at_terminals: dict[str, float], seconds: float
+        self,
+        traffic: TrafficClient,
+        at_terminals: dict[str, float],
+        burst: list[float],
+        seconds: float,
     ) -> None:
         fits = [result.commit.version.fit for result in self._results if result.commit.version]
         warm = [fit.seconds for fit in fits if fit.mode == "warm"]
@@ -90,8 +94,11 @@ class Display:
             f"  AUC was {before:.3f}, fell to {lowest:.3f} when the fraud changed, and was "
             f"{_mean(aucs[-_LAST_WINDOWS:]):.3f} over\n"
             f"  the last {_LAST_WINDOWS} hours. The never-updated model had {frozen:.3f}.\n"
-            f"  Terminal {compromised} is compromised, and the memory caught it: a payment for "
+            f"  Terminal {compromised} is compromised, and its reports show it: a payment for "
             f"groceries\n  scores {there:.1%} there, and {elsewhere:.1%} at {clean}.\n"
+            f"  A burst of {len(burst)} cards was then tested at one terminal. With no label yet, "
+            f"{sum(score >= 0.5 for score in burst)} scored\n  over 50% and would be stopped. "
+            f"The first scored {burst[0]:.1%}, and the last {burst[-1]:.1%}.\n"
             f"  {len(fits)} versions were trained on {fits[0].engine}, {len(warm)} of them "
             f"warm, in a median of {median(warm):.1f} s.\n"
             f"  {traffic.answered:,} requests were answered across {len(traffic.versions) - 1} "

@@ -38,6 +38,7 @@ WINDOWS = 24
 CHANGE_AT = WINDOWS // 2
 PAYMENTS_PER_WINDOW = 6000
 
+_HOURS_BETWEEN_BURSTS = 3
 _LABEL_KEYS = ("fraud", "reported_at")
 
 
@@ -58,36 +59,55 @@ def run_demo(chosen_folder: Path | None) -> None:
                         display.show(result)
                         say(f"{traffic.answered:,} requests answered, {traffic.failed} failed")
                     at_terminals = _ask_at_terminals(services.config)
+                    say("Sending a burst of card testing")
+                    burst = _send_a_burst(services.config, len(hours) - 1)
             finally:
                 say("Stopping the server, the trainer and Kafka")
         _write_report(folder, services.config)
-        display.summarise(traffic, at_terminals, time.monotonic() - began)
+        display.summarise(traffic, at_terminals, burst, time.monotonic() - began)
         display.suggest(folder, services.config)
 
 
 def _simulate(hour: int) -> list[simulator.Payment]:
     thieves = simulator.STOLEN_CARDS if hour < CHANGE_AT else simulator.CARD_TESTING
     payments = simulator.simulate_hour(hour, PAYMENTS_PER_WINDOW, thieves)
-    return simulator.with_report_times(simulator.at_terminals(payments, hour), seed=hour)
+    payments = simulator.at_terminals(payments, hour)
+    if hour % _HOURS_BETWEEN_BURSTS == 1 and hour < WINDOWS:
+        payments = sorted(payments + simulator.burst(hour, 20), key=lambda p: str(p["time"]))
+    return simulator.with_report_times(payments, seed=hour)
+
+
+def _send_a_burst(config: Config, hour: int) -> list[float]:
+    """In real time and with no label. Each payment is scored, and then goes on the topic."""
+    kafka, scores = config.require_kafka(), []
+    with Producer(kafka.access(), kafka.topic) as topic:
+        for payment in simulator.burst(hour, 59):
+            del payment["fraud"]
+            scores += _scores(config, [payment])
+            topic.send(json.dumps(payment).encode())
+            time.sleep(simulator.BURST_GAP.total_seconds())
+    return scores
+
+
+def _scores(config: Config, payments: list[simulator.Payment]) -> list[float]:
+    if (answers := ask(f"{config.serving.host}:{config.serving.port}", payments)) is None:
+        raise StreamtrainError("the server did not answer: see serve.log in the demo's folder")
+    return [answer["score"] for answer in answers]
 
 
 def _ask_at_terminals(config: Config) -> dict[str, float]:
     """One ordinary payment's score at a terminal that has been compromised, and at a clean one."""
-    terminals = (simulator.compromised_terminals(WINDOWS - 1)[-1], "T1")
+    terminals = (simulator.compromised_terminals(WINDOWS)[0], "T1")
     payment = {
+        "time": (simulator.START + timedelta(hours=WINDOWS + LABEL_DELAY_WINDOWS + 1)).isoformat(),
         "amount": 30,
         "merchant": "grocery",
         "online": False,
         "km_from_home": 3,
         "recent_payments": 1,
     }
-    answers = ask(
-        f"{config.serving.host}:{config.serving.port}",
-        [payment | {"terminal": at} for at in terminals],
-    )
-    if answers is None:
-        raise StreamtrainError("the server did not answer: see serve.log in the demo's folder")
-    return {at: answer["score"] for at, answer in zip(terminals, answers, strict=True)}
+    scores = _scores(config, [payment | {"terminal": at} for at in terminals])
+    return dict(zip(terminals, scores, strict=True))
 
 
 def _stream(
@@ -146,7 +166,7 @@ def _await_commit(
 
 
 def _auc(model: Model, payments: list[simulator.Payment]) -> float | None:
-    """The model is given no entity memory, which would keep it up to date in part."""
+    """The model is given no activity, which would keep it up to date in part."""
     schema = model.encoding.schema
     rows = list(map(RecordParser(schema).features, payments))
     is_fraud = np.array([payment["fraud"] == 1 for payment in payments])

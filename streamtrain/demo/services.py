@@ -85,6 +85,7 @@ def _write_config(path: Path, broker: str) -> Config:
             "unlabelled": "negative",
             "warmup": WARMUP_WINDOWS,
         },
+        "activity": {"lag": "1s"},
         "serving": {"host": LOOPBACK, "port": free_port()},
         "metrics": {"host": LOOPBACK, "port": free_port()},
     }

@@ -20,6 +20,7 @@ SCHEMA = {
     "categorical": ["merchant"],
 }
 ENTITIES = {"entities": {"terminal": ["terminal"]}, "amount": "amount"}
+BURST_PAYMENTS, BURST_GAP = 40, timedelta(milliseconds=250)
 _UNREPORTED: Payment = {"fraud": None, "reported_at": None}
 
 
@@ -79,6 +80,18 @@ def at_terminals(payments: list[Payment], hour: int, seed: int = 0) -> list[Paym
         payment
         | {"terminal": at, "fraud": int(payment["fraud"] == 1 or (taken and at in compromised))}
         for payment, at, taken in zip(payments, terminals, is_taken, strict=True)
+    ]
+
+
+def burst(hour: int, minute: int) -> list[Payment]:
+    """Thieves try a list of cards at one terminal. Each payment alone looks like any other."""
+    random = np.random.default_rng([hour, BURST_PAYMENTS])
+    began, terminal = START + timedelta(hours=hour, minutes=minute), f"T{2 + 7 * hour}"
+    return [
+        {"payment_id": f"b{hour}-{minute}-{at}", "time": (began + at * BURST_GAP).isoformat()}
+        | features
+        | {"terminal": terminal, "fraud": 1}
+        for at, features in enumerate(_features(random, CUSTOMERS, BURST_PAYMENTS))
     ]
 
 

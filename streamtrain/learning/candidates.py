@@ -15,11 +15,11 @@ from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.weights import purities, weights_in_a_fit
 from streamtrain.learning import gate
 from streamtrain.learning.cold_fit import ColdFit
-from streamtrain.learning.entity_choice import (
+from streamtrain.learning.column_choice import (
     EARLY_TRIALS,
     TRIAL_ROWS,
-    choose_entities,
-    windows_remembered,
+    choose_columns,
+    windows_with,
 )
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import FitChoice, scarce_examples
@@ -49,8 +49,8 @@ class Candidate:
     delays: DelayModel
     rows: SampledRows
 
-    def choosing_entities(self, choice: FitChoice) -> FitChoice:
-        """A cold fit takes the entities that help. A change of mind makes a warm fit a cold one."""
+    def choosing_columns(self, choice: FitChoice) -> FitChoice:
+        """A cold fit takes the columns that help. A change of mind makes a warm fit a cold one."""
         policy = self.learner.policy
         reservoir = self.rows.reservoir
         size = self.learner.workers.window_size
@@ -59,24 +59,21 @@ class Candidate:
         if choice.fit_spec is None or not schema.entities:
             return choice
         is_cold = choice.fit_spec.mode == "cold"
-        windows = (len(windows_remembered(reservoir, entity, size)) for entity in schema.entities)
+        windows = (len(windows_with(reservoir, entity, size)) for entity in schema.entities)
         if not (is_cold or (policy.is_guarded and any(count in EARLY_TRIALS for count in windows))):
             return choice
         with self.learner.training_cpu.counting():
             rows, weights = self._draw(replace(policy.spec.cold, rows=TRIAL_ROWS), None)
             encoding = Encoding.following(None, schema).learn(rows, cold=True)
-            tried = choose_entities(
-                rows, weights, encoding, size, parent.entities if parent else ()
-            )
+            tried = choose_columns(rows, weights, encoding, size, parent.entities if parent else ())
         if is_cold:
             reason = "; ".join(filter(None, (choice.reason, tried.reason)))
-            return replace(choice, reason=reason, entities=tried.entities)
-        if not tried.reason or (
-            parent and parent.entities == tuple(e.name for e in tried.entities)
-        ):
+            return replace(choice, reason=reason, columns=tried.columns)
+        names = tuple(entity.name for entity in schema.remembering(tried.columns).entities_used)
+        if not tried.reason or (parent and parent.entities == names):
             return choice
         return FitChoice(
-            f"cold refit: {tried.reason}", policy.spec.cold, "change", 0, tried.entities
+            f"cold refit: {tried.reason}", policy.spec.cold, "change", 0, tried.columns
         )
 
     def train(self, choice: FitChoice, samples: Future[Samples]) -> tuple[Version | None, str]:
@@ -112,8 +109,8 @@ class Candidate:
         learner, parent, kept = self.learner, self.state.versions.parent, choice.kept_rounds
         config, older = learner.policy.config, learner.cache.model(parent)
         start = older.booster[:kept] if older and kept else None
-        entities = older.encoding.schema.entities_used if older and kept else choice.entities
-        schema = Schema.of(config).remembering(entities)
+        columns = older.encoding.schema.remembered if older and kept else choice.columns
+        schema = Schema.of(config).remembering(columns)
         encoding = Encoding.following(older.encoding if older else None, schema)
         given_out = learner.cache.codes_given_out(self.state)
         encoding = encoding.learn(self.rows.reservoir, start is None, given_out)

@@ -1,6 +1,6 @@
 """Takes labels that came late to every place that keeps their rows, past the label check."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import attrgetter
@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.late import Changes, LabelNews, LateLabels, landed_rows
+from streamtrain.labels.plausibility import verdict
 from streamtrain.labels.rules import LabelRules
 from streamtrain.labels.weights import weighed
-from streamtrain.learning.label_check import look_like_frauds, verdict
+from streamtrain.learning.label_check import look_like_frauds
 from streamtrain.learning.learner import Learner
-from streamtrain.learning.remembering import HeldKey, Relabelled
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample, replacing
 from streamtrain.learning.sampling.window import SampledRows, load_sample
 from streamtrain.records.keys import Keys, keys_of
@@ -48,10 +48,6 @@ class Corrections:
     news: LabelNews
     reason: str
     sample_state: SampleState
-    relabelled: list[Relabelled]
-    freed: set[HeldKey]
-    restored_to: int | None
-    """The time of the samples, if a rollback or a repair has put older ones in place."""
 
 
 @dataclass
@@ -75,17 +71,15 @@ class Corrector:
         self._tables: dict[tuple[int, bool], pa.Table] = {}
         self._self_released: tuple[int, ...] = ()
         self._reasons: list[str] = []
-        self._landed: list[Relabelled] = []
 
     def run(self, repeats: Keys, self_released: tuple[int, ...]) -> Corrections:
         """`self_released` are the held windows that this step's own has shown to be real."""
         news = self._news(self.state.progress.moment, repeats)
-        restored_to = self.sample_state.as_of.time if self._was_restored else None
         for held in self._held.values():
             if not held.is_late and len(changes := self._within(news.changes, held.taken)):
                 rows = self._rows(held)
                 self._tables[held.key] = self.sampler.thin(
-                    replacing(rows, self._relabelled(changes, rows, held.key))
+                    replacing(rows, self._relabelled(changes, rows))
                 )
 
         changes = self._after_a_restore(repeats) if self._was_restored else news.changes
@@ -111,19 +105,7 @@ class Corrector:
             news,
             reason,
             self.sample_state,
-            [*self._by_fate()],
-            {held.key for held in freed},
-            restored_to,
         )
-
-    def _by_fate(self) -> Iterator[Relabelled]:
-        """The relabelled rows, with those whose late labels this step holds set apart."""
-        held = [start for start, is_late in self._tables if is_late]
-        for change in self._landed:
-            starts = window_starts(change.rows, self._rules.window_size)
-            waiting = [] if change.held else np.intersect1d(starts, held).tolist()
-            yield from (Relabelled(change.rows.filter(starts == s), (s, True)) for s in waiting)
-            yield replace(change, rows=change.rows.filter(~np.isin(starts, waiting)))
 
     def _news(self, since: Moment, repeats: Keys, recheck: bool = False) -> LabelNews:
         if self._config.task != "binary" or not self._config.schema.id:
@@ -171,17 +153,11 @@ class Corrector:
     def _within(self, changes: Changes, rows: RowRange) -> Changes:
         return changes[rows.has(self._rules.starts(changes), changes["entry"])]
 
-    def _relabelled(
-        self, changes: Changes, kept: pa.Table, held: HeldKey | None = None
-    ) -> pa.Table:
+    def _relabelled(self, changes: Changes, kept: pa.Table) -> pa.Table:
         """A row is sampled afresh only if it would have been found whether or not it was kept."""
         if not len(changes):
             return kept[:0]
         landed = [*map(self.with_columns, self._landed_rows(changes[changes["is_news"]]))]
-        for rows in landed:
-            own = changes[np.searchsorted(changes["key"], keys_of(rows))]
-            rows = with_column(with_column(rows, "label", own["after"]), "before", own["before"])
-            self._landed.append(Relabelled(rows, held))
         rows = kept.filter(pc.is_in(kept["key"], pa.array(changes["key"].copy())))
         rows = reduce(replacing, map(as_sample, landed), rows).sort_by("key")
         return with_column(
@@ -208,9 +184,17 @@ class Corrector:
             )
         if found:
             self._reasons.append(_held_because(found))
+        last = self.state.progress.moment
         for start, check in found.items():
             self._mark_suspect(start, True)
-            self._held[start, True] = HeldWindow(start, check, _UNWRITTEN, RowRange((), ()), True)
+            self._held[start, True] = HeldWindow(
+                start,
+                check,
+                _UNWRITTEN,
+                RowRange((), ()),
+                True,
+                labels_after=(last.time, last.entry),
+            )
         for start in (held | found.keys()) & set(starts.tolist()):
             window = self._held[start, True]
             earlier_rows = rows[:0] if start in found else self._rows(window)

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 from statistics import median
-from typing import Literal
 
+import msgspec
 import numpy as np
-from scipy.special import pdtr, pdtrc
 
 from streamtrain.boosting.model import Scores
 from streamtrain.config.settings import GateSettings
+from streamtrain.labels.plausibility import FACTOR, verdict
 from streamtrain.learning.scan import WindowSummary
 from streamtrain.store.commits.log import CommitState
-from streamtrain.store.commits.measurements import LabelCheck
+from streamtrain.store.commits.measurements import LabelCheck, Quality
 
-_FACTOR = 4
-_TAIL = 1e-6
+# If three positives in four were wrong labels on any rows, even a perfect model would have 0.63.
+_REAL_AUC = 0.7
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,9 @@ class LabelCheckResult:
     reason: str = ""
 
 
-def admit(summary: WindowSummary, state: CommitState, settings: GateSettings) -> LabelCheckResult:
+def admit(
+    summary: WindowSummary, quality: Quality, state: CommitState, settings: GateSettings
+) -> LabelCheckResult:
     check = _check(summary, state.trend.positive_rates)
     if check is None or check.verdict == "plausible":
         return LabelCheckResult(check)
@@ -33,6 +35,9 @@ def admit(summary: WindowSummary, state: CommitState, settings: GateSettings) ->
         f"{check.positives:,} positives in {check.rows:,} rows, where the scores expect "
         f"{check.expected_by_scores:,.1f} and the usual rate {check.expected_by_rate:,.1f}"
     )
+    if check.verdict == "high" and (quality.auc_low or 0) > _REAL_AUC:
+        reason = f"{found}; they score above the rest, as a real attack's do"
+        return LabelCheckResult(msgspec.structs.replace(check, verdict="plausible"), reason=reason)
     streak = state.trend.high_windows
     if check.verdict == "high" and 0 < settings.release_after <= len(streak) + 1:
         freed = tuple(held.start for held in state.held.waiting if held.start in streak)
@@ -58,13 +63,6 @@ def _check(summary: WindowSummary, recent_rates: tuple[float, ...]) -> LabelChec
     return LabelCheck(*counts, *expected, found)
 
 
-def verdict(positives: int, least: float, most: float) -> Literal["plausible", "high", "low"]:
-    """`least` and `most` bound the expected count. Either may be NaN, if it is unknown."""
-    if positives > _FACTOR * most and pdtrc(positives - 1, most) < _TAIL:
-        return "high"
-    return "low" if positives < least / _FACTOR and pdtr(positives, least) < _TAIL else "plausible"
-
-
 def look_like_frauds(scores: Scores, rate: float) -> bool:
     """Most wrong labels fall on rows that score like any other, and real frauds do not."""
-    return bool(np.median(scores) > _FACTOR * rate)
+    return bool(np.median(scores) > FACTOR * rate)

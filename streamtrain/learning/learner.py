@@ -1,11 +1,10 @@
 """What stays the same from one window step to the next."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 
 from streamtrain.boosting.engines.contract import Engine
 from streamtrain.learning.policy import Policy
@@ -36,8 +35,6 @@ class Learner:
     """The config's schema, with the features that only older versions use."""
     training_cpu: CpuMeter = field(default_factory=CpuMeter)
     """Counts this process's sampling, fitting and gating."""
-    secret: bytes = field(default_factory=partial(os.urandom, 32), repr=False)
-    """The key of the memory's hashes, if the store has none yet."""
 
     @cached_property
     def sample_schema(self) -> Schema:

@@ -13,7 +13,7 @@ from streamtrain.boosting.trees import kind_of, objective_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.learning.specs import FitSpec, PolicySpec
-from streamtrain.records.schema import Entity, Schema
+from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels
 from streamtrain.store.commits.entries import Cause, Version
 from streamtrain.store.commits.log import CommitState
@@ -54,8 +54,8 @@ class FitChoice:
     fit_spec: FitSpec | None = None
     cause: Cause = "routine"
     kept_rounds: int = 0
-    entities: tuple[Entity, ...] = ()
-    """Those whose columns a cold fit takes. A warm one takes its parent's."""
+    columns: tuple[str, ...] = ()
+    """The activity columns that a cold fit takes. A warm one takes its parent's."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +150,8 @@ class Policy:
             parent.booster
         ) != self.spec.cold.parameters.get("booster", "gbtree"):
             return "change", "the imported model is another kind of booster"
+        if parent.encoding.schema.frozen_columns:
+            return "change", "activity takes the place of the entity memory"
         if not parent.encoding.schema.has_features_of(wanted := Schema.of(self.config)):
             is_same = parent.encoding.schema.entities == wanted.entities
             return "change", f"the {'features' if is_same else 'entities'} have changed"

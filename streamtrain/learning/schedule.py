@@ -21,10 +21,12 @@ _WINDOWS_THAT_END_A_SILENCE = 1.5
 class Schedule:
     size: int
     label_delay: int
+    has_activity: bool = False
+    """Then a window closes only once its labels have landed, since its rows' columns take them."""
 
     @classmethod
-    def of(cls, settings: WindowSettings) -> Self:
-        return cls(micros(settings.size), micros(settings.label_delay))
+    def of(cls, settings: WindowSettings, has_activity: bool = False) -> Self:
+        return cls(micros(settings.size), micros(settings.label_delay), has_activity)
 
     def window(self, start: int) -> Window:
         return Window(start, start + self.size, start + self.size + self.label_delay)
@@ -39,19 +41,24 @@ class Schedule:
     ) -> tuple[Literal["closed", "matured"], Window] | None:
         """Of two that are due at one instant the matured goes first: a fresh model waits on it."""
         maturing = self.next_to_mature(catalog, state, clock)
-        closed = _position(state, state.progress.last_closed, state.progress.closing_gaps, clock)
-        closing = next(map(self.window, catalog.windows_after(closed)), None)
+        closing = self.next_to_close(catalog, state, clock)
         if (
             closing
             and closing.end <= clock
             and not (trusts_gaps or self._is_passed(catalog, closing))
         ):
             clock = closing.end - 1
+        if closing and self.has_activity and closing.end > labels_read_to:
+            closing = None
         if maturing and maturing.matures > min(clock, labels_read_to):
             maturing = None
         if closing and closing.end <= clock and (not maturing or closing.end < maturing.matures):
             return "closed", closing
         return ("matured", maturing) if maturing else None
+
+    def next_to_close(self, catalog: Catalog, state: CommitState, clock: int) -> Window | None:
+        closed = _position(state, state.progress.last_closed, state.progress.closing_gaps, clock)
+        return next(map(self.window, catalog.windows_after(closed)), None)
 
     def next_to_mature(self, catalog: Catalog, state: CommitState, clock: int) -> Window | None:
         stepped = _position(state, state.progress.last_plan, state.progress.step_gaps, clock)

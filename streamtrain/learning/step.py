@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from streamtrain.decisions.scoring import Scoring
+from streamtrain.features.columns import Columns
 from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.join import LabelJoin
 from streamtrain.labels.late import LabelNews
@@ -20,7 +21,6 @@ from streamtrain.learning.policy import FitChoice, WindowFindings, scarce_exampl
 from streamtrain.learning.quality.evaluation import measure
 from streamtrain.learning.quality.segments import by_field, commonest
 from streamtrain.learning.quality.shadow import shadow_after
-from streamtrain.learning.remembering import MemoryStep
 from streamtrain.learning.sampling.ages import after_window
 from streamtrain.learning.sampling.reservoir import Sampler
 from streamtrain.learning.sampling.window import SampledRows, WindowSampler, load_sample_state
@@ -41,7 +41,7 @@ from streamtrain.store.workers import ReduceShards
 class WindowStep:
     """Writes its files to the store. They count once its entry is in the commit log.
 
-    The index must have every ingest entry that the plan covers.
+    The index and activity must have every ingest entry that the plan covers.
     """
 
     def __init__(
@@ -51,13 +51,14 @@ class WindowStep:
         self._policy = learner.policy
         self._cache = learner.cache
         self._config = learner.policy.config
-        self._memory = MemoryStep(learner, plan, catalog, state)
-        self._past = self._memory.begin(SampledRows.load(state, self._cache, learner.sample_schema))
+        columns = Columns.of(self._cache.store, state, catalog, self._config, learner.row_schema)
+        self._with_columns = columns.for_a_sample
+        self._past = SampledRows.load(state, self._cache, learner.sample_schema, columns.filling)
         self._sample_state = load_sample_state(state, self._cache, self._config.training.seed)
         self._delays = DelayModel(self._sample_state.delays, self._config)
         self._known = self._delays.completeness()
         self._live = Scoring.during(
-            plan.window, state.versions, self._cache, self._config, self._memory.columns
+            plan.window, state.versions, self._cache, self._config, self._with_columns
         )
         self._scored_by = tuple(number for _, number in self._live.timeline)
         self._stem_of = partial(paths.sample, state.progress.windows + 1)
@@ -70,20 +71,17 @@ class WindowStep:
             summary = reduce_shards(scan.summarise, WindowSummary.__add__)
             by_model, as_served = self._measure(summary)
             # 2. Check its labels, and take in those that came late for earlier windows.
-            checked = self._check(summary)
+            checked = self._check(summary, by_model)
             sampler = self._sampler(summary, checked)
             late = self._correct(sampler, summary, checked)
-            # 3. Sample, and remember.
+            # 3. Sample.
             rows, held = self._sample(sampler, reduce_shards, summary, checked, late)
-            memory = self._memory.finish(
-                reduce_shards, bool(held), late.relabelled, late.freed, late.restored_to
-            )
         # 4. Fit, warm or cold. 5. Gate. Meanwhile the samples go to the store.
         choice = FitChoice("") if held else self._choose_fit(rows, summary, late, by_model)
         with ThreadPoolExecutor(1) as saver:
             samples = saver.submit(rows.save, self._cache, self._stem_of, self._sample_state)
             candidate = Candidate(self._learner, self._state, sampler, self._delays, rows)
-            choice = candidate.choosing_entities(choice)
+            choice = candidate.choosing_columns(choice)
             version, verdict = candidate.train(choice, samples)
         return WindowCommitted(
             plan=self._plan,
@@ -99,14 +97,13 @@ class WindowStep:
             reason="; ".join(
                 filter(
                     None,
-                    (*self._memory.notes, checked.reason, late.reason, choice.reason, verdict),
+                    (checked.reason, late.reason, choice.reason, verdict),
                 )
             ),
             fit_failed=choice.fit_spec is not None and version is None,
             also_held=late.also_held,
             newly_held=late.newly_held,
             fraud_delays=late.news.delays_with(summary.fraud_delays),
-            memory=memory,
             segments=by_field(
                 {
                     key: measure(totals, self._config.monitoring.review_share)
@@ -158,10 +155,10 @@ class WindowStep:
         totals = (summary.shadow, summary.beside_shadow)
         return shadow_after(before, totals, self._cache.store, self._stem_of("shadow"))
 
-    def _check(self, summary: WindowSummary) -> LabelCheckResult:
+    def _check(self, summary: WindowSummary, quality: Quality) -> LabelCheckResult:
         if not self._policy.checks_labels:
             return LabelCheckResult()
-        return admit(summary, self._state, self._config.gate)
+        return admit(summary, quality, self._state, self._config.gate)
 
     def _sampler(self, summary: WindowSummary, checked: LabelCheckResult) -> Sampler:
         window, learned = self._plan.window, 0 if checked.is_held else int(summary.slots.sum())
@@ -174,7 +171,7 @@ class WindowStep:
         self, sampler: Sampler, summary: WindowSummary, checked: LabelCheckResult
     ) -> Corrections:
         plan, delays, now = self._plan, self._delays, self._plan.window.start
-        given = (self._past, self._sample_state, sampler, delays, self._memory.columns)
+        given = (self._past, self._sample_state, sampler, delays, self._with_columns)
         corrector = Corrector(self._learner, plan, self._catalog, self._state, *given)
         late = corrector.run(np.concatenate(summary.repeats), checked.self_released)
         delays.age(now)

@@ -9,10 +9,11 @@ from connectors.errors import SchemaRegistryError, StreamtrainError, UsageError
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError, suggestion
 from streamtrain.maintenance.parts import parts_of
+from streamtrain.records.entities import Entity
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.json_text import shown
 from streamtrain.records.remains import is_distinctive
-from streamtrain.records.schema import Entity, Schema
+from streamtrain.records.schema import Schema
 from streamtrain.records.times import micros, now
 from streamtrain.records.values import tidied
 from streamtrain.registry import operations

@@ -69,7 +69,7 @@ class Eraser:
         if not self._logs.restate(draft.commits, reason, "erased", self._trainer):
             return False
         entry = replace(draft.ingest_entry(), commits_seen=state.entries + 1)
-        return not draft.removed or self._logs.append(entry, self._trainer)
+        return not draft.changes_ingest or self._logs.append(entry, self._trainer)
 
     def _finish(self, draft: Draft, erasure: Erasure) -> bool:
         state, erasures = self._logs.commits.state, draft.commits.erasures

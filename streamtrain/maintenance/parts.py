@@ -1,12 +1,13 @@
 """The one list of the stored state's parts. store/parts.py has their contract."""
 
+from streamtrain.features.activity.parts import StoredSums, StoredTrail
+from streamtrain.features.stored_memory import StoredMemory
 from streamtrain.ingest.landed_dead_letters import LandedDeadLetters
 from streamtrain.ingest.landed_labels import LandedLabels
 from streamtrain.ingest.landed_rows import LandedRows
 from streamtrain.learning.held_windows import HeldWindows
 from streamtrain.learning.quality.shadow import ShadowScores
 from streamtrain.learning.sampling.stored_samples import StoredSamples
-from streamtrain.learning.stored_memory import StoredMemory
 from streamtrain.registry.stored_versions import StoredVersions
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.formats import StoredFile
@@ -24,6 +25,8 @@ PARTS: tuple[type[Part], ...] = (
     LandedDeadLetters,
     RetiredIds,
     Index,
+    StoredTrail,
+    StoredSums,
     StoredMemory,
     StoredVersions,
     ShadowScores,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from streamtrain.config.settings import Config
 from streamtrain.ingest.rereading import Rereading
-from streamtrain.maintenance.parts import parts_of
+from streamtrain.maintenance.parts import listed_files, parts_of
 from streamtrain.maintenance.verify import Examination, examine
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import micros, now
@@ -23,7 +23,7 @@ from streamtrain.store.workers import Workers
 
 
 class _Overtaken(Exception):
-    """An erasure has begun since the records were read again."""
+    """Since the draft was made an erasure has begun, or its files have been merged."""
 
 
 def repair_store(config: Config, found: Examination) -> list[str]:
@@ -45,7 +45,9 @@ def _repair_ingest(config: Config, found: Examination) -> list[str]:
     state, origins, parts = found.ingest.state, found.origins, parts_of(paths.INGEST_LOG)
     files: list[Listed | DeadLetterFile] = [*state.catalog.files, *state.dead_letters]
     losses = Losses([*(f for f in files if f.file.path in found.damaged), *origins.dropped_early])
-    if not (losses.files or found.ingest.holes or origins.unlanded):
+    losses.has_holes = bool(found.ingest.holes or origins.unlanded)
+    listed = listed_files(found.commits.state, state, paths.INGEST_LOG)
+    if not (losses.files or losses.has_holes or any(f.path in found.damaged for f in listed)):
         return []
     draft = _draft(config, found, found.commits.state)
     rereading = Rereading(draft, origins, losses)
@@ -60,9 +62,10 @@ def _repair_ingest(config: Config, found: Examination) -> list[str]:
     entry = replace(draft.ingest_entry(), begun_at=state.entries, traced=sorted(rereading.traced))
 
     def mended(latest: IngestState) -> IngestState:
-        if latest.is_fenced_off(entry):
+        activity = latest.catalog.activity
+        if latest.is_fenced_off(entry) or (entry.activity and not activity.accepts(entry.activity)):
             raise _Overtaken
-        catalog = Catalog(latest.catalog.files, latest.catalog.indexed_through)
+        catalog = Catalog(latest.catalog.files, latest.catalog.indexed_through, activity)
         after = replace(latest, catalog=catalog).after(Logged(latest.entries + 1, now(), entry))
         if draft.is_index_dropped:
             catalog.drop_index()

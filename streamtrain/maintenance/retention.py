@@ -32,8 +32,8 @@ class Retainer:
         draft = Draft(self._config, self._workers, commits, logs.ingest.state, self._damaged)
         for part in self._parts:
             part.retain(draft)
-        if draft.removed and logs.append(draft.ingest_entry(), self._trainer):
-            logs.store.delete(draft.removed)
+        if draft.changes_ingest and logs.append(draft.ingest_entry(), self._trainer):
+            logs.store.delete(draft.replaced)
 
 
 def sweep(logs: StoreLogs, trainer: int) -> None:

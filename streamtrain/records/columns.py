@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -53,36 +53,57 @@ def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[
             return _numbers(column, is_odd)
         return _numbers(_by_value(column, is_odd, label_reader(schema), pa.float64()), is_odd)
 
+    @cache
+    def instants() -> pa.Array:
+        if len(names := schema.time_fields) > 1:
+            parts = [read(name, _texts) for name in names]
+            _require(not schema.is_request or len({part.null_count for part in parts}) == 1)
+            found = read_times(pc.binary_join_element_wise(*parts, " "), is_odd)
+        else:
+            found = read(names[0], read_times) if names else no_times
+        return found.fill_null(pa.scalar(wall_clock, TIME)) if schema.is_request else found
+
+    def read_quantities(column: pa.Array, is_odd: Mask) -> pa.Array:
+        if not pa.types.is_timestamp(column.type):
+            return _numbers(column, is_odd)
+        then = _times(column, is_odd, schema, times.NEVER)
+        before = pc.subtract(instants().cast(pa.int64()), then.cast(pa.int64()))
+        return pa.array((np.asarray(before, float) / 1e6).astype(np.float32))
+
+    def read_amounts(column: pa.Array, is_odd: Mask) -> pa.Array:
+        amounts = _numbers(column, is_odd)
+        if not schema.currency:
+            return amounts
+        exact = np.asarray(column.cast(pa.float64(), safe=False))
+        return _numbers(
+            pa.array(exact * rates_of(read(schema.currency, _categories), schema)), is_odd
+        )
+
+    def feature(name: str) -> pa.Array:
+        if name in schema.categorical:
+            return read(name if name in sent else None, _categories)
+        convert = read_amounts if name == schema.amount else read_quantities
+        return read(name if name in sent else None, convert)
+
+    sent, no_times = set(schema.sent_features), pa.array(np.zeros(len(batch), "M8[us]"), TIME)
     scores = _probabilities if schema.task == "binary" else _numbers
     try:
-        features = [
-            read(n, _categories if n in schema.categorical else _numbers) for n in schema.features
-        ]
+        features = [feature(name) for name in schema.features]
         for name in schema.required:
             column = read(name, _numbers if name in schema.numeric_fields else _categories)
             is_odd |= np.asarray(column.is_null(nan_is_null=True))
-        if len(names := schema.time_fields) > 1:
-            instants = read_times(
-                pc.binary_join_element_wise(*(read(n, _texts) for n in names), " "), is_odd
-            )
-        else:
-            instants = (
-                read(names[0], read_times)
-                if names
-                else pa.array(np.zeros(len(batch), "M8[us]"), TIME)
-            )
         observed = read(
             schema.outcome_observed, partial(_by_value, read=parse_binary_label, kind=pa.float64())
         )
         columns = {
-            "time": instants,
+            "time": instants() if schema.needs_time else no_times,
             "id": read(schema.id, _texts),
             "label": read(schema.label, read_labels),
             "features": pa.StructArray.from_arrays(features, schema.features),
             "label_time": read(schema.label_time, read_times),
             "observed": pc.not_equal(observed, 0).fill_null(True),
             "served_score": read(schema.served_score, scores),
-            "amount": read(schema.amount, _numbers),
+            "amount": read(schema.amount, read_amounts),
             "pass_chance": read(schema.pass_chance, _chances),
             "served_version": read(schema.served_version, _numbers),
         }
@@ -101,10 +122,18 @@ def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[
 def has_a_feature(batch: pa.RecordBatch, schema: Schema) -> NDArray[np.bool_]:
     """Columns cannot tell a null feature from an absent one, and a record needs one present."""
     found = np.zeros(len(batch), bool)
-    for name in schema.features:
-        if name not in schema.retired and not found.all():
+    for name in schema.telling_fields:
+        if name in batch.schema.names and not found.all():
             found |= np.asarray(batch[name].is_valid())
     return found
+
+
+def rates_of(currencies: pa.Array | pa.ChunkedArray, schema: Schema) -> NDArray[np.float64]:
+    """NaN for a currency that has none."""
+    rates, codes = dict(schema.rates), currencies.fill_null("")
+    distinct = codes.unique()
+    found = [rates.get(code.upper(), np.nan) for code in distinct.to_pylist()]
+    return np.asarray(np.array(found, float)[np.asarray(pc.index_in(codes, distinct), int)])
 
 
 def _require(condition: object) -> None:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from streamtrain.errors import FitError
 from streamtrain.records.parser import FeatureValues
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import feature_columns, features_as
+from streamtrain.records.tables import features_as
 
 Matrix = NDArray[np.float32]
 
@@ -108,7 +108,7 @@ class Encoding(msgspec.Struct, frozen=True):
         Only a cold fit, which keeps no older tree, may retire the categories that `rows` lacks
         or change how a field is split.
         """
-        columns = feature_columns(rows)
+        columns = dict(zip(self.schema.features, features_as(rows, self.schema), strict=True))
         found = {n: set(columns[n].drop_null().unique().to_pylist()) for n in self.categories}
         return self.with_categories(found, cold, given_out)
 

@@ -30,10 +30,10 @@ def uniforms(keys: Keys, salt: str) -> NDArray[np.float64]:
 
 
 def content_keys(rows: pa.Table) -> Keys:
-    keys = mix(event_times(rows).view(np.uint64), _float_bits(labels(rows)))
+    keys = mix(event_times(rows).view(np.uint64), float_bits(labels(rows)))
     for column in feature_columns(rows).values():
         is_text = pa.types.is_string(column.type)
-        keys = mix(keys, _text_keys(column) if is_text else _float_bits(column))
+        keys = mix(keys, _text_keys(column) if is_text else float_bits(column))
     return keys
 
 
@@ -63,7 +63,7 @@ def _text_keys(column: pa.ChunkedArray) -> Keys:
     return keys
 
 
-def _float_bits(column: object) -> Keys:
+def float_bits(column: object) -> Keys:
     numbers = np.asarray(column, np.float32)
     # NaN has many bit patterns, and all of them mean missing.
     canonical = np.where(np.isnan(numbers), np.float32("nan"), numbers)

@@ -42,6 +42,7 @@ class ParsedRequest(NamedTuple):
     keys: KeyValues
     amount: float
     id: str | None
+    time: int
 
 
 class Label(NamedTuple):
@@ -58,9 +59,14 @@ class RecordParser:
 
     def __init__(self, schema: Schema) -> None:
         self._schema, self._finder = schema, FieldFinder(schema)
-        self._feature_names = frozenset(schema.features) - set(schema.retired)
+        self._feature_names = frozenset(schema.telling_fields)
         categorical, numeric = set(schema.categorical), set(schema.numeric_fields)
-        self._feature_kinds = [(name, name not in categorical) for name in schema.features]
+        sent = set(schema.sent_features)
+        # No record has a field without a name, so a derived one is left empty.
+        self._feature_kinds = [(n * (n in sent), n not in categorical) for n in schema.features]
+        self._rates, self._needs_time = dict(schema.rates), schema.needs_time
+        is_a_feature = schema.amount in sent and schema.amount not in categorical
+        self._amount_at = schema.features.index(schema.amount or "") if is_a_feature else None
         self._required = [(name, name in numeric) for name in schema.required]
         self._read_label, self._key_fields = label_reader(schema), schema.key_fields
         is_binary = schema.task == "binary"
@@ -68,17 +74,17 @@ class RecordParser:
 
     def record(self, payload: bytes, wall_clock: int) -> Record:
         schema, read_time = self._schema, time_reader(self._schema, wall_clock)
-        fields, features = self._fields_and_features(_decoded(payload))
+        fields, features = self._fields_and_features(_decoded(payload), wall_clock)
         observed = _read_optional(fields, schema.outcome_observed, values.parse_flag, None)
         return Record(
-            time=self._time(fields, read_time),
+            time=self._time(fields, wall_clock) if self._needs_time else 0,
             id=_read_required(fields, schema.id, values.parse_text) if schema.id else None,
             label=_read(fields, schema.label, self._read_label) if schema.label else math.nan,
             features=features,
             label_time=_read_optional(fields, schema.label_time, read_time, None),
             observed=observed is not False,
             served_score=_read_optional(fields, schema.served_score, self._read_score, math.nan),
-            amount=_read_optional(fields, schema.amount, values.parse_number, math.nan),
+            amount=self._amount(fields),
             pass_chance=_read_optional(fields, schema.pass_chance, values.parse_chance, math.nan),
             served_version=_read_optional(
                 fields, schema.served_version, values.parse_number, math.nan
@@ -119,19 +125,32 @@ class RecordParser:
 
     def features(self, decoded: object) -> FeatureValues:
         """The features alone, which is all that a request needs."""
-        return self._fields_and_features(decoded)[1]
+        return self._fields_and_features(decoded, times.now())[1]
 
     def request(self, decoded: object) -> ParsedRequest:
         """All that an answer can follow from. An id is not needed."""
-        (fields, features), schema = self._fields_and_features(decoded), self._schema
-        amount = _read(fields, schema.amount, values.parse_number) if schema.amount else math.nan
+        schema, now = self._schema, times.now()
+        fields, features = self._fields_and_features(decoded, now)
         given_id = _read(fields, schema.id, values.parse_text) if schema.id else None
-        return ParsedRequest(features, self._keys(fields), amount, given_id)
+        time = self._time(fields, now) if self._needs_time else 0
+        return ParsedRequest(features, self._keys(fields), self._amount(fields), given_id, time)
+
+    def _amount(self, fields: Fields) -> float:
+        """In the one currency. In another that has no rate, it is missing."""
+        schema = self._schema
+        amount = _read(fields, schema.amount, values.parse_number) if schema.amount else math.nan
+        if not schema.currency:
+            return amount
+        code = _read(fields, schema.currency, values.parse_category) or ""
+        amount *= self._rates.get(code.upper(), math.nan)
+        return amount if abs(amount) <= values.FLOAT32_MAX else math.nan
 
     def _keys(self, fields: Fields) -> KeyValues:
         return tuple([_read(fields, name, values.parse_category) for name in self._key_fields])
 
-    def _fields_and_features(self, decoded: object) -> tuple[Fields, FeatureValues]:
+    def _fields_and_features(
+        self, decoded: object, wall_clock: int
+    ) -> tuple[Fields, FeatureValues]:
         fields = self._finder.flat(record := _as_object(decoded))
         if self._feature_names.isdisjoint(fields):
             raise no_features(record, self._schema)
@@ -142,16 +161,33 @@ class RecordParser:
                 raise missing_required(name)
         usable = self._without_bad_retired(fields) if self._schema.retired else fields
         most = values.FLOAT32_MAX
-        return fields, [
+        features = [
             # Most values are plain floats, which are not worth a call each.
             value
             if is_number and type(value := usable.get(name)) is float and -most <= value <= most
-            else _read(usable, name, values.parse_number if is_number else values.parse_category)
+            else self._number(usable, name, wall_clock)
+            if is_number
+            else _read(usable, name, values.parse_category)
             for name, is_number in self._feature_kinds
         ]
+        if self._schema.currency and self._amount_at is not None:
+            features[self._amount_at] = self._amount(fields)
+        return fields, features
 
-    def _time(self, fields: Fields, read_time: Callable[[object], int]) -> int:
-        if len(names := self._schema.time_fields) <= 1:
+    def _number(self, fields: Fields, name: str, wall_clock: int) -> float:
+        """A further time is the seconds before the event."""
+        try:
+            return _read(fields, name, values.parse_number)
+        except RecordRejected:
+            if (then := further_time(fields[name], self._schema)) is None:
+                raise
+        return (self._time(fields, wall_clock) - then) / 1e6
+
+    def _time(self, fields: Fields, wall_clock: int) -> int:
+        names, read_time = self._schema.time_fields, time_reader(self._schema, wall_clock)
+        if self._schema.is_request and all(fields.get(name) in (None, "") for name in names):
+            return wall_clock
+        if len(names) <= 1:
             return _read_required(fields, names[0], read_time) if names else 0
         parts, name = (_read_required(fields, n, values.parse_text) for n in names), " ".join(names)
         return _read({name: " ".join(parts)}, name, read_time)
@@ -159,7 +195,11 @@ class RecordParser:
     def _without_bad_retired(self, fields: Fields) -> Fields:
         """Blanks the bad values of removed features, which often is why they were removed."""
         schema = self._schema
-        usable = {n: values.as_kind(fields.get(n), n in schema.categorical) for n in schema.retired}
+        usable = {
+            name: values.as_kind(fields.get(name), name in schema.categorical)
+            for name in schema.retired
+            if name in schema.categorical or further_time(fields.get(name), schema) is None
+        }
         return {**fields, **usable}
 
 
@@ -178,6 +218,16 @@ def time_reader(schema: Schema, wall_clock: int) -> Callable[[object], int]:
         wall_clock=wall_clock,
         origin=schema.time_origin,
     )
+
+
+def further_time(value: object, schema: Schema) -> int | None:
+    """A time that is written as one, in a field that is not the event's. It may be years ahead."""
+    if not isinstance(value, str) or values.NUMBER.fullmatch(value.strip()):
+        return None
+    try:
+        return times.parse_time(value, None, schema.time_format, times.NEVER)
+    except ValueError:
+        return None
 
 
 def _decoded(payload: bytes) -> object:

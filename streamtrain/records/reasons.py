@@ -36,7 +36,9 @@ def no_features(record: Fields, schema: Schema) -> RecordRejected:
     )
     if found := ", ".join(islice(hints, 3)):
         return RecordRejected(f"{_NO_FEATURE}; the nearest keys are {found}", _NO_FEATURE)
-    return RecordRejected(f"{_NO_FEATURE}, such as {', '.join(schema.features[:3])}", _NO_FEATURE)
+    return RecordRejected(
+        f"{_NO_FEATURE}, such as {', '.join(schema.telling_fields[:3])}", _NO_FEATURE
+    )
 
 
 def no_label_id_reason(record: Fields, name: str, is_deleted: bool) -> str:

@@ -1,35 +1,32 @@
 """The fields of a record and what each one means. Stored with every version."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Self
 
 import msgspec
 
+from streamtrain.config.expressions import Inputs
 from streamtrain.config.settings import Config, Task, TimeUnit
 from streamtrain.config.types import Envelope
+from streamtrain.records.entities import ActivityColumn, Entity, activity_columns
 
-_TERMS = ("recent", "mid-term", "long-term")
 
-
-class Entity(msgspec.Struct, frozen=True):
+class Derived(msgspec.Struct, frozen=True):
     name: str
-    fields: tuple[str, ...]
+    expression: str
+    inputs: Inputs
+    is_category: bool
 
     @property
-    def key_column(self) -> str:
-        """Has its key's hash, by which a sampled row can be erased."""
-        return f"{self.name}: key"
+    def stored_name(self) -> str:
+        """By its definition, so that a version keeps its own when the config gives another."""
+        return f"{'category' if self.is_category else 'number'} = {self.expression}"
 
-    def columns(self, has_amount: bool) -> tuple[str, ...]:
-        """What its memory gives a row, named for a reviewer to read."""
-        figures = [f"{term} {figure}" for figure in ("fraud rate", "frauds") for term in _TERMS]
-        figures += ["amount over its usual"] * has_amount
-        return tuple(f"{self.name}: {figure}" for figure in figures)
-
-    def is_among(self, features: Collection[str]) -> bool:
-        """Whether a model with these features takes its columns."""
-        return self.columns(has_amount=False)[0] in features
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        return tuple(n for n, kind in self.inputs if kind not in ("event", "amount", "number"))
 
 
 def segment_column(name: str) -> str:
@@ -60,15 +57,29 @@ class Schema(msgspec.Struct, frozen=True):
     label_envelope: Envelope = "none"
     entities: tuple[Entity, ...] = ()
     remembered: tuple[str, ...] = ()
-    """The last of `features`, which no record has: the entities' memory gives them."""
+    """The last of `features`, which no record has: activity gives them, or a frozen memory."""
     segments: tuple[str, ...] = ()
     served_version: str | None = None
     pass_chance: str | None = None
+    currency: str | None = None
+    rates: tuple[tuple[str, float], ...] = ()
+    derived: tuple[Derived, ...] = ()
+    """Those that are features. They are landed empty, and worked out where they are used."""
+    frozen: tuple[str, ...] = ()
+    """The columns of a frozen memory that samples hold, for the versions that take them."""
+    is_request: bool = False
+    """Its records need no time, and one without is scored at the wall clock."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
         kafka, given = config.kafka, asdict(config.schema)
         given["entities"] = tuple(Entity(*entity) for entity in config.schema.entities.items())
+        given["rates"] = tuple((c.strip().upper(), r) for c, r in config.schema.rates.items())
+        given["derived"] = tuple(
+            Derived(name, text, config.schema.inputs_of(name), name in config.schema.categorical)
+            for name, text in config.schema.derived.items()
+            if name in config.schema.features
+        )
         return cls(
             task=config.task,
             envelope=kafka.envelope if kafka else "none",
@@ -76,10 +87,9 @@ class Schema(msgspec.Struct, frozen=True):
             **given,
         )
 
-    def remembering(self, entities: Iterable[Entity]) -> "Schema":
-        """With these entities' columns, and no others', after the features that records have."""
-        own = self.features[: len(self.features) - len(self.remembered)]
-        columns = tuple(n for entity in entities for n in entity.columns(bool(self.amount)))
+    def remembering(self, columns: Iterable[str]) -> "Schema":
+        """With these columns, and no others, after the features that records have."""
+        own, columns = self.features[: len(self.features) - len(self.remembered)], tuple(columns)
         return msgspec.structs.replace(self, features=own + columns, remembered=columns)
 
     @property
@@ -87,21 +97,78 @@ class Schema(msgspec.Struct, frozen=True):
         return self.remembering(()) if self.remembered else self
 
     @property
+    def activity(self) -> dict[str, ActivityColumn]:
+        """Every column that its entities give, whether or not it is a feature."""
+        return activity_columns(self.entities, bool(self.amount))
+
+    @property
+    def activity_used(self) -> dict[str, ActivityColumn]:
+        every = self.activity
+        return {name: every[name] for name in self.remembered if name in every}
+
+    @property
+    def families_used(self) -> dict[str, tuple[str, ...]]:
+        """By entity."""
+        found: dict[str, dict[str, None]] = {}
+        for column in self.activity_used.values():
+            found.setdefault(column.entities[0], {})[column.family] = None
+        return {name: tuple(families) for name, families in found.items()}
+
+    @property
+    def frozen_columns(self) -> tuple[str, ...]:
+        every = self.activity
+        return (*self.frozen, *(name for name in self.remembered if name not in every))
+
+    @property
     def entities_used(self) -> tuple[Entity, ...]:
-        return tuple(e for e in self.entities if e.is_among(self.remembered))
+        names = {name for column in self.activity_used.values() for name in column.entities}
+        names.update(name.partition(": ")[0] for name in self.frozen_columns)
+        return tuple(entity for entity in self.entities if entity.name in names)
+
+    @property
+    def stored_names(self) -> tuple[str, ...]:
+        """For each feature, its column in a table of rows."""
+        return _stored_names(self)
 
     @property
     def key_fields(self) -> tuple[str, ...]:
         """The fields that are landed as text, whether or not they are features."""
         of_entities = (name for entity in self.entities for name in entity.fields)
-        return tuple(dict.fromkeys((*of_entities, *self.segments)))
+        of_derived = (name for derived in self.derived for name in derived.text_fields)
+        named = (*of_entities, *self.segments, *of_derived, self.currency)
+        return tuple(dict.fromkeys(filter(None, named)))
 
+    @property
+    def sent_features(self) -> tuple[str, ...]:
+        derived = {each.name for each in self.derived}.difference(self.retired)
+        return tuple(n for n in self.features if n not in derived) if derived else self.features
+
+    @property
+    def telling_fields(self) -> tuple[str, ...]:
+        """A record that has none of these is of some other kind."""
+        sent = tuple(name for name in self.sent_features if name not in self.retired)
+        return sent or tuple(name for derived in self.derived for name, _ in derived.inputs)
+
+    @property
+    def needs_time(self) -> bool:
+        inputs = (kind for derived in self.derived for _, kind in derived.inputs)
+        return not self.is_request or bool(self.entities) or "event" in inputs
+
+    @lru_cache(maxsize=16)  # noqa: B019  (a process has few schemas)
     def for_samples(self) -> "Schema":
-        """A sampled row's `features` also hold its entities' columns and keys, and its segments."""
-        whole = self.remembering(self.entities)
-        texts = (*(e.key_column for e in self.entities), *map(segment_column, self.segments))
+        """A sampled row's `features` hold every column that a version may take, and its keys."""
+        figures = (column.figure.stored_name for column in self.activity.values())
+        texts = (
+            *(each.stored_name for each in self.derived if each.is_category),
+            *(entity.key_column for entity in self.entities),
+            *map(segment_column, self.segments),
+        )
+        numbers = (*(each.stored_name for each in self.derived), *figures, *self.frozen)
         return msgspec.structs.replace(
-            whole, features=whole.features + texts, categorical=whole.categorical + texts
+            self,
+            features=tuple(dict.fromkeys((*self.features, *numbers, *texts))),
+            categorical=self.categorical + texts,
+            derived=(),
         )
 
     def for_labels(self) -> "Schema":
@@ -120,6 +187,8 @@ class Schema(msgspec.Struct, frozen=True):
             segments=(),
             served_version=None,
             pass_chance=None,
+            currency=None,
+            derived=(),
             envelope=self.label_envelope,
         )
 
@@ -133,33 +202,64 @@ class Schema(msgspec.Struct, frozen=True):
             reader.served_version,
             reader.pass_chance,
         )
+        inputs = {kind for derived in self.derived for _, kind in derived.inputs}
+        has_amount = self.remembered or "amount" in inputs
+        is_priced = reader.currency and (has_amount or reader.amount in self.features)
         return Schema(
             self.task,
-            (),
+            reader.time,
             None,
             self.as_sent.features,
             self.categorical,
             self.classes,
-            amount=self.amount if self.remembered else None,
+            time_unit=reader.time_unit,
+            time_format=reader.time_format,
+            time_origin=reader.time_origin,
+            amount=reader.amount if is_priced else self.amount if has_amount else None,
+            currency=reader.currency if is_priced else None,
+            rates=reader.rates,
             entities=self.entities_used,
+            derived=self.derived,
             required=tuple(name for name in reader.required if name not in unknown_yet),
             envelope=reader.envelope,
+            is_request=True,
         )
 
     def also_for(self, older: "Schema") -> "Schema":
-        gone = tuple(name for name in older.as_sent.features if name not in self.features)
-        names = {entity.name for entity in self.entities}
-        return msgspec.structs.replace(
+        """It lands and samples what an older version takes, too."""
+        replace, sent = msgspec.structs.replace, set(self.sent_features)
+        gone = tuple(name for name in older.as_sent.sent_features if name not in sent)
+        new = tuple(name for name in gone if name not in self.features)
+        known = {each.stored_name for each in self.derived}
+        derived = (replace(d, name="") for d in older.derived if d.stored_name not in known)
+        names, keys = {e.name for e in self.entities}, {e.fields for e in self.entities}
+        entities = (
+            replace(entity, name=f"{entity.name} {list(entity.fields)}")
+            if entity.name in names
+            else entity
+            for entity in older.entities_used
+            if entity.fields not in keys
+        )
+        return replace(
             self,
-            features=self.features + gone,
-            categorical=self.categorical + tuple(n for n in gone if n in older.categorical),
+            features=self.features + new,
+            categorical=self.categorical + tuple(n for n in new if n in older.categorical),
             retired=self.retired + gone,
-            entities=(*self.entities, *(e for e in older.entities_used if e.name not in names)),
+            entities=(*self.entities, *entities),
+            derived=(*self.derived, *derived),
+            frozen=tuple(dict.fromkeys((*self.frozen, *older.frozen_columns))),
+            amount=self.amount or (older.amount if older.remembered else None),
         )
 
     def has_features_of(self, other: "Schema") -> bool:
         ours, theirs = (
-            (s.as_sent.features, set(s.categorical), set(s.entities), s.entities and s.amount)
+            (
+                s.as_sent.stored_names,
+                set(s.categorical),
+                set(s.entities),
+                s.entities and s.amount,
+                s.currency,
+            )
             for s in (self, other)
         )
         return ours == theirs
@@ -172,12 +272,13 @@ class Schema(msgspec.Struct, frozen=True):
     def columns(self) -> tuple[str, ...]:
         """The fields that a table must have a column for."""
         others = (self.outcome_observed, self.amount, *self.required, *self.key_fields)
-        named = (*self.time_fields, self.id, *self.features, *others)
+        named = (*self.time_fields * (not self.is_request), self.id, *self.sent_features, *others)
         return tuple(dict.fromkeys(filter(None, named)))
 
     @property
     def fields(self) -> tuple[str, ...]:
         named = (
+            *self.time_fields,
             *self.columns,
             self.label,
             self.label_time,
@@ -189,7 +290,7 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def numeric_fields(self) -> tuple[str, ...]:
-        quantities = (name for name in self.features if name not in self.categorical)
+        quantities = (name for name in self.sent_features if name not in self.categorical)
         label = None if self.task == "multiclass" else self.label
         named = (
             *quantities,
@@ -200,3 +301,10 @@ class Schema(msgspec.Struct, frozen=True):
             self.pass_chance,
         )
         return tuple(dict.fromkeys(filter(None, named)))
+
+
+@lru_cache(maxsize=256)
+def _stored_names(schema: Schema) -> tuple[str, ...]:
+    names = {each.name: each.stored_name for each in schema.derived}
+    names |= {name: column.figure.stored_name for name, column in schema.activity_used.items()}
+    return tuple(names.get(name, name) for name in schema.features)

@@ -78,9 +78,14 @@ def feature_columns(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
 
 
 def features_as(rows: pa.Table, schema: Schema) -> list[pa.ChunkedArray]:
-    """`schema`'s features, from rows that may have been landed under another."""
+    """`schema`'s features, from rows that have their columns and may be of another schema."""
+    return _columns_as(rows, schema, schema.stored_names)
+
+
+def _columns_as(rows: pa.Table, schema: Schema, names: Sequence[str]) -> list[pa.ChunkedArray]:
     found, categorical = feature_columns(rows), set(schema.categorical)
-    return [_as_kind(found.get(n), n in categorical, rows.num_rows) for n in schema.features]
+    pairs = zip(schema.features, names, strict=True)
+    return [_as_kind(found.get(stored), n in categorical, rows.num_rows) for n, stored in pairs]
 
 
 def key_columns(rows: pa.Table, fields: Iterable[str]) -> list[pa.ChunkedArray]:
@@ -130,13 +135,13 @@ def conformed(rows: pa.Table, schema: Schema) -> pa.Table:
     kinds = table_schema(schema).field("features").type
     if rows.schema.field("features").type == kinds:
         return rows
-    columns = [column.combine_chunks() for column in features_as(rows, schema)]
+    columns = [column.combine_chunks() for column in _columns_as(rows, schema, schema.features)]
     return with_column(rows, "features", pa.StructArray.from_arrays(columns, schema.features))
 
 
 def _as_kind(column: pa.ChunkedArray | None, is_category: bool, length: int) -> pa.ChunkedArray:
     kind = pa.string() if is_category else pa.float32()
-    if column is None:
+    if column is None or (column.type != kind and column.null_count == length):
         return pa.chunked_array([pa.nulls(length, kind)])
     if column.type == kind:
         return column

@@ -3,6 +3,7 @@
 import base64
 import math
 import re
+import struct
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +16,7 @@ NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 FLOAT32_MAX = 3.4028234663852886e38
 MAX_TEXT_LENGTH = 1024
 
+_FLOAT32 = struct.Struct("f")
 _MISSING_NUMBERS = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 # For labels and flags only: as a feature, "N" may as well be north.
@@ -136,6 +138,11 @@ def tidied(text: str) -> str:
         text = unicodedata.normalize("NFC", re.sub(r"[\xa0\u2007\u202f]", " ", text))
     text = text.strip()
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
+
+
+def as_landed(number: Any) -> float:
+    """With only the digits that a table of rows keeps."""
+    return float(_FLOAT32.unpack(_FLOAT32.pack(number))[0])
 
 
 def as_kind(value: object, is_category: bool) -> float | str | None:

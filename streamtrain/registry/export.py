@@ -99,7 +99,7 @@ def export_warnings(out: Path, named: bool) -> Iterator[str]:
     if described.remembered:
         yield (
             f'its last {len(described.remembered)} columns, from "{described.remembered[0]}" on, '
-            "come from the store's entity memory, which is not exported: "
+            "come from the store's activity, which is not exported: "
             "score with `streamtrain serve`, `streamtrain score` or streamtrain.load_model"
         )
     if described.missing is not None:

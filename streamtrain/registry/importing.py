@@ -57,22 +57,34 @@ def read_model_file(path: Path, option: str, missing: float | None = None) -> Fo
 
 def own_schema(found: ForeignBooster, schema: Schema, option: str) -> Schema:
     """`schema` with the model's features, of the model's kinds."""
-    if any(entity.is_among(found.names or ()) for entity in schema.entities):
-        raise ConfigError(f"{option}: it needs the memory of its own store, which a backtest lacks")
+    if _remembered(found, schema):
+        raise ConfigError(
+            f"{option}: it takes its own store's activity, and a fixed model gets none"
+        )
     spelled = {folded(name): name for name in schema.features}
     names = schema.features
     if found.has_names(names):
         names = tuple(n if n in names else spelled.get(folded(n), n) for n in found.names or ())
     categorical = tuple(names[at] for at in found.categories if at < len(names))
-    return msgspec.structs.replace(schema, features=names, categorical=categorical)
+    derived = tuple(
+        msgspec.structs.replace(each, is_category=each.name in categorical)
+        for each in schema.derived
+        if each.name in names
+    )
+    return msgspec.structs.replace(schema, features=names, categorical=categorical, derived=derived)
+
+
+def _remembered(found: ForeignBooster, schema: Schema) -> list[str]:
+    """One of our own exports may have the columns of the config's entities."""
+    of_memory = tuple(f"{entity.name}: " for entity in schema.entities)
+    return [n for n in found.names or () if n in schema.activity or n.startswith(of_memory)]
 
 
 def as_model(
     found: ForeignBooster, schema: Schema, option: str, given_out: GivenOut | None = None
 ) -> Model:
     """The same trees on `schema`'s columns, with codes that clash with none `given_out`."""
-    # One of our own exports may have the columns of the config's entities.
-    schema = schema.remembering(e for e in schema.entities if e.is_among(found.names or ()))
+    schema = schema.remembering(n for n in _remembered(found, schema) if n not in schema.features)
     features, document = schema.features, BoosterJson(found.booster)
     _fit_objective(document, found.booster, schema, option)
     places = found.places_in(features, option)

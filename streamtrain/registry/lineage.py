@@ -60,6 +60,7 @@ def read_report(store: Store, number: int) -> VersionReport:
 
 def _data(entry: WindowCommitted | Registered | Imported, version: Version) -> dict[str, object]:
     found: dict[str, object] = {"train_rows": version.fit.rows, "entities": version.entities}
+    found |= {"activity": version.families} if version.families else {}
     if isinstance(entry, Registered):
         return found | {"file_until": iso(entry.window.end)}
     if isinstance(entry, Imported):

@@ -99,9 +99,9 @@ class ArtifactCache:
         return None
 
     def row_schema(self, schema: Schema, state: CommitState) -> Schema:
-        """`schema`, and the features that it lacks but that a version in use is scored on."""
+        """`schema`, and the features that it lacks but that a version that is kept is scored on."""
         known = set()
-        for version in reversed(state.versions.in_use):
+        for version in reversed(state.versions.kept.values()):
             is_new = version.feature_set is None or version.feature_set not in known
             if is_new and (encoding := self.encoding(version)):
                 known.add(version.feature_set)

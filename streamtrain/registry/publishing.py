@@ -40,7 +40,7 @@ def publish(
         objection = "not_finite"
     elif traffic:
         model = replace(model, profile=Profile.of(encoding, rows, scores))
-    features = repr((schema.features, sorted(schema.categorical), *schema.entities))
+    features = repr((schema.stored_names, sorted(schema.categorical), *schema.entities))
     return Version(
         number=number,
         parent=versions.parent_number if fit.kept_rounds else None,
@@ -54,4 +54,5 @@ def publish(
         next_codes={name: codes.next_code for name, codes in encoding.categories.items()},
         entities=tuple(entity.name for entity in schema.entities_used),
         trained_at=trained_at,
+        families=schema.families_used,
     )

@@ -87,7 +87,7 @@ def _schema(guess: Guess) -> list[str]:
         *(f"  - {_text(name)}" for name in guess.features),
         *(f"  # - {_text(name)} # {reason}" for name, reason in guess.left_out.items()),
         *(f"{key}: [{', '.join(map(_text, names))}]" for key, names in lists.items() if names),
-        *["entities: # remembered by their past labels, and used only while that helps"]
+        *["entities: # their activity gives columns, which are used only while they help"]
         * bool(guess.entities),
         *(f"  {_text(name)}: [{_text(key)}]" for name, key in guess.entities.items()),
     ]

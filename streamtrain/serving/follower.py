@@ -6,18 +6,20 @@ from contextlib import suppress
 
 import structlog
 
-from connectors.errors import StoreError
+from connectors.errors import StreamtrainError
 from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError
+from streamtrain.features.activity.guard import Guard
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
 from streamtrain.serving.metrics import ServerMetrics
-from streamtrain.serving.scoring.memory import ServedMemory
+from streamtrain.serving.scoring.columns import ServedState
 from streamtrain.serving.scoring.scorer import Scorer
 from streamtrain.store.backends import FolderStore, Store
 from streamtrain.store.commits.entries import ModelFiles, Version
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.holes import read_past_holes
+from streamtrain.store.ingest_log import IngestLog
 
 _POLL_SECONDS = 0.1
 _REMOTE_POLL_SECONDS = 0.5  # each request to S3 is paid for
@@ -38,9 +40,14 @@ class Follower:
         # Kept until the next poll, so that it is freed on this thread and not by a request.
         # Otherwise XGBoost would leak the buffers that it holds for this thread.
         self._retired: Scorer | None = None
-        self._memory, self._memory_at = ServedMemory(store), -1
+        self.served, self._ingest, self._config = ServedState(store), IngestLog(store), config
+        self._followed = (-1, -1)
         self._last_fault: str | None = None
         self._look_for_holes_at = 0.0
+
+    @property
+    def has_fault(self) -> bool:
+        return bool(self._last_fault and self._commits.state.live)
 
     def follow(self, stop: threading.Event) -> None:
         pause = _POLL_SECONDS if isinstance(self._store, FolderStore) else _REMOTE_POLL_SECONDS
@@ -51,15 +58,21 @@ class Follower:
         """False if something could not be read, in which case the old version keeps serving."""
         faults, self._retired = [], None
         # A log that cannot be read to its end may still name a version that can be served.
-        for action in (self._refresh, self._follow_memory, self._swap_to_live):
+        for action in (
+            self._refresh,
+            self._follow_memory,
+            self._follow_activity,
+            self._swap_to_live,
+        ):
             try:
                 action()
-            except StoreError as error:
+            except StreamtrainError as error:
                 faults.append(str(error))
             except Exception as error:  # noqa: BLE001  (the old version must keep serving)
                 faults.append(repr(error))
         self._follow_shadow()
         fault = "; ".join(faults)
+        self._metrics.observe_activity(self.served.activity, self._reader.entities)
         self._metrics.observe_poll(failed=bool(fault))
         if fault and fault != self._last_fault:
             log.error("cannot follow the registry", reason=fault)
@@ -70,12 +83,27 @@ class Follower:
         if is_due := time.monotonic() >= self._look_for_holes_at:
             self._look_for_holes_at = time.monotonic() + _HOLE_SECONDS
         self._commits.refresh(look_for_holes=is_due)
+        kept = self._commits.state.versions.kept.values()
+        if self._reader.entities or any(version.families for version in kept):
+            self._ingest.refresh(look_for_holes=is_due)
 
     def _follow_memory(self) -> None:
-        if (state := self._commits.state).entries != self._memory_at:
-            self._memory.follow(state)
-            self._memory_at = state.entries
-        self._metrics.observe_memory(self._memory.tables)
+        state = self._commits.state
+        self.served.follow_memory(state)
+        if not any(version.takes_frozen_memory for version in state.versions.kept.values()):
+            self.served.forget_memory()
+
+    def _follow_activity(self) -> None:
+        commits, ingest = self._commits.state, self._ingest.state
+        if (entries := (commits.entries, ingest.entries)) != self._followed:
+            guard = Guard.of(commits, ingest.catalog, self._config)
+            try:
+                self.served.activity.follow(ingest.catalog.activity, guard)
+            except DamageError:  # the trainer may only have merged a file away
+                if self._ingest.refresh().removed_at <= ingest.entries:
+                    raise
+            else:
+                self._followed = entries
 
     def _follow_shadow(self) -> None:
         """One that cannot be loaded is tried once, and is no fault of the server's."""
@@ -91,9 +119,10 @@ class Follower:
         self._metrics.observe_shadow_version(self.shadow.version.number if self.shadow else 0)
 
     def _load(self, version: Version) -> Scorer:
+        """Raises if its columns cannot be supplied, so that no version scores blind."""
         # Checking the reference scores also warms the booster.
         model = read_model(self._store, version)
-        return Scorer(version, model, self._decision, self._reader, self._memory)
+        return Scorer(version, model, self._decision, self._reader, self.served)
 
     def _swap_to_live(self) -> None:
         versions = self._commits.state.versions

@@ -1,12 +1,14 @@
 """The server's Prometheus metrics."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from streamtrain.serving.scoring.memory import EntityTable
+from streamtrain.features.activity.channels import channels_of
+from streamtrain.records.entities import Entity
+from streamtrain.serving.scoring.activity import ServedActivity
 from streamtrain.serving.scoring.scorer import Result, Scorer
 
 _LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -24,10 +26,16 @@ class ServerMetrics:
             "scorer_fallback", "1 if XGBoost scores in ONNX Runtime's place"
         )
         self._stale = self._gauge("model_stale", "1 while the store or live version cannot be read")
-        self._memory_keys = self._gauge("memory_keys", "Keys in the entity's memory", "entity")
+        self._memory_keys = self._gauge(
+            "memory_keys", "Keys and unsettled payments of the entity", "entity"
+        )
+        self._held = self._gauge("activity_held_bytes", "Memory that activity's sums take")
+        self._behind = self._gauge(
+            "activity_behind_seconds", "How long past the lag a scored payment has not been seen"
+        )
         self._memory_age = self._gauge(
             "memory_age_seconds",
-            "The wall clock less the stream time from which the memory counts",
+            "The wall clock less the time of the newest payment in activity",
             "entity",
         )
         requests = self._counter("requests", "Scoring requests, by HTTP status", "code")
@@ -77,11 +85,22 @@ class ServerMetrics:
         self._shadow_scores.inc(float(np.fmax(result.scores, 0).sum()))
         self._shadow_flagged.inc(0 if result.flagged is None else int(result.flagged.sum()))
 
-    def observe_memory(self, tables: Mapping[str, EntityTable]) -> None:
-        for name, table in tables.items():
-            self._memory_keys.labels(self._model, name).set(len(table))
-            since = table.state.since / 1e6 if table.state else 0
-            self._memory_age.labels(self._model, name).set(time.time() - since)
+    def observe_activity(self, served: ServedActivity, entities: Iterable[Entity]) -> None:
+        if (activity := served.activity) is None:
+            return
+        channels, keys, newest = channels_of(activity.layout), activity.layout.keys, served.newest
+        held = sum(
+            each.nbytes for channel in channels.values() for each in served.timelines(channel)
+        )
+        self._held.labels(self._model).set(held)
+        self._behind.labels(self._model).set_function(served.seconds_behind)
+        for entity in (each for each in entities if each.fields in keys):
+            timelines = served.timelines(channels["paid", (keys.index(entity.fields),)])
+            self._memory_keys.labels(self._model, entity.name).set(
+                sum(len(t.keys) for t in timelines)
+            )
+            if newest is not None:
+                self._memory_age.labels(self._model, entity.name).set(time.time() - newest / 1e6)
 
     def expect_features(self, names: Iterable[str]) -> None:
         self._missing_by_name |= {name: self._missing.labels(self._model, name) for name in names}

@@ -92,7 +92,10 @@ class Routes:
     def _scorer(self, version: str | None) -> Scorer:
         scorer = self._follower.scorer
         if scorer is None:
-            raise HttpError(503, "no version is live yet: wait for the trainer's first fit")
+            advice = "wait for the trainer's first fit"
+            if self._follower.has_fault:
+                advice = "it cannot be loaded with its columns, and the server's log says why"
+            raise HttpError(503, f"no version is live yet: {advice}")
         if version is not None and version != str(scorer.version.number):
             raise HttpError(
                 404, f"only the live version is served, which is {scorer.version.number}"

@@ -144,6 +144,11 @@ class Store(ABC):
             raise DamageError.of(self.place_of(file.path), "does not match its checksum")
         return content
 
+    def whole_file(self, path: str) -> StoredFile | None:
+        """One that no entry lists, if it matches the checksum in its name."""
+        sha256 = hashlib.sha256(self.find(path) or b"").hexdigest()
+        return StoredFile(path, sha256) if sha256[:24] in path else None
+
     def problem_of(self, file: StoredFile) -> str | None:
         if (content := self.find(file.path)) is None:
             return "is missing"

@@ -1,7 +1,8 @@
-"""The files of landed rows, labels and the id index, found by window or by ingest entry."""
+"""The files of landed rows, labels, the id index and activity, by window or by ingest entry."""
 
 import threading
 from bisect import bisect_left, bisect_right, insort
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from streamtrain.records.tables import event_times, window_starts
 from streamtrain.store import paths
+from streamtrain.store.activity import ActivityState
 from streamtrain.store.backends import Store
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, is_taken
 from streamtrain.store.events import EVENT, Events
@@ -99,7 +101,11 @@ class IdFile(msgspec.Struct, frozen=True):
         return cls(file, len(events), int(events["time"].max()), int(events["entry"].max()))
 
     def read(self, store: Store) -> Events:
-        table, events = store.read_table(self.file), np.empty(self.rows, EVENT)
+        return self.events_in(store.read_table(self.file))
+
+    @staticmethod
+    def events_in(table: pa.Table) -> Events:
+        events = np.empty(len(table), EVENT)
         for name in table.column_names:
             events[name] = table[name]
         return events
@@ -135,6 +141,7 @@ class _Listing(msgspec.Struct, frozen=True):
     ids: list[IdFile] = []
     index: list[IndexFile] = []
     indexed_through: int = 0
+    activity: ActivityState = ActivityState()
 
 
 Fact = RowFile | LabelFile | IdFile
@@ -148,7 +155,14 @@ class Catalog:
     A step is safe beside ingest, which only adds files that the step's plan does not cover.
     """
 
-    def __init__(self, files: Iterable[Listed] = (), indexed_through: int = 0) -> None:
+    def __init__(
+        self,
+        files: Iterable[Listed] = (),
+        indexed_through: int = 0,
+        activity: ActivityState | None = None,
+    ) -> None:
+        self.activity = activity or ActivityState()
+        self._sizes: Counter[int] = Counter()
         self.indexed_through = indexed_through
         """The index has the rows and labels of every ingest entry up to this one."""
         self._lock = threading.Lock()
@@ -160,12 +174,15 @@ class Catalog:
         self.change(files, ())
 
     def stored(self) -> _Listing:
-        return _Listing(self.rows, self.labels, self.ids, self.index, self.indexed_through)
+        return _Listing(
+            self.rows, self.labels, self.ids, self.index, self.indexed_through, self.activity
+        )
 
     @classmethod
     def from_stored(cls, stored: object) -> Self:
         found = msgspec.convert(stored, _Listing, str_keys=True)
-        return cls([*found.rows, *found.labels, *found.ids, *found.index], found.indexed_through)
+        files: list[Listed] = [*found.rows, *found.labels, *found.ids, *found.index]
+        return cls(files, found.indexed_through, found.activity)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Catalog) and self.stored() == other.stored()
@@ -197,6 +214,11 @@ class Catalog:
     def files(self) -> list[Listed]:
         with self._lock:
             return [*self._rows.values(), *self._others.values()]
+
+    @property
+    def window_rows(self) -> dict[int, int]:
+        with self._lock:
+            return dict(self._sizes)
 
     def drop_index(self) -> None:
         self.change((), [listed.file.path for listed in self.index])
@@ -257,6 +279,7 @@ class Catalog:
             self._others[path] = listed
             return
         self._rows[path] = listed
+        self._sizes.update(listed.windows)
         for start in listed.windows:
             if start not in self._by_window:
                 insort(self._starts, start)
@@ -266,7 +289,9 @@ class Catalog:
         listed = self._rows.pop(path, None) or self._others.pop(path, None)
         if isinstance(listed, Fact):
             del self._by_entry[bisect_left(self._by_entry, (listed.entry, path))]
-        for start in listed.windows if isinstance(listed, RowFile) else ():
+        for start, rows in listed.windows.items() if isinstance(listed, RowFile) else ():
             del self._by_window[start][path]
+            self._sizes[start] -= rows
             if not self._by_window[start]:
+                del self._sizes[start]
                 del self._by_window[start], self._starts[bisect_left(self._starts, start)]

@@ -5,7 +5,7 @@ restored reservoir. An erasure uses the same filter on what is there already.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice, product
@@ -15,10 +15,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamtrain.records.entities import Entity, KeyFields
 from streamtrain.records.hashing import NO_KEY, KeyHasher
 from streamtrain.records.keys import Keys, id_keys, mix
 from streamtrain.records.remains import Remains
-from streamtrain.records.schema import Entity, Schema
+from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, feature_columns
 from streamtrain.records.times import EARLIEST
 from streamtrain.records.values import tidied
@@ -78,12 +79,7 @@ class Door:
             times = np.minimum(times, rows["sent_at"])
         early = np.flatnonzero(times <= self._last)
         for entity, until in self._until.items() if len(early) else ():
-            hashes = self._key_hashes(rows.take(early), entity)
-            distinct = [each for each in np.unique(hashes).tolist() if each in until]
-            for at in np.flatnonzero(np.isin(hashes, np.array(distinct, np.uint64))).tolist():
-                if times[early[at]] <= until[int(hashes[at])]:
-                    found.is_erased[early[at]] = True
-                    found.named.add(int(hashes[at]))
+            _match_keys(found, early, self._key_hashes(rows.take(early), entity), times, until)
         found.traced.update(self.hashes(keys[found.is_erased & has_id & ~by_id]))
         return found
 
@@ -93,6 +89,19 @@ class Door:
         hashes = np.array(self.hashes(keys[is_erased]), np.uint64)
         is_erased[is_erased] = is_named = _is_among(hashes, self._ids)
         return Match(is_erased, set(hashes[is_named].tolist()))
+
+    def match_hashed(
+        self, ids: Keys, has_id: Any, times: Any, keys: Mapping[KeyFields, Keys]
+    ) -> Match:
+        """Of records that have only their `id_keys` and the hashes of their entities' keys."""
+        found = self.match_ids(ids)
+        found.is_erased &= has_id
+        by_id = found.is_erased.copy()
+        for entity, until in self._until.items():
+            if entity.fields in keys:
+                _match_keys(found, np.arange(len(ids)), keys[entity.fields], times, until)
+        found.traced.update(self.hashes(ids[found.is_erased & has_id & ~by_id]))
+        return found
 
     def match_rejected(self, payloads: Sequence[bytes], sent_at: Any, schema: Schema) -> Match:
         """Of records that cannot be parsed. One with no time to read may be from before."""
@@ -138,6 +147,16 @@ class Door:
 
     def _quick(self, keys: Keys) -> Keys:
         return mix(keys, KeyHasher(self._secret).of_values(["quick"])) & _QUICK_BITS
+
+
+def _match_keys(
+    found: Match, places: NDArray[np.intp], hashes: Keys, times: Any, until: Mapping[int, int]
+) -> None:
+    distinct = [each for each in np.unique(hashes).tolist() if each in until]
+    for at in np.flatnonzero(np.isin(hashes, np.array(distinct, np.uint64))).tolist():
+        if times[places[at]] <= until[int(hashes[at])]:
+            found.is_erased[places[at]] = True
+            found.named.add(int(hashes[at]))
 
 
 def keys_of_ids(ids: Sequence[str]) -> Keys:

@@ -79,17 +79,17 @@ def index_next(logs: StoreLogs, workers: Workers, through: int, trainer: int | N
     waiting = [listed for listed in catalog.landed_after(done) if listed.entry <= through]
     if not waiting or not workers.schema.id:
         return False
-    last = _grouped(waiting, BATCH_ROWS)[0][-1].entry
+    last = in_groups(waiting, BATCH_ROWS)[0][-1].entry
     files = [listed for listed in waiting if listed.entry <= last]
     now = max(ingest.clock or EARLIEST, logs.commits.state.progress.moment.time)
     work = partial(_index, workers.local, now)
-    written = workers.map(work, _grouped(files, _TASK_ROWS), sum(f.rows for f in files))
+    written = workers.map(work, in_groups(files, _TASK_ROWS), sum(f.rows for f in files))
     is_logged = logs.append(Ingested(index_files=[*chain(*written)], indexed=(done, last)), trainer)
     return len(files) < len(waiting) or not is_logged
 
 
-def _grouped(files: list[Fact], rows: int) -> list[list[Fact]]:
-    before = np.cumsum([0, *(listed.rows for listed in files[:-1])]) // rows
+def in_groups(files: list[Fact], rows: int) -> list[list[Fact]]:
+    before = np.cumsum([0, *(listed.rows for listed in files)])[:-1] // rows
     return [
         [f for _, f in group]
         for _, group in groupby(zip(before, files, strict=True), itemgetter(0))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from streamtrain.records.clock import PartitionClock, stream_clock
 from streamtrain.records.times import EARLIEST
 from streamtrain.store import paths
+from streamtrain.store.activity import ActivityChange
 from streamtrain.store.backends import Store
 from streamtrain.store.catalog import (
     Catalog,
@@ -41,7 +42,7 @@ class TopicRead(msgspec.Struct, frozen=True):
 
 
 class Ingested(msgspec.Struct, frozen=True, tag="batch", omit_defaults=True):
-    """A micro-batch, a replay of dead letters, a skip of lost offsets, indexing or maintenance."""
+    """A micro-batch, a replay of dead letters, a skip of offsets, or work on what has landed."""
 
     topic: str | None = None
     """The topic of the records. Any other in `reads` is the label topic."""
@@ -65,6 +66,12 @@ class Ingested(msgspec.Struct, frozen=True, tag="batch", omit_defaults=True):
     """The hashed ids of the records that the door turned away for their keys."""
     settled: list[int] = []
     """Those of them that the commit log has now."""
+    activity: ActivityChange | None = None
+
+    @property
+    def replaces_files(self) -> bool:
+        change = self.activity
+        return bool(self.removed or (change and (change.removed or change.sums)))
 
     @property
     def landed_files(self) -> list[RowFile | LabelFile | DeadLetterFile]:
@@ -128,6 +135,8 @@ class IngestState(LogState, frozen=True):
     commits_seen: int = 0
     fenced_at: int = 0
     """The last entry that was a fence."""
+    removed_at: int = 0
+    """The last entry after which files were deleted."""
     traced: frozenset[int] = frozenset()
     """Hashed ids that the door has found on erased keys' records, for the next erasure."""
 
@@ -157,6 +166,8 @@ class IngestState(LogState, frozen=True):
                 return False
         if entry.indexed and entry.indexed[0] != self.catalog.indexed_through:
             return False
+        if entry.activity and not self.catalog.activity.accepts(entry.activity):
+            return False
         letters = {path for path in entry.removed if path not in self.catalog}
         return not letters or letters <= {listed.file.path for listed in self.dead_letters}
 
@@ -177,6 +188,8 @@ class IngestState(LogState, frozen=True):
         )
         if entry.indexed:
             self.catalog.indexed_through = entry.indexed[1]
+        if entry.activity:
+            self.catalog.activity = self.catalog.activity.after(entry.activity)
         return replace(
             self,
             topic=entry.topic or self.topic,
@@ -186,6 +199,7 @@ class IngestState(LogState, frozen=True):
             dead_letters=letters + entry.dead_letter_files if entry.dead_letter_files else letters,
             commits_seen=max(self.commits_seen, entry.commits_seen),
             fenced_at=number if entry.is_fence else self.fenced_at,
+            removed_at=number if entry.replaces_files else self.removed_at,
             traced=self.traced.union(entry.traced).difference(entry.settled),
         )
 

@@ -1,5 +1,8 @@
 """A store's two logs, read together: all that a trainer knows."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from streamtrain.errors import ConfigError, DamageError, Fenced
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import TrainerStarted
@@ -7,6 +10,8 @@ from streamtrain.store.commits.log import CommitLog, CommitState
 from streamtrain.store.door import Door
 from streamtrain.store.ingest_log import Ingested, IngestLog, IngestStarted
 from streamtrain.store.log import Restated
+
+T = TypeVar("T")
 
 
 class StoreLogs:
@@ -26,6 +31,18 @@ class StoreLogs:
             and ingest.commits_seen > commits.refresh().entries
         ):
             self._refuse(self.commits.path(self.commits.state.entries + 1))
+
+    def reading(self, read: Callable[["StoreLogs"], T]) -> T:
+        """For a reader beside the trainer, which may only have merged a missing file away."""
+        self.refresh()
+        while True:
+            entries = (self.commits.state.entries, self.ingest.state.entries)
+            try:
+                return read(self)
+            except DamageError:
+                self.refresh()
+                if entries == (self.commits.state.entries, self.ingest.state.entries):
+                    raise
 
     def _refuse(self, path: str) -> None:
         problem = "is missing, though the other log was written after it"

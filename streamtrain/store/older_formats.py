@@ -82,6 +82,8 @@ def sample_state(seed: int, moment: Moment, held: Iterable[RowRange]) -> SampleS
 
 
 def _entry(entry: Json) -> None:
+    if memory := entry.get("memory"):
+        memory["secret"] = memory["new"].get("secret", "")
     match entry["type"]:
         case "window":
             for held in filter(None, (entry["held"], *entry.get("also_held", ()))):
@@ -118,6 +120,7 @@ def _commit_state(state: Json) -> None:
     state |= {
         "progress": _popped(state, *_PROGRESS),
         "versions": versions,
+        "secret": state.get("memory", {}).get("secret", ""),
         "held": {"waiting": state["held"], "released": state.pop("released")},
         "tally": {"fates": state.pop("decisions")} | _popped(state, "counts", "fraud_delays"),
     }

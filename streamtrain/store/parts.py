@@ -17,6 +17,7 @@ import structlog
 from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError
 from streamtrain.records.tables import feature_columns
+from streamtrain.store.activity import ActivityChange
 from streamtrain.store.backends import Store
 from streamtrain.store.catalog import DeadLetterFile, IdFile, IndexFile, LabelFile, Listed, RowFile
 from streamtrain.store.commits.log import CommitState
@@ -52,6 +53,20 @@ class Draft:
     is_index_dropped: bool = False
     notes: list[str] = field(default_factory=list)
     """What was done and what is lost, for the operator."""
+
+    def __post_init__(self) -> None:
+        self._activity_before = self.activity = self.ingest.catalog.activity
+
+    @property
+    def replaced(self) -> list[str]:
+        """The files that the ingest log no longer lists once it has the draft."""
+        before, after = self._activity_before, self.activity
+        gone = set() if after is before else before.stored_files() - after.stored_files()
+        return [*self.removed, *(file.path for file in gone)]
+
+    @property
+    def changes_ingest(self) -> bool:
+        return bool(self.removed) or self.activity != self._activity_before
 
     @property
     def store(self) -> Store:
@@ -95,6 +110,7 @@ class Draft:
                 log.warning("some files are left unmerged", reason=str(error))
 
     def ingest_entry(self) -> Ingested:
+        before, after = self._activity_before, self.activity
         return Ingested(
             row_files=[new for new in self.added if isinstance(new, RowFile)],
             label_files=[new for new in self.added if isinstance(new, LabelFile)],
@@ -104,6 +120,7 @@ class Draft:
             removed=self.removed,
             counts=dict(self.counts),
             commits_seen=self.commits.entries,
+            activity=None if after == before else ActivityChange.between(before, after),
         )
 
 
@@ -173,6 +190,8 @@ class Losses:
     files: list[Listed | DeadLetterFile] = field(default_factory=list)
     not_in_kafka: int = 0
     """Of the records that were sought, once all have been read."""
+    has_holes: bool = False
+    """Whether the log has lost entries."""
 
     def of(self, kind: type[F]) -> list[F]:
         return [listed for listed in self.files if isinstance(listed, kind)]

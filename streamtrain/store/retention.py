@@ -20,6 +20,7 @@ SMALL_VALUES = 250_000
 """About a megabyte. Merging larger files would take the driver's time from ingest, for little."""
 SMALL_EVENTS = 65_536
 
+T = TypeVar("T")
 F = TypeVar("F", RowFile, LabelFile, IdFile, IndexFile, DeadLetterFile)
 E = TypeVar("E", RowFile, LabelFile, IdFile)
 
@@ -90,8 +91,8 @@ class Retention:
         return sides.values()
 
 
-def by_size(files: Sequence[F], size_of: Callable[[F], int], small: int) -> Iterator[list[F]]:
-    tiers: dict[int, list[F]] = defaultdict(list)
+def by_size(files: Sequence[T], size_of: Callable[[T], int], small: int) -> Iterator[list[T]]:
+    tiers: dict[int, list[T]] = defaultdict(list)
     for listed in files:
         if (size := size_of(listed)) <= small:
             tiers[int(math.log(small / size, FILES_MERGED))].append(listed)

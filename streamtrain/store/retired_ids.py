@@ -42,7 +42,9 @@ class RetiredIds(Part):
 
     def repair(self, draft: Draft, losses: Losses) -> None:
         draft.replace(damaged := losses.of(IdFile))
-        if damaged:
+        found = joined(_unlisted(draft) if losses.has_holes else ())
+        draft.added += _written(draft.store, found[~draft.door.match_ids(found["key"]).is_erased])
+        if damaged and not len(found):
             draft.notes.append(
                 f"the ids of {sum(listed.rows for listed in damaged):,} records past the label "
                 "horizon are forgotten early, so a copy of one counts as a new record"
@@ -67,6 +69,13 @@ class RetiredIds(Part):
             return _written(draft.store, events[events["time"] >= rules.forgotten_before])
 
         draft.compact(rules.plan(catalog.ids, catalog, SMALL_EVENTS), merged)
+
+
+def _unlisted(draft: Draft) -> Iterator[Events]:
+    """A lost entry may have listed them, and Kafka is not read again for rows that old."""
+    for path in draft.store.list(paths.IDS):
+        if path not in draft.ingest.catalog and (file := draft.store.whole_file(path)):
+            yield IdFile.events_in(draft.store.read_table(file))
 
 
 def _events(workers: Workers, since: int, selection: Selection) -> Events:

@@ -127,7 +127,7 @@ class SortedFiles:
         edges = (firsts[np.r_[True, is_apart]], ends[np.r_[is_apart, True]])
         starts, stops = ((_records_start(listed) + e * self.dtype.itemsize).tolist() for e in edges)
         read = np.frombuffer(self.store.get_ranges(listed.file.path, starts, stops), self.dtype)
-        found = read.take(np.searchsorted(_places(*edges), _places(firsts, ends)))
+        found = read.take(np.searchsorted(places_in(*edges), places_in(firsts, ends)))
         if (found["check"] != _checks(found)).any():
             raise DamageError.of(
                 self.store.place_of(listed.file.path), "does not match its checksum"
@@ -139,7 +139,7 @@ def _records_start(listed: SortedFile) -> int:
     return _HEADER.size + 4 * listed.rows
 
 
-def _places(firsts: NDArray[Any], ends: NDArray[Any]) -> NDArray[np.int64]:
+def places_in(firsts: NDArray[Any], ends: NDArray[Any]) -> NDArray[np.int64]:
     """Every place in the spans."""
     lengths = ends - firsts
     return np.asarray(np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum()))

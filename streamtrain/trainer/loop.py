@@ -16,6 +16,7 @@ from streamtrain.boosting.engines.selection import engine_on
 from streamtrain.boosting.engines.slots import check_allocation, check_stream_slots
 from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError, Fenced, NewerFormat, RecordsLost
+from streamtrain.features.activity.publisher import Publisher
 from streamtrain.ingest.landing import LandingWriter
 from streamtrain.ingest.offset_poller import OffsetPoller, Topics, fetch_topics
 from streamtrain.ingest.offsets import resume_offsets
@@ -33,6 +34,7 @@ from streamtrain.trainer.deadline import DeadlineEngine, Stopping
 from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.housekeeping import Housekeeper
 from streamtrain.trainer.metrics import TrainerMetrics
+from streamtrain.trainer.publishing import publishing
 from streamtrain.trainer.recovery import Recovery
 from streamtrain.trainer.scheduler import StepScheduler
 from streamtrain.trainer.spark_workers import SparkWorkers
@@ -101,9 +103,16 @@ class Trainer:
         query = IngestQuery(self._kafka, topics, writer, logs, number, self.heartbeat.batch)
         learner = self._learner(spark, cache, schema, query, stop)
         housekeeper = Housekeeper(self._config, logs, learner.workers, number)
+        publisher = Publisher(self._config, logs, learner.workers, number)
+
+        def on_commit() -> None:
+            publish()
+            news.set()
+
         shutil.rmtree(self._scratch / "query", ignore_errors=True)
         with (
-            query.running(spark, self._scratch / "query" / str(number), once, on_commit=news.set),
+            publishing(publisher) as publish,
+            query.running(spark, self._scratch / "query" / str(number), once, on_commit),
             OffsetPoller(self._kafka, topics, news.set) as poller,
             self.metrics.running(poller),
         ):
@@ -112,7 +121,9 @@ class Trainer:
             )
             idleness = IdleTracker(self._config.window.idle_after.total_seconds())
             clock = StreamClock(self._kafka, logs, poller, idleness, once)
-            scheduler = StepScheduler(learner, logs, clock, number, self.metrics.observe_fit)
+            scheduler = StepScheduler(
+                learner, logs, clock, number, self.metrics.observe_fit, publisher
+            )
             while not stop.is_set():
                 news.clear()
                 self.heartbeat.beat()
@@ -123,6 +134,7 @@ class Trainer:
                 self.metrics.is_blocked = scheduler.damage is not None
                 housekeeper.maintain()
                 if read_everything and not did_work:
+                    publisher.publish()
                     return
                 news.wait(0 if did_work else _IDLE_WAIT_SECONDS)
 

@@ -12,9 +12,11 @@ from prometheus_client import CollectorRegistry, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from streamtrain.config.settings import Config
+from streamtrain.features.activity.summary import summarise
 from streamtrain.ingest.offset_poller import OffsetPoller
 from streamtrain.ingest.offsets import lags
 from streamtrain.labels.advice import fraud_reports
+from streamtrain.records.schema import Schema
 from streamtrain.store.commits.entries import Fit, Mode
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Drift, Quality
@@ -69,8 +71,11 @@ _GAUGES = {
     "flag_rate_rejected": "1 while the newest version is kept out for moving the flag rate",
     "held_windows{positives}": "Windows that the label check holds, for too many or few positives",
     "late_fraud_share{after}": "Share of recent frauds reported after label_delay or label_horizon",
-    "memory_keys{entity}": "Keys in each entity's memory",
+    "memory_keys{entity}": "About how many keys each entity has in activity's settled sums",
     "memory_used{entity}": "1 if the live version takes the entity's columns",
+    "activity_bytes{part}": "Activity's size in the store: payments, labels, columns and sums",
+    "unpublished_records": "Landed records and labels that activity does not have yet",
+    "unpriced_share": f"Share of rows whose currency has no rate {_CLOSED}",
     "store_damaged": "1 while the next window step waits for a damaged file to be repaired",
     "heartbeat_age_seconds": "How long the trainer's loop has stood still",
     "ingesting": "1 while the trainer reads Kafka; 0 while it starts or waits out an outage",
@@ -81,7 +86,7 @@ _COUNTERS = {
     "records{outcome}": "Kafka records, by where they ended",
     "landed_records{kind}": "Landed records that were duplicate, late, unlabelled or excluded",
     "late_labels{outcome}": "Labels that came after their window matured, learned or expired",
-    "memory_evictions{entity}": "Keys that left an entity's memory for retention.entity_keys",
+    "memory_evictions{entity}": "Keys that left an entity's sums for retention.entity_keys",
 }
 
 
@@ -130,6 +135,7 @@ class TrainerMetrics:
 
     def families(self) -> Iterator[Metric]:
         values = _learning(self._logs.commits.state, self._config) | self._ingest()
+        values |= self._activity()
         for kind, helps in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for key, meaning in helps.items():
                 name, *label = re.findall(r"\w+", key)
@@ -139,6 +145,18 @@ class TrainerMetrics:
                         own = series if len(label) > 1 else [series] * len(label)
                         family.add_metric([self._model, *own], float(value))
                 yield family
+
+    def _activity(self) -> dict[str, Any]:
+        catalog, live = self._logs.ingest.state.catalog, self._logs.commits.state.live
+        found = summarise(catalog, Schema.of(self._config).entities, live)
+        entities = found.entities if found else {}
+        return {
+            "memory_keys": {name: each.keys for name, each in entities.items()},
+            "memory_evictions": {name: each.evicted for name, each in entities.items()},
+            "memory_used": {name: live and name in live.entities for name in entities},
+            "activity_bytes": found.stored_bytes if found else {},
+            "unpublished_records": found and found.unpublished,
+        }
 
     def _ingest(self) -> dict[str, Any]:
         ingest, poller = self._logs.ingest.state, self._poller
@@ -192,6 +210,7 @@ def _learning(state: CommitState, config: Config) -> dict[str, Any]:
             "live": shadow and shadow.live_average_precision,
         },
         "score_psi": drift.score_psi,
+        "unpriced_share": drift.unpriced,
         "feature_psi": drift.feature_psi,
         "missing_rate": drift.missing,
         "unseen_category_rate": drift.unseen,
@@ -210,9 +229,6 @@ def _learning(state: CommitState, config: Config) -> dict[str, Any]:
             "label_delay": reports and reports.after_label_delay,
             "label_horizon": reports and reports.after_label_horizon,
         },
-        "memory_keys": {name: sum(e.counts.values()) for name, e in state.memory.entities.items()},
-        "memory_evictions": {name: e.evicted for name, e in state.memory.entities.items()},
-        "memory_used": {name: live and name in live.entities for name in state.memory.entities},
         "late_labels": counts.late_label_outcomes
         | {"expired": max(state.tally.most_expired, counts.expired)},
     }

@@ -8,6 +8,7 @@ import structlog
 
 from connectors.memory import release_freed_memory
 from streamtrain.errors import DamageError
+from streamtrain.features.activity.publisher import Publisher
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.quality.drift import close_window
 from streamtrain.learning.schedule import Schedule
@@ -31,12 +32,13 @@ class StepScheduler:
     stream_clock: StreamClock
     trainer: int
     on_fit: Callable[[Fit], None]
+    publisher: Publisher
     damage: str | None = None
     """The damage that the next step waits to have mended. Ingest goes on meanwhile."""
     _retry_at: float = 0
 
     def run_next(self, read_everything: bool) -> bool:
-        """Indexes, closes, plans or steps once. False if nothing was due, or could be done."""
+        """Does the one thing that is due next. False if nothing was due, or could be done."""
         if time.monotonic() < self._retry_at and not read_everything:
             return False
         try:
@@ -55,6 +57,7 @@ class StepScheduler:
         learner, commits, clocks = self.learner, self.logs.commits, self.stream_clock
         if plan := commits.state.progress.open_plan:
             if not self._index(plan.ingest_entry):
+                self.publisher.settle(plan.window.end)
                 self._step(plan)
             return True
         if (clock := clocks.clock(read_everything)) is None:
@@ -62,9 +65,11 @@ class StepScheduler:
         labels_read_to = clocks.labels_read_to(clock, read_everything)
         # Taken after the clocks, since ingest goes on and they must not be ahead of it.
         state, ingest = commits.state, self.logs.ingest.state
-        schedule = Schedule.of(learner.policy.config.window)
+        schedule = Schedule.of(learner.policy.config.window, self.publisher.is_needed)
         match schedule.due(ingest.catalog, state, clock, labels_read_to, clocks.trusts_gaps):
             case ("closed", window):
+                self.publisher.come_back_to(window.start, window.end)
+                self.publisher.settle(window.end)
                 commits.append_as(
                     self.trainer, close_window(window, ingest.catalog, learner, state)
                 )
@@ -74,7 +79,11 @@ class StepScheduler:
                     ingest = self.logs.ingest.state
                 commits.append_as(self.trainer, StepPlanned(window, ingest.entries, ingest.offsets))
             case None:
-                return False
+                closing = schedule.next_to_close(ingest.catalog, state, clock)
+                through = min(clock, labels_read_to, closing.end - 1 if closing else clock)
+                if not self.publisher.is_due(through):
+                    return False
+                self.publisher.settle(through)
         return True
 
     def _index(self, through: int) -> bool:

@@ -6,9 +6,11 @@ import msgspec
 
 from connectors.errors import BrokerError
 from streamtrain.config.settings import Config
+from streamtrain.features.activity.summary import ActivitySummary, summarise
 from streamtrain.ingest.offset_poller import Topics, fetch_topics
 from streamtrain.ingest.offsets import lags
 from streamtrain.labels.advice import FraudReports, fraud_reports
+from streamtrain.records.schema import Schema
 from streamtrain.records.times import iso
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.measurements import ShadowQuality
@@ -39,6 +41,7 @@ class Status(msgspec.Struct, frozen=True):
     """Whether an erasure waits for the trainer's housekeeping."""
     waiting_for: str
     """What must happen before the next window is learned."""
+    activity: ActivitySummary | None
 
 
 def read_status(config: Config) -> Status:
@@ -66,6 +69,7 @@ def read_status(config: Config) -> Status:
         shadow=state.shadow.quality if state.shadow else None,
         is_erasing=state.erasures.is_pending or bool(ingest.traced),
         waiting_for=waiting_for(config, state, ingest, topics),
+        activity=summarise(ingest.catalog, Schema.of(config).entities, state.live),
     )
 
 

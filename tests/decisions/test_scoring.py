@@ -9,7 +9,7 @@ from streamtrain.batch.explain import explain_record
 from streamtrain.batch.score import StoredModel
 from streamtrain.decisions.flagging import would_flag
 from streamtrain.store.commits.versions import scored_by
-from tests.entities.shops import SHOPS, at_shops
+from tests.features.shops import SHOPS, at_shops
 from tests.payments import COSTS, LENIENT, as_table
 from tests.replays import replayed
 from tests.rig import Rig

@@ -37,6 +37,7 @@ TRAINER = {
     "flag_rate_rejected": steady(0),
     "feature_psi": steady(0.05),
     "score_psi": steady(0.05),
+    "unpriced_share": steady(0),
     'missing_rate,feature="f"': steady(0.6, 0.65),
     'records_total,outcome="landed"': rising(1000),
     'records_total,outcome="dead_letter"': rising(1),
@@ -45,6 +46,7 @@ TRAINER = {
 SERVER = {
     "model_version": "0 " + rising(1),  # always scraped just before its swap
     "model_stale": steady(0),
+    "activity_behind_seconds": steady(0, 3),
     "scored_rows_total": rising(1000),
     'missing_values_total,feature="f"': rising(600, 700),
     "flagged_rows_total": rising(10, 13),
@@ -81,6 +83,8 @@ CASES = [
     ("RequestsLackFeature", {}, {'missing_values_total,feature="f"': rising(100, 500)}),
     ("RequestsLackFeature", {}, {'missing_values_total,feature="f"': rising(1000)}),
     ("ReplicasDisagree", {}, {"model_version": rising(1, 0)}),
+    ("CurrencyWithoutRate", {"unpriced_share": steady(0, 0.01)}, {}),
+    ("ActivityBehind", {}, {"activity_behind_seconds": rising(0, 60)}),
     ("ServerCannotLoad", {}, {"model_stale": steady(0, 1)}),
     ("ServingErrors", {}, {'requests_total,code="503"': rising(1, 50)}),
     ("ServingSlow", {}, {'request_duration_seconds_bucket,le="0.005"': rising(999, 500)}),

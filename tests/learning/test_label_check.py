@@ -41,3 +41,13 @@ def test_lasting_rise_is_released_and_learned(tmp_path):
 @pytest.mark.parametrize(("share", "gate"), [(0, {}), (0.2, {"release_after": 0})])
 def test_silence_and_an_unwanted_rise_stay_held(tmp_path, share, gate):
     assert decisions(run_with(tmp_path, 5, share, **gate))[3:8] == ["held"] * 5
+
+
+def test_burst_whose_frauds_score_above_the_rest_is_learned_at_once(tmp_path):
+    thieves = [r for r in payments(range(10, 30), BUSY) if r["fraud"]]
+    hour = payments([3], BUSY)
+    burst = [thief | {"time": r["time"]} for thief, r in zip(thieves, hour, strict=False)]
+    config = make_config(tmp_path, gate=LENIENT, training={"cold": {"num_round": 30}})
+    run = replayed([*payments(range(3), BUSY), *hour, *burst, *payments([4], BUSY)], config)
+    assert decisions(run) == ["promoted"] * 4
+    assert "as a real attack's do" in run.commits[3].reason

@@ -5,9 +5,12 @@ import shutil
 from functools import partial
 from itertools import count
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from streamtrain.features.activity import parts
+from streamtrain.features.frozen_memory import memory_runs
 from streamtrain.learning.quality.shadow import ShadowScores
 from streamtrain.learning.sampling.stored_samples import StoredSamples
 from streamtrain.maintenance.erase import erase_records
@@ -17,7 +20,9 @@ from streamtrain.maintenance.verify import examine
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.registry import operations
 from streamtrain.store.commits import actions, versions
+from streamtrain.store.memory import HISTORY, EntityMemory, Memory, MemoryState
 from streamtrain.store.parts import Draft
+from streamtrain.store.runs import Run
 from tests.cards import CardRig, by_cards, card, rejected
 from tests.kills import killed_after
 from tests.payments import FIRST_HOUR, HOUR
@@ -39,7 +44,19 @@ def filled(tmp_path_factory):
         rig.feed([record | {"fraud": 1} for record in by_cards([5])])
         rig.land(0, [rejected("bad-0", card=card(0)), rejected("bad-1", card=card(1))])
         rig.feed_hours([6])
+        freeze_a_memory(rig)
     return rig
+
+
+def freeze_a_memory(rig):
+    """As an earlier release left one, for version 1. Nothing writes one now."""
+    records, state = np.zeros(10, HISTORY), rig.state
+    records["key"] = sorted(KeyHasher(state.secret).of_values([card(n)]) for n in range(10))
+    frozen = MemoryState(0, 0, (Run(memory_runs(rig.store).write(records)),))
+    memory = Memory({"card": EntityMemory(("card",), "old", HOUR, (frozen,))})
+    first = replace(state.versions.kept[1], entities=("card",), families={})
+    kept = replace(state.versions, kept=state.versions.kept | {1: first})
+    assert rig.logs.restate(replace(state, memory=memory, versions=kept), "", "", state.trainer)
 
 
 @pytest.fixture
@@ -130,6 +147,8 @@ def test_retention_releases_every_file_of_every_part(rig, monkeypatch):
     rig.act(actions.Discarded((FIRST_HOUR + 5 * HOUR,)))
     rig.act(actions.Shadowed(None))
     monkeypatch.setattr(versions, "VERSIONS_KEPT", 2)
+    monkeypatch.setattr(parts, "KEPT_FOR", HOUR)
+    monkeypatch.setattr(parts, "_PAYMENTS_THAT_DECIDE", 1)
     rig.feed_hours(range(2000, 2008))
     rig.keeper.maintain()
     assert (before & stored(rig), stored(rig)) == (set(), listed_paths(rig.logs))

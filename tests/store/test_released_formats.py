@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from streamtrain import load_model
 from streamtrain.batch.explain import explain_record
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.learning.corrections import Corrector
@@ -15,9 +16,9 @@ from streamtrain.ml.models import XGBoostClassificationModel
 from streamtrain.records.schema import Schema
 from streamtrain.registry.importing import as_model, read_model_file
 from streamtrain.store import indexing, sorted_files
-from streamtrain.store.commits import actions
+from streamtrain.store.commits import actions, versions
 from streamtrain.trainer import housekeeping
-from tests.entities.shops import at_shops
+from tests.features.shops import at_shops
 from tests.kills import killed_after
 from tests.payments import as_table, delayed, make_config, payments
 from tests.replays import with_frauds
@@ -86,6 +87,36 @@ def test_store_with_a_memory_a_shadow_a_repair_and_erasures_goes_on(tmp_path, wi
     assert (rig.state.progress.windows, rig.state.shadow.quality.rows > 1000) == (10, True)
     assert Traces(rig.config.store).with_ids({"p1-5", "p7-7"}) == []
     assert examine(rig.store).faults() == []
+
+
+def test_version_scores_from_its_frozen_memory_until_activity_replaces_it(tmp_path, monkeypatch):
+    known = unpacked("format-2-maintained", tmp_path)
+    rig, probes = Rig(tmp_path, **known["settings"]), known["probes"]
+    old, memory = rig.state.live, rig.state.memory
+    assert old.takes_frozen_memory
+    rig.act(actions.Shadowed(None))
+    rig.act(actions.Paused())
+    rig.feed(at_shops(range(9, 13), 200))
+    assert (rig.state.memory, rig.commits[-1].quality.auc > 0.6) == (memory, True)
+    assert "activity takes the place of the entity memory" in str([c.reason for c in rig.commits])
+    with serving(rig.config) as client:
+        scores = [answer["score"] for answer in client.post("/predict", probes)[1]]
+    assert scores == pytest.approx(load_model(rig.config).score(probes), abs=1e-6)
+
+    content = (
+        path := rig.config.store / memory.entities["shop"].states[-1].runs[0].files[0].file.path
+    ).read_bytes()
+    path.write_bytes(b"damaged")
+    with serving(rig.config) as client:
+        assert client.call("GET", "/v2/health/ready")[0] == 503
+    path.write_bytes(content)
+
+    monkeypatch.setattr(versions, "VERSIONS_KEPT", 2)
+    rig.act(actions.Resumed())
+    for hour in range(13, 20):
+        rig.feed(at_shops([hour], 200))
+    assert "reports" in rig.state.live.families["shop"]
+    assert (rig.store.list("memory"), examine(rig.store).faults()) == ({}, [])
 
 
 def test_window_that_format_1_held_gains_the_labels_that_came_since(tmp_path, monkeypatch):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from tests.features.plain import Paid
+
 DELAY, HORIZON, GRACE = 1, 4, 10
 MEMORY = 1 + HORIZON + GRACE
 
@@ -26,8 +28,8 @@ class PlainModel:
         self.presumed, self.now = presumed, 0
         self.payments, self.versions = {}, {}
         self.released, self.excluded, self.unmatched = set(), set(), set()
-        self.unsure = set()
-        """A restored reservoir lacks these, and retention may have dropped their rows since."""
+        self.held, self.unsure = set(), set()
+        """A restored reservoir lacks the unsure, whose rows retention may have dropped since."""
         self.erased_cards = {}
         """For each, the first hour that its erasure does not cover."""
 
@@ -39,6 +41,7 @@ class PlainModel:
 
     def step(self, window, is_held, version):
         forgotten_before, self.now = self.now - MEMORY, window + 1 + DELAY
+        self.held |= {window} if is_held else set()
         for name, payment in self.payments.items():
             if payment.is_erased:
                 continue
@@ -95,6 +98,17 @@ class PlainModel:
         assert {
             n: label for n, label in self.learned().items() if n in learned or n not in self.unsure
         } == learned
+
+    def activity(self):
+        """A held window's labels count once it is released, and whatever the reservoir has."""
+        found = []
+        for name, p in self.payments.items():
+            if p.copies and not p.is_erased and p.hour not in self.excluded:
+                found.append(paid := Paid((p.hour + 0.5) * 3600, {"card": p.card}, len(name)))
+                if p.hour not in self.held - self.released:
+                    paid.reported = [(time * 3600, label) for time, label in p.reports]
+                    paid.on_copies = [label for label in p.copies if label is not None]
+        return found
 
     def dead_letters(self):
         return {name for name, p in self.payments.items() if p.is_rejected and not p.is_erased}

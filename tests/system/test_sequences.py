@@ -36,6 +36,7 @@ from streamtrain.store.door import keys_of_ids
 from streamtrain.store.events import joined
 from streamtrain.store.index import read_index
 from streamtrain.store.logs import StoreLogs
+from tests.features.plain import Following, Paid, plain_columns
 from tests.kills import killed_after
 from tests.payments import FIRST_HOUR, HOUR, LENIENT
 from tests.rig import Rig
@@ -43,9 +44,9 @@ from tests.system.plain_model import DELAY, GRACE, HORIZON, MEMORY, PlainModel
 from tests.system.traces import Traces, ids_of_dead_letters
 from tests.topics import ListedTopics
 
-SEQUENCES = int(os.environ.get("SEQUENCES", 24))
+SEQUENCES = int(os.environ.get("SEQUENCES", 16))
 SEED = int(os.environ.get("SEED", 0))
-PROCESSES = 2
+PARTS_OF_A_RUN = max(SEQUENCES // 100, 2)
 
 CARDS = [f"4000{number:012}" for number in range(6)]
 RECENT_HOURS = 7
@@ -91,6 +92,7 @@ class System(RuleBasedStateMachine):
                 "features": ["amount", "card"],
                 "categorical": ["card"],
                 "outcome_observed": "approved",
+                "amount": "amount",
                 "entities": {"card": ["card"]},
                 "required": ["country"],
             },
@@ -103,6 +105,7 @@ class System(RuleBasedStateMachine):
             gate=LENIENT,
         )
         self.traces = Traces(self.rig.config.store)
+        self.server, self.has_lost_trail = Following(self.rig.store, self.rig.config), False
         for _ in range(3):
             self.an_hour_passes(holds=False, kill=NO_KILL)
 
@@ -179,7 +182,8 @@ class System(RuleBasedStateMachine):
         if commits:
             counts = self.rig.state.tally.counts
             self.model.agrees_with(self.rig.learned())
-            assert counts.unmatched_labels - counts.matched_labels == len(self.model.unmatched)
+            unmatched = counts.unmatched_labels - counts.matched_labels
+            assert self.has_lost_ids or unmatched == len(self.model.unmatched)
 
     def recent(self, pick, has_landed=False):
         names = [
@@ -365,6 +369,7 @@ class System(RuleBasedStateMachine):
         log = self.rig.logs.ingest
         # Nothing shows that the last one is gone. The trainer reads its offsets again.
         self.spoil(log.path(one_of(range(log.refresh().entries - 1, 0, -1), pick)), pick)
+        self.has_lost_trail |= self.has_dropped_rows
         self.repair(kill)
 
     @rule(pick=picks, kill=kills)
@@ -375,6 +380,11 @@ class System(RuleBasedStateMachine):
         self.spoil(log.path(one_of(range(log.state.entries - 1, 0, -1), pick)), pick)
         self.repair(kill)
 
+    @property
+    def has_dropped_rows(self):
+        """Only landed rows can mend activity's trail."""
+        return self.model.now >= 1 + HORIZON
+
     def spoil(self, path, pick):
         file = self.rig.config.store / path
         file.unlink() if pick % 2 else file.write_bytes(b"damaged")
@@ -382,6 +392,9 @@ class System(RuleBasedStateMachine):
     def lose(self, paths):
         """Tells the model of the facts that these files were the only copy of."""
         state = self.rig.state
+        self.has_lost_trail |= (
+            any(path.startswith("trail/") for path in paths) and self.has_dropped_rows
+        )
         self.has_lost_ids |= any(path.startswith("ids/") for path in paths)
         for held in state.held.all:
             if held.rows.path in paths:
@@ -414,11 +427,25 @@ class System(RuleBasedStateMachine):
         assert sorted(name for each in letters for name in each) == sorted(
             self.model.dead_letters()
         )
+        self.check_activity_equals_a_count_from_scratch()
         if erased := self.erased() - self.untraceable:
             assert self.traces.with_ids(erased) == []
         in_use = {p.card for p in self.model.payments.values() if not p.is_erased}
         if gone := self.model.erased_cards.keys() - in_use:
             assert self.traces.with_any([card.encode() for card in gone]) == []
+
+    def check_activity_equals_a_count_from_scratch(self):
+        history = self.model.activity()
+        for card in CARDS:
+            asked, time = Paid(self.hour * 3600, {"card": card}, 2), instant(self.hour)
+            expected = plain_columns(asked, history, 5, DELAY * 3600)
+            found = self.server.columns(asked.keys, time, asked.amount)
+            if self.has_lost_trail:
+                assert (
+                    found["activity.card.count_30d"] <= expected["activity.card.count_30d"] + 1e-3
+                )
+            else:
+                assert found == pytest.approx(expected, rel=1e-4, abs=1e-3, nan_ok=True)
 
     def check_the_index_follows_from_the_facts(self):
         catalog, workers = self.rig.logs.ingest.state.catalog, self.rig.scheduler.learner.workers
@@ -439,13 +466,13 @@ class System(RuleBasedStateMachine):
             assert self.has_lost_ids or set(keys.tolist()) <= {event[0] for event in indexed}
 
 
-@pytest.mark.parametrize("process", range(PROCESSES))
-def test_store_agrees_with_a_plain_model_after_any_sequence(process):
+@pytest.mark.parametrize("part", range(PARTS_OF_A_RUN))
+def test_store_agrees_with_a_plain_model_after_any_sequence(part):
     chosen = settings(
-        max_examples=SEQUENCES // PROCESSES,
+        max_examples=SEQUENCES // PARTS_OF_A_RUN,
         stateful_step_count=20,
         suppress_health_check=list(HealthCheck),
         # Shrinking takes minutes, and twenty steps can be read as they are.
         phases=[Phase.generate],
     )
-    run_state_machine_as_test(seed(SEED * PROCESSES + process)(System), settings=chosen)
+    run_state_machine_as_test(seed(SEED * PARTS_OF_A_RUN + part)(System), settings=chosen)

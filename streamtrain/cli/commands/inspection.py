@@ -10,6 +10,7 @@ from streamtrain.cli.output import print_json, print_table, say
 from streamtrain.config.loading import load_config
 
 if TYPE_CHECKING:
+    from streamtrain.features.activity.summary import ActivitySummary
     from streamtrain.store.commits.measurements import ShadowQuality
 
 _MONEY = [
@@ -66,6 +67,7 @@ def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
             ("records", ", ".join(counts)),
             ("late labels", "{learned:,} learned, {expired:,} expired".format(**found.late_labels)),
             ("fraud reports", found.fraud_reports and found.fraud_reports.advice),
+            ("activity", found.activity and _activity(found.activity)),
             ("held windows", ", ".join(found.held_windows) or None),
             ("windows done", found.windows),
             ("last window", found.last_window_start),
@@ -114,6 +116,11 @@ def history(
 
 def _rounded(row: Any, figure: str) -> int | None:
     return round(getattr(row.quality.money, figure)) if row.quality.money else None
+
+
+def _activity(found: "ActivitySummary") -> str:
+    used = (f"{n}: {', '.join(e.in_use) or 'not in use'}" for n, e in found.entities.items())
+    return "; ".join([*used, f"newest payment {found.newest_payment or 'none'}"])
 
 
 def _shadow(found: "ShadowQuality") -> str:

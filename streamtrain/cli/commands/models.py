@@ -86,7 +86,6 @@ def score(
     model = StoredModel.of(config, version)
     options = FileOptions(encoding, decimal_comma, thousands_comma, max_rejected, envelope)
     write_scores(records := options.records(path, model.schema, needs_times=False), model, out)
-    warn(filter(None, [model.hindsight_warning(model.timed_tables(records))]))
     say(f"Scored {records.rows:,} rows with version {model.version}: {records.rejected:,} rejected")
     for rejection in records.first_rejections:
         say(f"  {rejection}")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial, reduce
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,11 +11,14 @@ from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Model
 from streamtrain.decisions.scoring import Scoring
-from streamtrain.entities.lookup import ColumnLookup
+from streamtrain.features.columns import Columns
+from streamtrain.features.derived import DerivedFields
 from streamtrain.learning.learner import Learner
+from streamtrain.records.columns import rates_of
 from streamtrain.records.keys import row_keys, uniforms
 from streamtrain.records.profile import Bins, single_scores
-from streamtrain.records.tables import feature_columns
+from streamtrain.records.schema import Schema
+from streamtrain.records.tables import features_as, key_columns, with_features
 from streamtrain.store.catalog import Catalog, Selection
 from streamtrain.store.commits.entries import Window, WindowClosed
 from streamtrain.store.commits.log import CommitState
@@ -24,7 +28,7 @@ from streamtrain.store.commits.versions import scored_by
 # With fewer rows, chance alone gives a PSI of 0.1.
 LEAST_ROWS_FOR_PSI = 100
 SCORED_ROWS = 50_000
-"""The scores' PSI takes a sample of about so many, since each row needs its entities looked up."""
+"""The scores' PSI takes a sample of about so many, since each row needs its activity looked up."""
 _LEAST_SHARE = 1e-4
 
 
@@ -34,12 +38,14 @@ class _Counts:
     missing: dict[str, int]
     bins: list[NDArray[np.int64]]
     """Counts by bin for each of the model's features, and then for its score."""
+    unpriced: int
 
     def __add__(self, other: "_Counts") -> "_Counts":
         return _Counts(
             self.rows + other.rows,
             {name: count + other.missing[name] for name, count in self.missing.items()},
             [ours + theirs for ours, theirs in zip(self.bins, other.bins, strict=True)],
+            self.unpriced + other.unpriced,
         )
 
 
@@ -51,15 +57,15 @@ def close_window(
     version = state.versions.kept.get(number)
     model = learner.cache.model(version)
     selections = [Selection(listed, (window.start,)) for listed in catalog.files_in(window.start)]
-    columns = ColumnLookup(
-        learner.cache.store, state.memory, learner.row_schema, learner.workers.window_size
-    )
+    config, schema = learner.policy.config, learner.row_schema
+    columns = Columns.of(learner.cache.store, state, catalog, config, schema)
     share = SCORED_ROWS / sum(selection.rows for selection in selections)
     is_needed = model and model.encoding.schema.remembered
-    scoring = Scoring.by(number, model, learner.policy.config, columns if is_needed else None)
-    count = partial(_count, model, scoring, share)
+    scoring = Scoring.by(number, model, config, columns if is_needed else None)
+    count = partial(_count, schema, model, scoring, share)
     counts = reduce(_Counts.__add__, learner.workers.each(selections, count))
-    return WindowClosed(window, version.number if version else None, _drift(counts, model))
+    drift = msgspec.structs.replace(_drift(counts, model), unpriced=counts.unpriced / counts.rows)
+    return WindowClosed(window, version.number if version else None, drift)
 
 
 def psi(expected: Bins, counts: NDArray[np.int64]) -> float:
@@ -70,19 +76,25 @@ def psi(expected: Bins, counts: NDArray[np.int64]) -> float:
     return round(float((now - before) @ np.log(now / before)), 5)
 
 
-def _count(model: Model | None, scoring: Scoring, share: float, rows: pa.Table) -> _Counts:
+def _count(
+    schema: Schema, model: Model | None, scoring: Scoring, share: float, rows: pa.Table
+) -> _Counts:
+    unpriced = 0
+    if schema.currency:
+        unpriced = int(np.isnan(rates_of(key_columns(rows, [schema.currency])[0], schema)).sum())
+    rows = with_features(rows, DerivedFields(schema)(rows)) if schema.derived else rows
     missing = {
         name: pc.sum(column.is_null(nan_is_null=True), min_count=0).as_py()
-        for name, column in feature_columns(rows).items()
+        for name, column in zip(schema.features, features_as(rows, schema), strict=True)
     }
     if model is None or model.profile is None:
-        return _Counts(rows.num_rows, missing, [])
+        return _Counts(rows.num_rows, missing, [], unpriced)
     features = model.encoding.encode_table(rows)
     is_scored = uniforms(row_keys(rows), "drift") < share if share < 1 else np.ones(len(rows), bool)
     scores = scoring(rows.filter(is_scored)).scores
     columns = [*np.ascontiguousarray(features.T), single_scores(scores)]
     bins = map(Bins.count, [*model.profile.features, model.profile.score], columns)
-    return _Counts(rows.num_rows, missing, list(bins))
+    return _Counts(rows.num_rows, missing, list(bins), unpriced)
 
 
 def _drift(counts: _Counts, model: Model | None) -> Drift:
@@ -99,7 +111,7 @@ def _drift(counts: _Counts, model: Model | None) -> Drift:
     }
     if rows < LEAST_ROWS_FOR_PSI:
         return Drift(rows, missing, unseen)
-    # An entity's columns move with each window, and say nothing of a fault upstream.
+    # Activity columns grow as a stream ages, and say nothing of a fault upstream.
     sent = model.encoding.schema.as_sent.features
     by_feature = dict(zip(sent, map(psi, profile.features, counts.bins), strict=False))
     return Drift(rows, missing, unseen, by_feature, psi(profile.score, counts.bins[-1]))

@@ -30,6 +30,9 @@ _TRAFFIC_ROWS = 10_000
 # Even the easiest negative keeps this much priority, which bounds its weight.
 _LEAST_HARDNESS = 0.2
 
+Fill = Callable[[pa.Table], pa.Table]
+"""Gives sampled rows the columns that they were stored without, where it can."""
+
 
 @dataclass(frozen=True)
 class SampledRows:
@@ -40,10 +43,14 @@ class SampledRows:
     """Recent rows, labelled or not, against which drift and flag rates are measured."""
 
     @classmethod
-    def load(cls, state: CommitState, cache: ArtifactCache, schema: Schema) -> Self:
+    def load(
+        cls, state: CommitState, cache: ArtifactCache, schema: Schema, fill: Fill | None = None
+    ) -> Self:
         if state.samples is None:
             return cls(*[empty_sample(schema)] * 3)
-        return cls(*(load_sample(file, state, cache, schema) for file in state.samples.tables))
+        return cls(
+            *(load_sample(file, state, cache, schema, fill) for file in state.samples.tables)
+        )
 
     def save(
         self, cache: ArtifactCache, stem_of: Callable[[str], str], state: SampleState
@@ -135,10 +142,15 @@ class WindowSampler:
 
 
 def load_sample(
-    file: StoredFile, state: CommitState, cache: ArtifactCache, schema: Schema
+    file: StoredFile,
+    state: CommitState,
+    cache: ArtifactCache,
+    schema: Schema,
+    fill: Fill | None = None,
 ) -> pa.Table:
     """Through the door, since a rollback or a backup may have brought it from before an erasure."""
-    return conformed(Door.of(state).admit(cache.table(file)), schema)
+    rows = Door.of(state).admit(cache.table(file))
+    return conformed(fill(rows) if fill else rows, schema)
 
 
 def load_sample_state(state: CommitState, cache: ArtifactCache, seed: int) -> SampleState:

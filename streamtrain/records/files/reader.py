@@ -121,6 +121,8 @@ class RecordFile:
             raise UsageError(
                 f"{file} is LIBSVM, which has no times: only `fit` and `score` read it"
             )
+        if self.schema.is_request:
+            self.schema = msgspec.structs.replace(self.schema, time=())
         if len(self.schema.time_fields) > 1:
             self.schema = msgspec.structs.replace(self.schema, time=self.schema.time_fields[0])
         for number, found in libsvm_records(file, self.schema):
@@ -153,7 +155,7 @@ class RecordFile:
         numeric = [name for name in schema.numeric_fields if name in names]
         numeric += [n for n in (schema.time, schema.label_time) if schema.time_unit and n in names]
         # A row to score may have every feature missing, as a request's may.
-        always = dict.fromkeys(() if schema.label else schema.features[:1])
+        always = dict.fromkeys(() if schema.label else schema.telling_fields[:1])
         used = {*schema.fields, *chain(*map(parents_of, schema.fields))}
         for number, cells in chain(head[header_at + 1 :], rows):
             if cells == header:  # files joined end to end

@@ -44,13 +44,15 @@ def server_metadata() -> dict[str, object]:
 def model_metadata(scorer: Scorer, name: str) -> dict[str, object]:
     schema, categories = scorer.schema, scorer.encoding.categories
     texts = {*categories, *schema.key_fields, schema.id} - set(schema.numeric_fields)
+    times = schema.time_fields * schema.needs_time
+    texts.update(times)
     return {
         "name": name,
         "versions": [str(scorer.version.number)],
         "platform": "xgboost",
         "inputs": [
             {"name": field, "datatype": "BYTES" if field in texts else "FP32", "shape": [-1]}
-            for field in schema.columns
+            for field in dict.fromkeys((*schema.columns, *times))
         ],
         "outputs": [
             {"name": output, "datatype": "BOOL" if output == "flagged" else "FP32", "shape": shape}
@@ -117,7 +119,7 @@ def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> tuple[Matrix,
     if len(values) < len(inputs):
         raise RecordRejected("inputs: two have the same name")
     columns, first = scorer.schema.features, inputs[0]
-    is_one_feature = first.name in columns and first.shape[1:] in ([], [1])
+    is_one_feature = first.name in scorer.schema.fields and first.shape[1:] in ([], [1])
     if len(inputs) > 1 or is_one_feature:
         return _named_features(scorer, inputs, values)
     if first.shape[1:] != [len(columns)] or first.datatype == "BYTES":

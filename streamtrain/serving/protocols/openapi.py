@@ -20,6 +20,7 @@ _ANSWER = {
         "pass_chance": {"type": "number"},
         "contributions": {"type": "object", "additionalProperties": _NUMBERS},
         "bias": _NUMBERS,
+        "columns": {"type": "object", "additionalProperties": {"type": ["number", "null"]}},
     },
 }
 _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}}
@@ -37,12 +38,14 @@ def describe_api(name: str, has_token: bool) -> Document:
     [request], schemas = msgspec.json.schema_components(
         [InferenceRequest], ref_template="#/components/schemas/{name}"
     )
-    explain = {"name": "explain", "in": "query", "schema": {"type": "boolean"}}
+    flags = [
+        {"name": n, "in": "query", "schema": {"type": "boolean"}} for n in ("explain", "columns")
+    ]
     predict = _operation("Scores records", _one_or_many(_ANSWER), _one_or_many(_RECORD))
     open_to_all: Document = {"security": []}
     metrics = {"responses": {"200": {"description": "Prometheus metrics"}}}
     paths: Document = {
-        "/predict": {"post": predict | {"parameters": [explain]}},
+        "/predict": {"post": predict | {"parameters": flags}},
         "/metrics": {"get": metrics | open_to_all},
         "/v2": {"get": _operation("The server's metadata")},
         "/v2/health/live": {"get": _operation("Whether the server runs") | open_to_all},

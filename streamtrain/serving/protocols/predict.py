@@ -12,23 +12,31 @@ _YES, _NO = ("", "1", "true"), ("0", "false")
 
 
 def read_records(scorer: Scorer, body: bytes, query_string: bytes, max_rows: int) -> Query:
-    request, explain = decode_body(body), bool(query_string) and _wants_reasons(query_string)
-    if not isinstance(request, list):
+    request = decode_body(body)
+    explain, with_columns = _options(query_string) if query_string else (False, False)
+    as_list = isinstance(request, list)
+    if isinstance(request, list):
+        check_rows(len(request), max_rows, explain)
+        features = scorer.encode(records := request)
+    else:
         check_size(body)
-        return Query(*scorer.encode_one(request), explain, partial(_render, scorer, False))
-    check_rows(len(request), max_rows, explain)
-    return Query(*scorer.encode(request), explain, partial(_render, scorer, True))
+        features, records = scorer.encode_one(request), [request]
+    columns = scorer.activity_of(records) if with_columns else None
+    return Query(*features, explain, partial(_render, scorer, as_list, columns))
 
 
-def _wants_reasons(query_string: bytes) -> bool:
+def _options(query_string: bytes) -> tuple[bool, bool]:
     given = parse_qs(query_string.decode("latin-1"), keep_blank_values=True)
-    choice = given.get("explain", _NO)[-1].lower()
-    if choice not in _YES + _NO:
-        raise HttpError(400, "explain: write true or false")
-    return choice in _YES
+    choices = {name: given.get(name, _NO)[-1].lower() for name in ("explain", "columns")}
+    for name, choice in choices.items():
+        if choice not in _YES + _NO:
+            raise HttpError(400, f"{name}: write true or false")
+    return choices["explain"] in _YES, choices["columns"] in _YES
 
 
-def _render(scorer: Scorer, as_list: bool, result: Result) -> Reply:
+def _render(
+    scorer: Scorer, as_list: bool, columns: list[dict[str, float]] | None, result: Result
+) -> Reply:
     number = scorer.version.number
     answers = [{"score": score, "version": number} for score in result.scores.tolist()]
     if result.flagged is not None:
@@ -41,4 +49,6 @@ def _render(scorer: Scorer, as_list: bool, result: Result) -> Reply:
         for answer, (*shares, bias) in zip(answers, result.contributions.tolist(), strict=True):
             by_name = dict(zip(scorer.encoding.schema.features, shares, strict=True))
             answer |= {"contributions": by_name, "bias": bias}
+    for answer, own in zip(answers, columns or (), strict=False):
+        answer["columns"] = own
     return Reply.json(200, answers if as_list else answers[0])

@@ -1,20 +1,22 @@
 """One loaded version: its parser, its scores, its decision and its reasons."""
 
-import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 import numpy as np
 import structlog
 from numpy.typing import NDArray
 
+from connectors.errors import StreamtrainError
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.decision import DecisionSettings
 from streamtrain.decisions.flagging import threshold_of
 from streamtrain.decisions.scoring import Decisions, decide
 from streamtrain.errors import RecordRejected
+from streamtrain.features.derived import DerivedFields
 from streamtrain.records.batches import opened
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.envelopes import envelope_of
@@ -25,8 +27,8 @@ from streamtrain.records.reasons import missing_required
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import Floats
 from streamtrain.serving.http.messages import HttpError, Reply
+from streamtrain.serving.scoring.columns import RequestColumns, ServedState
 from streamtrain.serving.scoring.forest import CompileError
-from streamtrain.serving.scoring.memory import ServedMemory
 from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
 from streamtrain.store.commits.entries import Version
 
@@ -34,7 +36,6 @@ FEW_ROWS = 64
 """Past this many, XGBoost's lower cost for each row makes up for its cost for each call."""
 
 _EXPLAINED_AT_A_TIME = 32
-_AS_LANDED = struct.Struct("f")
 
 log = structlog.get_logger()
 
@@ -91,7 +92,7 @@ class Scorer:
         model: Model,
         decision: DecisionSettings,
         reader: Schema,
-        memory: ServedMemory,
+        served: ServedState,
     ) -> None:
         self.version, self.encoding, self._model = version, model.encoding, model
         self.threshold, self.decision = threshold_of(decision, model), decision
@@ -100,18 +101,14 @@ class Scorer:
         if decision.gives_chances:
             needs_id = reader.id if decision.let_through else None
             schema = msgspec.structs.replace(
-                schema, amount=schema.amount or reader.amount, id=needs_id
+                schema, amount=schema.amount or reader.amount, currency=reader.currency, id=needs_id
             )
         self.schema = schema
-        self._parser, self._memory = RecordParser(schema), memory
-        self._entities = [
-            (
-                e,
-                [schema.key_fields.index(n) for n in e.fields],
-                len(e.columns(bool(self.encoding.schema.amount))),
-            )
-            for e in schema.entities
-        ]
+        self._parser, self._served, self._reader = RecordParser(schema), served, reader
+        own = model.encoding.schema
+        self._derived = DerivedFields(schema)
+        self._columns = served.columns_for(own.remembered, own, schema) if own.remembered else None
+        self._is_plain = not (own.remembered or own.derived or decision.gives_chances)
         self._required = [at for at, name in enumerate(schema.features) if name in schema.required]
         self._codes = {
             self.encoding.schema.features.index(name): np.array(
@@ -143,20 +140,49 @@ class Scorer:
                 raise RecordRejected(f"record {position}: {rejection}") from None
         return self.encoding.encode_values(rows), payments
 
-    def _features(self, record: object, payments: Payments) -> FeatureValues:
+    def activity_of(self, records: Iterable[object]) -> list[dict[str, float]]:
+        """Every activity column of the config's entities, whether or not the version takes it."""
+        if not self._reader.entities:
+            return [{} for _ in records]
+        (parser, columns), names = self._all_activity, self._reader.activity
+        rows = (
+            np.array(columns(parser.request(self._opened(each))), np.float32) for each in records
+        )
+        return [dict(zip(names, row.tolist(), strict=True)) for row in rows]
+
+    @cached_property
+    def _all_activity(self) -> tuple[RecordParser, RequestColumns]:
+        reader = self._reader
+        schema = msgspec.structs.replace(
+            self.schema, entities=reader.entities, amount=reader.amount, currency=reader.currency
+        )
+        try:
+            return RecordParser(schema), self._served.columns_for(
+                [*reader.activity], reader, schema
+            )
+        except StreamtrainError as error:
+            raise HttpError(503, str(error)) from None
+
+    def _opened(self, record: object) -> object:
         if self.schema.envelope != "none" and envelope_of(as_object(record) or {}) != "none":
-            record = decode_json(opened(encode_json(record), self.schema).row or b"null")
-        if not (self._entities or self.decision.gives_chances):
-            return self._parser.features(record)
-        features, keys, amount, given_id = self._parser.request(record)
-        payments.append((amount, given_id))
-        amount = _AS_LANDED.unpack(_AS_LANDED.pack(amount))[0]
-        for entity, places, width in self._entities:
-            features += self._memory.columns(entity, [keys[at] for at in places], amount)[:width]
-        return features
+            return decode_json(opened(encode_json(record), self.schema).row or b"null")
+        return record
+
+    def _features(self, record: object, payments: Payments) -> FeatureValues:
+        if self._is_plain:
+            return self._parser.features(self._opened(record))
+        request = self._parser.request(self._opened(record))
+        payments.append((request.amount, request.id))
+        self._derived.fill(request)
+        return [*request.features, *self._columns(request)] if self._columns else request.features
 
     def from_matrix(self, features: Matrix) -> tuple[Matrix, Payments]:
-        """A code that this version has not given out is missing. A matrix has no key and no id."""
+        """A code that this version has not given out is missing. A matrix has no id."""
+        if fields := self.schema.key_fields or (self.schema.derived and self.schema.columns):
+            raise RecordRejected(
+                f"this version needs {fields[0]}, which one tensor of numbers cannot hold: "
+                "send an input for each field"
+            )
         for column in self._required:
             if np.isnan(features[:, column]).any():
                 raise missing_required(self.schema.features[column])
@@ -170,8 +196,7 @@ class Scorer:
             codes = features[:, column]
             nearest = known[np.searchsorted(known[:-1], codes)]
             codes[(nearest != codes) | (codes < 0)] = np.nan
-        unknown = np.full((len(features), len(self.encoding.schema.remembered)), np.nan, np.float32)
-        return np.hstack([features, unknown]) if self._entities else features, payments
+        return features, payments
 
     def score(self, features: Matrix) -> Scores:
         if self._fast and len(features) <= FEW_ROWS:
@@ -211,4 +236,4 @@ class Scorer:
 
     def _decide(self, scores: Scores, payments: Payments) -> Decisions:
         amounts, ids = zip(*payments, strict=True) if payments else ((), ())
-        return decide(self.decision, scores, self.threshold, amounts, ids, self._memory.secret)
+        return decide(self.decision, scores, self.threshold, amounts, ids, self._served.secret)

@@ -7,7 +7,7 @@ import msgspec
 
 from streamtrain.config.settings import Config
 from streamtrain.records.schema import Schema
-from streamtrain.records.times import micros
+from streamtrain.records.times import EARLIEST, micros
 from streamtrain.store.commits.actions import AnyAction
 from streamtrain.store.commits.measurements import (
     Comparison,
@@ -105,6 +105,12 @@ class Version(msgspec.Struct, frozen=True):
     """Those whose columns it takes."""
     trained_at: int | None = None
     """The stream time at which its window matured, if it has one."""
+    families: dict[str, tuple[str, ...]] = {}
+    """For each entity, the families of its activity that it takes."""
+
+    @property
+    def takes_frozen_memory(self) -> bool:
+        return bool(self.entities and not self.families)
 
 
 class HeldWindow(msgspec.Struct, frozen=True):
@@ -117,6 +123,8 @@ class HeldWindow(msgspec.Struct, frozen=True):
     """The window has been learned, and what is held is the rows whose labels changed later."""
     has_old_labels: bool = False
     """Its rows lack the labels that have come since it was held, until an upgrade."""
+    labels_after: tuple[int, int] = (EARLIEST, 0)
+    """Labels that were timed and landed by this time and ingest entry are not among those held."""
 
     @property
     def key(self) -> tuple[int, bool]:

@@ -4,14 +4,31 @@ from collections.abc import Callable, Collection
 
 import msgspec
 
+from streamtrain.records.times import NEVER
 from streamtrain.store.commits.actions import Discarded, Released
 from streamtrain.store.commits.entries import Entry, HeldWindow, WindowCommitted
+from streamtrain.store.cutoffs import EVERY_ENTRY, Moment
+
+_DISCARDS_KEPT = 10_000
+
+
+class Withheld(msgspec.Struct, frozen=True, array_like=True):
+    """The labels of a window's payments that came between two times and ingest entries."""
+
+    start: int
+    after: tuple[int, int]
+    through: tuple[int, int] = (NEVER, EVERY_ENTRY)
 
 
 class Held(msgspec.Struct, frozen=True):
     waiting: tuple[HeldWindow, ...] = ()
     released: tuple[HeldWindow, ...] = ()
     """By an operator, for the next step to learn."""
+    discarded: tuple[Withheld, ...] = ()
+
+    @property
+    def withheld(self) -> tuple[Withheld, ...]:
+        return (*self.discarded, *(Withheld(w.start, w.labels_after) for w in self.waiting))
 
     @property
     def all(self) -> tuple[HeldWindow, ...]:
@@ -22,18 +39,33 @@ class Held(msgspec.Struct, frozen=True):
         return (*self.released, *(held for held in self.waiting if held.start in starts))
 
     def changed(self, change: Callable[[HeldWindow], HeldWindow | None]) -> "Held":
+        """One that becomes None is discarded."""
         sides = (self.waiting, self.released)
-        return Held(*(tuple(filter(None, map(change, side))) for side in sides))
+        waiting, released = (tuple(filter(None, map(change, side))) for side in sides)
+        left = {held.key for held in waiting}
+        gone = (Withheld(w.start, w.labels_after) for w in self.waiting if w.key not in left)
+        return Held(waiting, released, (*self.discarded, *gone))
 
-    def after(self, entry: Entry) -> "Held":
+    def after(self, entry: Entry, moment: Moment) -> "Held":
+        """`moment` is what the last step knew."""
         match entry:
             case WindowCommitted():
                 windows = (*self._without(entry.self_released), *entry.also_held, entry.held)
-                return Held(tuple({held.key: held for held in windows if held}.values()))
+                waiting = tuple({held.key: held for held in windows if held}.values())
+                return Held(waiting, (), self.discarded)
             case Released(windows=starts):
-                return Held(self._without(starts), self.freed_by(starts))
+                return Held(self._without(starts), self.freed_by(starts), self.discarded)
             case Discarded(windows=starts):
-                return Held(self._without(starts), self.released)
+                # A window that has been learned has its later labels judged anew.
+                gone = (
+                    Withheld(w.start, w.labels_after, (moment.time, moment.entry))
+                    if w.is_late
+                    else Withheld(w.start, w.labels_after)
+                    for w in self.waiting
+                    if w.start in starts
+                )
+                discarded = (*self.discarded, *gone)[-_DISCARDS_KEPT:]
+                return Held(self._without(starts), self.released, discarded)
         return self
 
     def _without(self, starts: Collection[int]) -> tuple[HeldWindow, ...]:

@@ -39,6 +39,8 @@ class CommitState(LogState, frozen=True):
     held: Held = Held()
     exclusions: tuple[tuple[int, int], ...] = ()
     erasures: Erasures = Erasures()
+    secret: bytes = b""
+    """The key of every keyed hash. It is made once."""
     memory: Memory = Memory()
     last_shadow: Shadow | None = None
     tally: Tally = Tally()
@@ -46,10 +48,6 @@ class CommitState(LogState, frozen=True):
     @property
     def live(self) -> Version | None:
         return self.versions.live
-
-    @property
-    def secret(self) -> bytes:
-        return self.memory.secret
 
     @property
     def shadow(self) -> Shadow | None:
@@ -65,9 +63,10 @@ class CommitState(LogState, frozen=True):
             progress=self.progress.after(entry),
             versions=versions.tainted() if self._excludes_learned_rows(entry) else versions,
             trend=self.trend.after(entry, self.held),
-            held=self.held.after(entry),
+            held=self.held.after(entry, self.progress.moment),
             erasures=self.erasures.after(entry),
-            memory=self._memory_after(entry),
+            secret=self._secret_after(entry),
+            memory=self._memory_after(entry, versions),
             tally=self.tally.after(entry),
         )
 
@@ -90,14 +89,17 @@ class CommitState(LogState, frozen=True):
                 return replace(self, exclusions=(*self.exclusions, (start, end)))
         return self
 
-    def _memory_after(self, entry: Entry) -> Memory:
-        memory = self.memory
+    def _secret_after(self, entry: Entry) -> bytes:
         if isinstance(entry, WindowCommitted | Registered) and entry.memory:
-            memory = memory.after(entry.memory)
+            return entry.memory.secret
         settings = entry.settings if isinstance(entry, Registered | Imported) else entry
-        if isinstance(settings, TrainerStarted) and not memory.secret:
-            return replace(memory, secret=settings.secret)
-        return memory
+        return self.secret or (settings.secret if isinstance(settings, TrainerStarted) else b"")
+
+    def _memory_after(self, entry: Entry, versions: VersionSet) -> Memory:
+        if isinstance(entry, WindowCommitted | Registered) and entry.memory:
+            return self.memory.after(entry.memory)
+        is_needed = any(version.takes_frozen_memory for version in versions.kept.values())
+        return self.memory if is_needed or not isinstance(entry, WindowCommitted) else Memory()
 
     def _excludes_learned_rows(self, entry: Entry) -> bool:
         if isinstance(entry, Registered):

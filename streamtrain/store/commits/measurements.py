@@ -98,6 +98,8 @@ class Drift(msgspec.Struct, frozen=True):
     unseen: dict[str, float] = {}
     feature_psi: dict[str, float] = {}
     score_psi: float | None = None
+    unpriced: float = 0
+    """The share of rows whose currency has no rate."""
 
 
 class LabelCheck(msgspec.Struct, frozen=True):

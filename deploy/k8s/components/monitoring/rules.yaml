@@ -159,6 +159,12 @@ spec:
           annotations:
             summary: "{{ $labels.model }} rejects over 2% of its records."
             runbook: docs/runbook.md#streamtraindeadlettersurge
+        - alert: StreamtrainCurrencyWithoutRate
+          expr: max by (model) (streamtrain_unpriced_share) > 0
+          labels: { severity: warning }
+          annotations:
+            summary: "Payments to {{ $labels.model }} are in a currency that has no rate."
+            runbook: docs/runbook.md#streamtraincurrencywithoutrate
     - name: streamtrain-serving
       rules:
         - alert: StreamtrainServersDown
@@ -189,6 +195,16 @@ spec:
           annotations:
             summary: "A server of {{ $labels.model }} cannot read the store or the live version."
             runbook: docs/runbook.md#streamtrainservercannotload
+        - alert: StreamtrainActivityBehind
+          # With the rate, since a lone test request never reaches the topic.
+          expr: |
+            streamtrain_activity_behind_seconds > 30
+            and on (model, instance) rate(streamtrain_scored_rows_total[2m]) > 0.1
+          for: 2m
+          labels: { severity: critical }
+          annotations:
+            summary: "A server of {{ $labels.model }} scores without the latest payments."
+            runbook: docs/runbook.md#streamtrainactivitybehind
         - alert: StreamtrainServingErrors
           expr: |
             sum by (model) (rate(streamtrain_requests_total{code=~"5.."}[5m]))

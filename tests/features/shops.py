@@ -12,11 +12,6 @@ SHOPS = {
     "amount": "amount",
     "entities": {"shop": ["shop"]},
 }
-COLUMNS = [
-    f"shop: {term} {figure}"
-    for figure in ("fraud rate", "frauds")
-    for term in ("recent", "mid-term", "long-term")
-]
 
 
 def is_compromised(shop, hour):
@@ -43,15 +38,3 @@ def at_shops(hours, count=300):
             for at, (shop, amount) in enumerate(rows)
         ]
     return found
-
-
-def plain_columns(records, shop, clock):
-    """The rates and counts that these labelled records give a shop, worked out one by one."""
-    own = [
-        (int(r["payment_id"][1:].split("-")[0]), r["fraud"]) for r in records if r["shop"] == shop
-    ]
-    if not own:
-        return [np.nan] * 6
-    hours, frauds = np.array(own).T
-    weights = [0.5 ** ((clock - hours) / life) for life in (1, 7, 30)]
-    return [*(w @ frauds / w.sum() for w in weights), *(w @ frauds for w in weights)]

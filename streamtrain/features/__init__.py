@@ -1,0 +1,1 @@
+"""From a record to a model's columns: its fields, derived fields and activity."""

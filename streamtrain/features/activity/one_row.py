@@ -1,0 +1,99 @@
+"""Activity.columns for one request, in plain Python, which is far quicker than NumPy for that.
+
+A test holds the two equal.
+"""
+
+from collections.abc import Sequence
+from math import exp, nan
+from typing import NamedTuple
+
+from streamtrain.features.activity.channels import Channel, channels_of
+from streamtrain.features.activity.figures import FLOATS, Reading, own_figures
+from streamtrain.features.activity.reports import COUNTED, SPENT
+from streamtrain.features.activity.timelines import SECOND, Decay, Timeline
+from streamtrain.features.activity.view import Activity
+from streamtrain.records.entities import OWN_FIGURES
+from streamtrain.records.times import NEVER
+
+
+class _Source(NamedTuple):
+    channel: Channel
+    settled: tuple[Timeline, ...]
+    """The latest first."""
+    unsettled: list[Timeline]
+    unseen: Reading
+
+
+class RowReader:
+    def __init__(self, activity: Activity) -> None:
+        self.layout = layout = activity.layout
+        sources = {
+            name: _Source(
+                channel,
+                activity.settled.get(channel, ())[::-1],
+                activity.unsettled(channel),
+                [nan, nan, *[0.0] * len(channel.decay.spans)],
+            )
+            for name, channel in channels_of(layout).items()
+        }
+        self._pairs = [source for source in sources.values() if source.channel.kind == "met"]
+        self._entities = [
+            (
+                sources["paid", (at,)],
+                sources["ripe", (at,)],
+                [reports.counted[at] for reports in activity.reports],
+                [reports.spent[at] for reports in activity.reports],
+            )
+            for at in range(len(layout.keys))
+        ]
+        self._missing = [nan] * (len(OWN_FIGURES) + len(layout.keys) - 1)
+
+    def columns(self, keys: Sequence[int], time: int, amount: float) -> list[float]:
+        moment, found = time - self.layout.lag, []
+        for key, (paid, ripe, counted, spent) in zip(keys, self._entities, strict=True):
+            if not key:
+                found += self._missing
+                continue
+            found += own_figures(
+                FLOATS,
+                amount,
+                _read(paid, key, moment),
+                _read(ripe, key, moment - ripe.channel.delay),
+                _read_reports(counted, key, moment, COUNTED),
+                _read_reports(spent, key, moment, SPENT),
+            )
+        for pair in self._pairs:
+            found.append(_read(pair, key, moment)[2] if (key := pair.channel.key(keys)) else nan)
+        return found
+
+
+def _read(source: _Source, key: int, moment: int) -> Reading:
+    spans, forgets_after = source.channel.decay
+    states = []
+    for timeline in source.settled:
+        if state := timeline.state(key, NEVER):
+            if state[0] > moment:
+                return [nan] * len(source.unseen)
+            states.append(state)
+            break
+    states += filter(None, [timeline.state(key, moment) for timeline in source.unsettled])
+    found, last, first = source.unseen[2:], 0.0, float(moment)
+    for time, (age, *sums) in sorted(states, reverse=True):
+        if first - time > forgets_after:
+            break
+        elapsed = time - moment
+        found = [n + more * exp(elapsed / span) for n, more, span in zip(found, sums, spans)]  # noqa: B905
+        last, first = last or time, min(first, time - age * SECOND)
+    return [(moment - last) / SECOND, (moment - first) / SECOND, *found] if last else source.unseen
+
+
+def _read_reports(timelines: list[Timeline], key: int, moment: int, decay: Decay) -> Reading:
+    found = [nan, *[0.0] * len(decay.spans)]
+    for timeline in timelines:
+        if state := timeline.state(key, moment):
+            elapsed, (age, *sums) = moment - state[0], state[1]
+            if age == age and not found[0] <= (since := elapsed / SECOND + age):
+                found[0] = since
+            for at, span in enumerate(decay.spans):
+                found[at + 1] += max(sums[at], 0) * exp(-elapsed / span)
+    return found

@@ -1,0 +1,101 @@
+"""Fraud reports by key. Each stands from when it was made until it is reversed or suspended."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from streamtrain.features.activity.channels import DAY, FORGOTTEN_AFTER, MONTH, WEEK, priced
+from streamtrain.features.activity.guard import Guard
+from streamtrain.features.activity.timelines import SECOND, Decay, Timeline, Times, is_first
+from streamtrain.records.hashing import NO_KEY
+from streamtrain.records.keys import Keys
+from streamtrain.records.tables import Floats
+from streamtrain.records.times import NEVER
+from streamtrain.store.activity import ActivityLayout
+from streamtrain.store.events import REPORTED
+from streamtrain.store.sorted_files import Records
+
+COUNTED, SPENT = Decay((DAY, WEEK, MONTH, FORGOTTEN_AFTER), NEVER), Decay((MONTH, MONTH), NEVER)
+
+# A file's labels with no time follow their record by a microsecond each, to keep their order.
+_AT_ONCE = 1000
+
+
+@dataclass(frozen=True)
+class Reports:
+    """For each entity. In these a row's first value is the seconds since a report that stands."""
+
+    counted: tuple[Timeline, ...]
+    spent: tuple[Timeline, ...]
+    """The reported payments' amounts and their number, from when they are ripe."""
+
+    @classmethod
+    def of(cls, labels: Records, layout: ActivityLayout, guard: Guard) -> Self:
+        """`labels` are `timed`, with all of an id's or none."""
+        reports, until = _spells(labels[guard.admits(labels)])
+        since, until = reports["time"], np.minimum(until, guard.suspended_at(reports))
+        ripe_at = reports["paid_at"] + layout.label_delay
+        spent_at = np.maximum(since, ripe_at)
+        money = priced(reports["amount"]) * SPENT.over(spent_at - ripe_at)
+        ones = np.ones((len(reports), len(COUNTED.spans)))
+        return cls(
+            tuple(_standing(keys, since, until, ones, COUNTED) for keys in reports["keys"].T),
+            tuple(_standing(keys, spent_at, until, money, SPENT) for keys in reports["keys"].T),
+        )
+
+
+def timed(labels: Records, layout: ActivityLayout) -> Records:
+    """By when they begin to count: for one with no time, a label delay after its record."""
+    labels = labels.copy()
+    is_untimed = (labels["kind"] != REPORTED) | (labels["time"] < labels["paid_at"] + _AT_ONCE)
+    # Before they are moved, since of two early ones the later still stands.
+    labels["sent_at"] = np.where(labels["kind"] == REPORTED, labels["time"], labels["sent_at"])
+    later = np.maximum(labels["time"], labels["paid_at"]) + layout.label_delay
+    labels["time"] = np.where(is_untimed, later, labels["time"])
+    return labels
+
+
+def _spells(labels: Records) -> tuple[Records, Times]:
+    """The labels that make their record a fraud, each with the time until which it is one.
+
+    At every moment this agrees with LabelRules.label_at, as a test holds it to.
+    """
+    is_reported = labels["kind"] == REPORTED
+    ranks = (labels["label"], labels["offset"], labels["sent_at"], is_reported, labels["time"])
+    order = np.lexsort((*ranks, labels["key"]))
+    labels, is_reported = labels[order], is_reported[order]
+    # Once a label has been reported, those on the record's copies say nothing.
+    places, starts = np.arange(len(labels)), is_first(labels["key"], labels["time"], NEVER)
+    firsts, told = (np.maximum.accumulate(np.where(m, places, -1)) for m in (starts, is_reported))
+    labels = labels[is_reported | (told < firsts)]
+    labels = labels[np.roll(is_first(labels["key"], labels["time"], 0), -1)]
+    starts = is_first(labels["key"], labels["time"], NEVER)
+    labels = labels[starts | (labels["label"] != np.roll(labels["label"], 1))]
+    is_last = np.roll(is_first(labels["key"], labels["time"], NEVER), -1)
+    until, is_fraud = np.where(is_last, NEVER, np.roll(labels["time"], -1)), labels["label"] == 1
+    return labels[is_fraud], until[is_fraud]
+
+
+def _standing(keys: Keys, since: Times, until: Times, weights: Floats, decay: Decay) -> Timeline:
+    counts = (keys != NO_KEY) & (since < until)
+    keys, since, until, weights = keys[counts], since[counts], until[counts], weights[counts]
+    ends = np.flatnonzero(until < NEVER)
+    owners = np.concatenate([np.arange(len(keys)), ends])
+    times = np.concatenate([since, until[ends]])
+    left = -weights[ends] * decay.over(until[ends] - since[ends])
+    order = np.lexsort((times, keys[owners]))
+    owners, times = owners[order], times[order]
+    found = Timeline.of(keys[owners], times, np.concatenate([weights, left])[order], decay)
+    found.values[:, 0] = 0
+    # Only a key that has had one taken out needs its latest report looked for.
+    standing: list[int] = []
+    for at in np.flatnonzero(np.isin(found.keys, keys[ends])).tolist():
+        if standing and keys[standing[-1]] != found.keys[at]:
+            standing = []
+        standing.append(owners[at])
+        while standing and until[standing[-1]] <= times[at]:
+            standing.pop()
+        found.values[at, 0] = (times[at] - since[standing[-1]]) / SECOND if standing else np.nan
+        found.values[at, 1:] *= bool(standing)
+    return found

@@ -1,0 +1,136 @@
+"""Keeps activity columns only while they help on later windows than they were fitted on.
+
+Trees can use a key's columns to recognise it on one day, and learn its luck. A holdout from the
+same window shares that luck, and the gate cannot see it.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cache
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamtrain.boosting.engines.contract import FitJob
+from streamtrain.boosting.engines.local import LocalEngine
+from streamtrain.boosting.rows import TrainingRows
+from streamtrain.learning.quality.evaluation import losses
+from streamtrain.records.encoding import Encoding
+from streamtrain.records.entities import OWN_FIGURES, Entity, Figure
+from streamtrain.records.tables import Floats, feature_columns, window_starts
+
+TRIAL_ROWS = 15_000
+"""For each class."""
+EARLY_TRIALS = (2, 4, 8)
+"""After so many windows with activity, it is tried again without waiting for a cold fit."""
+_TRIAL = {
+    "objective": "binary:logistic",
+    "tree_method": "hist",
+    "num_round": 40,
+    "eta": 0.3,
+    "max_depth": 5,
+    "lambda": 20.0,
+    "max_delta_step": 3.0,
+    "colsample_bynode": 0.5,
+    "max_bin": 64,
+}
+_TEST_SHARE = 1 / 3
+_LEAST_FRAUDS = 10
+
+
+@dataclass(frozen=True)
+class ColumnChoice:
+    columns: tuple[str, ...]
+    reason: str
+
+
+def windows_with(rows: pa.Table, entity: Entity, window_size: int) -> NDArray[np.int64]:
+    """The starts of the windows in which any of these rows has the entity's columns."""
+    column = feature_columns(rows)[Figure(entity.fields, OWN_FIGURES[0]).stored_name]
+    return np.unique(window_starts(rows, window_size)[~np.isnan(np.asarray(column))])
+
+
+def choose_columns(
+    rows: pa.Table,
+    weights: Floats,
+    encoding: Encoding,
+    window_size: int,
+    in_use: Collection[str] = (),
+) -> ColumnChoice:
+    """Adds each entity in turn, and then takes out each family. What cannot be tried is kept."""
+    trial, verdicts = _Trial(rows, weights, encoding, window_size), []
+    every, chosen = encoding.schema.activity, set[str]()
+
+    def of(entities: set[str], without: Collection[str] = ()) -> tuple[str, ...]:
+        own = (name for name, column in every.items() if entities.issuperset(column.entities))
+        return tuple(name for name in own if every[name].family not in without)
+
+    last_split = None
+    for entity in encoding.schema.entities:
+        windows, name = windows_with(rows, entity, window_size), entity.name
+        if (split := trial.split_of(windows)) is None:
+            chosen.add(name)
+            continue
+        gain, error, change = trial.gain(of(chosen), of({*chosen, name}), last_split := split)
+        # Past its early trials, one is not dropped for a noisy trial, as when fraud changes.
+        is_proven = name in in_use and len(windows) > EARLY_TRIALS[-1]
+        if helps := gain > (-error if is_proven else error):
+            chosen.add(name)
+        verdicts.append(f"{name} {change:+.1%}" + ", left out" * (not helps))
+    dropped: list[str] = []
+    for family in dict.fromkeys(every[name].family for name in of(chosen)):
+        if last_split is None:
+            break
+        gain, error, change = trial.gain(
+            of(chosen, [*dropped, family]), of(chosen, dropped), last_split
+        )
+        if gain < -2 * error:
+            dropped.append(family)
+            verdicts.append(f"{family} {change:+.1%}, left out")
+    reason = f"activity changes the loss on later windows: {'; '.join(verdicts)}" * bool(verdicts)
+    return ColumnChoice(of(chosen, dropped), reason)
+
+
+class _Trial:
+    """Small models, fitted on the earlier windows and measured on the later."""
+
+    def __init__(self, rows: pa.Table, weights: Floats, encoding: Encoding, size: int) -> None:
+        self._schema = encoding.schema.remembering(encoding.schema.activity)
+        self._rows = TrainingRows.of(
+            rows, msgspec.structs.replace(encoding, schema=self._schema), weights
+        )
+        self._starts, self._losses = window_starts(rows, size), cache(self._losses_with)
+
+    def split_of(self, windows: NDArray[np.int64]) -> int | None:
+        """The first of the later windows, if both sides have frauds enough."""
+        if len(windows) < 2:
+            return None
+        split, starts = int(windows[int(len(windows) * (1 - _TEST_SHARE))]), self._starts
+        sides = (starts >= split, np.isin(starts, windows) & (starts < split))
+        return split if min(self._rows.labels[s].sum() for s in sides) >= _LEAST_FRAUDS else None
+
+    def gain(
+        self, without: tuple[str, ...], columns: tuple[str, ...], split: int
+    ) -> tuple[float, float, float]:
+        """How much lower the loss is with them, its standard error, and the change as a share."""
+        gains = (before := self._losses(without, split)) - self._losses(columns, split)
+        error = _standard_error(gains, self._starts[self._starts >= split])
+        return float(gains.sum()), error, float(-gains.sum() / before.sum())
+
+    def _losses_with(self, columns: tuple[str, ...], split: int) -> Floats:
+        taken = self._schema.remembering(columns).features
+        places, every = list(map(self._schema.features.index, taken)), self._rows
+        kinds = tuple(every.feature_types[at] for at in places)
+        own = replace(every, features=every.features[:, places], feature_types=kinds)
+        booster = LocalEngine().fit(FitJob(own[self._starts < split], _TRIAL))
+        later = own[self._starts >= split]
+        return losses("binary", later.predicted_by(booster), later.labels) * later.weights
+
+
+def _standard_error(gains: Floats, starts: NDArray[np.int64]) -> float:
+    """Of their sum: by row, or by window if that is larger, since a window's rows share luck."""
+    by_window = np.bincount(np.unique(starts, return_inverse=True)[1], gains - gains.mean())
+    spread = by_window @ by_window * len(by_window) / max(len(by_window) - 1, 1)
+    return float(np.sqrt(max(spread, gains.var() * len(gains))))
