@@ -29,6 +29,9 @@ _SLOW_FILES = ("test_demo", "test_pods", "test_tutorial", "test_api_server", "te
 # These start Java or an outside server for themselves, and not through a fixture here.
 _NOT_QUICK = {*_SLOW_FILES, "test_alerts", "test_check", "test_cluster", "test_jars", "test_java"}
 _NOT_QUICK |= {"test_object_store", "test_own_data", "test_secured_kafka"}
+# These need neither, but are the slowest of the rest.
+_NOT_QUICK |= {"test_sequences", "test_parts", "test_housekeeping", "test_delays", "test_facts"}
+_NOT_QUICK |= {"test_backtest", "test_comparison", "test_everywhere"}
 _topic_numbers = itertools.count()
 
 

@@ -1,6 +1,7 @@
 """The one parser of records, for the stream, files and requests alike."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -17,6 +18,8 @@ KeyValues = tuple[str | None, ...]
 """The text of each of the schema's `key_fields`."""
 FeatureValues = list[float | str | None]
 """In the schema's order: a float (NaN if missing), or for a category its text (None if missing)."""
+
+_LIKE_A_DATE = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{4}\b")
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -180,6 +183,8 @@ class RecordParser:
             return _read(fields, name, values.parse_number)
         except RecordRejected:
             if (then := further_time(fields[name], self._schema)) is None:
+                if _LIKE_A_DATE.match(str(fields[name])):
+                    _read(fields, name, time_reader(self._schema, times.NEVER))
                 raise
         return (self._time(fields, wall_clock) - then) / 1e6
 

@@ -55,18 +55,18 @@ class Draft:
     """What was done and what is lost, for the operator."""
 
     def __post_init__(self) -> None:
-        self._activity_before = self.activity = self.ingest.catalog.activity
+        self.activity_before = self.activity = self.ingest.catalog.activity
 
     @property
     def replaced(self) -> list[str]:
         """The files that the ingest log no longer lists once it has the draft."""
-        before, after = self._activity_before, self.activity
+        before, after = self.activity_before, self.activity
         gone = set() if after is before else before.stored_files() - after.stored_files()
         return [*self.removed, *(file.path for file in gone)]
 
     @property
     def changes_ingest(self) -> bool:
-        return bool(self.removed) or self.activity != self._activity_before
+        return bool(self.removed) or self.activity != self.activity_before
 
     @property
     def store(self) -> Store:
@@ -110,7 +110,7 @@ class Draft:
                 log.warning("some files are left unmerged", reason=str(error))
 
     def ingest_entry(self) -> Ingested:
-        before, after = self._activity_before, self.activity
+        before, after = self.activity_before, self.activity
         return Ingested(
             row_files=[new for new in self.added if isinstance(new, RowFile)],
             label_files=[new for new in self.added if isinstance(new, LabelFile)],

@@ -47,7 +47,8 @@ class SparkWorkers(Workers):
     def shards(
         self, selections: Sequence[Selection], prepare: Callable[[pa.Table], pa.Table]
     ) -> Iterator[ReduceShards]:
-        values = len(self.schema.features) * sum(selection.rows for selection in selections)
+        width = len(self.schema.for_samples().features)
+        values = width * sum(selection.rows for selection in selections)
         if values <= DRIVER_VALUES:
             with super().shards(selections, prepare) as shards:
                 yield shards

@@ -48,7 +48,7 @@ def test_servers_give_the_backtests_scores_through_kafka(
     send(config, RECORDS[:3200])
     train(config, spark)
     if is_on_executors:
-        monkeypatch.setattr(spark_workers, "SHARD_VALUES", 200)
+        monkeypatch.setattr(spark_workers, "SHARD_VALUES", 4000)
         monkeypatch.setattr(spark_workers, "DRIVER_VALUES", 0)
     with serving(config) as first, serving(config) as second, training(config, spark) as running:
         for end in (3250, 3550, 3850):

@@ -11,7 +11,7 @@ import pytest
 
 from streamtrain import load_model, run_backtest
 from streamtrain.batch.explain import explain_record
-from streamtrain.errors import ConfigError
+from streamtrain.errors import ConfigError, RecordRejected
 from streamtrain.features.columns import Columns
 from streamtrain.features.derived import DerivedFields
 from streamtrain.records.batches import parse_records
@@ -130,10 +130,17 @@ def test_further_time_is_seconds_before_the_event_and_an_amount_is_in_one_curren
     else:
         with path.open("w", newline="") as file:
             csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
-    [table] = RecordFile(DataFile(path), schema).tables()
+    with pytest.warns(UserWarning, match='40 rows .* no amount.* 20 are in "CHF"'):
+        [table] = RecordFile(DataFile(path), schema).tables()
     expected = [[90, -(10**8), nan, 1] * 20, [100, 0.67, nan, nan] * 20]
     np.testing.assert_allclose(np.array(values_of(table, schema), float), expected, rtol=1e-6)
     np.testing.assert_allclose(table["amount"], expected[1], rtol=1e-6)
+
+
+def test_further_time_that_is_ambiguous_asks_for_its_format(tmp_path):
+    parser = RecordParser(schema_of(tmp_path, features=["signup"]))
+    with pytest.raises(RecordRejected, match=r"signup: .* set schema\.time_format"):
+        parser.request(RECORD | {"signup": "03/01/2025 10:00"})
 
 
 def test_payments_in_yen_give_the_scores_and_the_loss_of_the_same_in_dollars(tmp_path):
@@ -168,7 +175,8 @@ def test_version_keeps_its_definitions_everywhere_when_the_config_changes_them(t
         r | {"currency": "USD" if at % 4 else "CHF"} for at, r in enumerate(at_shops(range(8)))
     ]
     rig = Rig(tmp_path, schema=schema, gate=LENIENT)
-    register(records[:600], rig.config)
+    with pytest.warns(UserWarning, match="CHF"):
+        register(records[:600], rig.config)
     rig.feed(records[600:1500])
     assert rig.state.progress.last_closed.drift.unpriced == 0.25
     asked = max(records[2100:], key=lambda r: r["amount"] * (r["currency"] == "USD"))

@@ -98,10 +98,8 @@ class StoredSums(Part):
 
     def erase(self, draft: Draft, erasure: Erasure) -> None:
         """Other rows keep the columns that they were served."""
-        logged = draft.ingest.catalog.activity
-        is_changed = any(listed.file.path in erasure.hit for listed in _facts(logged))
-        is_changed |= any(file.path in erasure.hit for file in logged.sums.files())
-        is_changed |= not set(_facts(draft.activity)) <= set(_facts(logged))
+        is_changed = _facts(draft.activity) != _facts(draft.activity_before)
+        is_changed |= any(file.path in erasure.hit for file in draft.activity.sums.files())
         _erase(draft, erasure, _columns(draft.activity))
         # A damaged file is deleted unread, and the sums must not keep what it may have had.
         damaged = [listed for listed in _facts(draft.activity) if not draft.is_whole(listed.file)]
@@ -112,7 +110,7 @@ class StoredSums(Part):
             draft.activity = replace(trail.state, files=draft.activity.files)
 
     def repair(self, draft: Draft, losses: Losses) -> None:
-        logged = draft.ingest.catalog.activity
+        logged = draft.activity_before
         has_columns = draft.activity is logged and draft.is_whole(
             *(f.file for f in _columns(logged))
         )

@@ -1,5 +1,7 @@
 """A data file's rows as records: each becomes the JSON of a topic, and meets the one parser."""
 
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,14 +17,15 @@ from connectors.errors import DataFileError, UsageError
 from streamtrain.config.settings import MAX_REJECTED_SHARE
 from streamtrain.records import times
 from streamtrain.records.batches import Positions, parse_labels, parse_records
-from streamtrain.records.columns import plain_table
+from streamtrain.records.columns import plain_table, rates_of
 from streamtrain.records.fields import folded, parents_of
 from streamtrain.records.files.decimals import with_decimal_point
 from streamtrain.records.files.formats import DataFile, DataTable, plain_batch
 from streamtrain.records.files.headers import field_names, unnested
 from streamtrain.records.files.libsvm import libsvm_records
-from streamtrain.records.json_text import MAX_RECORD_BYTES, encode_json
+from streamtrain.records.json_text import MAX_RECORD_BYTES, encode_json, shown
 from streamtrain.records.schema import Schema
+from streamtrain.records.tables import key_columns
 
 TITLE_ROWS = 30
 UNTIMED = times.EARLIEST - 10**9
@@ -62,6 +65,7 @@ class RecordFile:
     rows: int = field(default=0, init=False)
     rejected: int = field(default=0, init=False)
     first_rejections: list[str] = field(default_factory=list, init=False)
+    _unpriced: Counter[str | None] = field(default_factory=Counter, init=False)
 
     def tables(self) -> Iterator[pa.Table]:
         return (chunk.table for chunk in self.chunks())
@@ -91,6 +95,9 @@ class RecordFile:
     ) -> FileChunk:
         rows = range(self.rows, self.rows + count)
         self.rows = rows.stop
+        if self.schema.currency:
+            [codes] = key_columns(table, [self.schema.currency])
+            self._unpriced.update(codes.filter(np.isnan(rates_of(codes, self.schema))).to_pylist())
         return FileChunk(table.append_column("row", [positions + rows.start]), rows, payloads)
 
     def _reject(self, number: int, reason: str) -> None:
@@ -100,6 +107,12 @@ class RecordFile:
             self.first_rejections.append(f"{unit} {number}: {reason}")
 
     def _check_counts(self) -> None:
+        for code, rows in self._unpriced.most_common(1):
+            warnings.warn(
+                f"{self._unpriced.total():,} rows of {self.file} have no amount, since "
+                f"schema.rates lacks their currency: {rows:,} are in {shown(code)}",
+                stacklevel=1,
+            )
         if not self.rows and self.schema.features:
             raise DataFileError(f"{self.file} has no rows")
         if self.rejected > self.max_rejected_share * self.rows:
