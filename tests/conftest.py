@@ -32,6 +32,16 @@ _NOT_QUICK |= {"test_object_store", "test_own_data", "test_secured_kafka"}
 # These need neither, but are the slowest of the rest.
 _NOT_QUICK |= {"test_sequences", "test_parts", "test_housekeeping", "test_delays", "test_facts"}
 _NOT_QUICK |= {"test_backtest", "test_comparison", "test_everywhere"}
+# `make slow` runs these, which would take `make test` past a quarter of an hour on two cores.
+_SLOW_TESTS = {
+    "test_ctrl_c_leaves_no_process",
+    "test_drivers_role_starts_executors_and_allows_no_more",
+    "test_erasure_goes_on_past_a_damaged_part_whose_repair_brings_nothing_back",
+    "test_every_part_survives_a_kill_at_every_write",
+    "test_hung_fit_ends_at_its_deadline_while_ingest_goes_on",
+    "test_shuffled_file_goes_from_produce_to_an_exported_model",
+    "test_stream_trains_on_the_cluster",
+}
 _topic_numbers = itertools.count()
 
 
@@ -45,6 +55,8 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (group_of(item) != "sharing", group_of(item) not in _SLOW_FILES))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        if item.originalname in _SLOW_TESTS:
+            item.add_marker(pytest.mark.slow)
         is_special = any(map(item.get_closest_marker, ("chaos", "clouds", "images", "minio")))
         if not (is_special or group_of(item) == "sharing" or item.path.stem in _NOT_QUICK):
             item.add_marker(pytest.mark.quick)

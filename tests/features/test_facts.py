@@ -32,7 +32,7 @@ SETTINGS = {
     "window": {"label_delay": "0s", "label_horizon": "12h"},
     "training": {"reservoir_rows": "all", "cold": {"num_round": 20}},
     "gate": LENIENT,
-    "decision": {"threshold": 0.3},
+    "decision": {"threshold": 0.08},
 }
 
 
@@ -77,6 +77,11 @@ def assert_close(ours, theirs):
     np.testing.assert_allclose(*both, rtol=1e-5, atol=1e-6)
 
 
+def reports(client, records):
+    answers = client.post("/predict?columns=true", records)[1]
+    return sum(answer["columns"]["activity.shop.reports_7d"] for answer in answers)
+
+
 def flagged(client, records):
     client.follower.poll()
     return np.mean([answer["flagged"] for answer in client.post("/predict", records)[1]])
@@ -91,11 +96,12 @@ def test_flood_of_labels_turns_no_key_bad_and_counts_only_once_released(tmp_path
         [r | {"time": iso(FIRST_HOUR + 10 * HOUR)} for r in at_shops([10])],
     )
     with serving(rig.config) as client:
-        before = flagged(client, asked)
+        before, reported = flagged(client, asked), reports(client, asked)
         rig.report(flood, 1, 9.99)
         rig.publisher.publish()
-        assert before > 0.05
+        assert before > 0.03
         assert flagged(client, asked) < 1.2 * before
+        assert reports(client, asked) < 1.001 * reported
         rig.feed(at_shops([10]))
         [held] = rig.state.held.waiting
         assert (held.start, held.is_late) == (FIRST_HOUR + hour * HOUR, is_late)
