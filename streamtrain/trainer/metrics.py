@@ -94,6 +94,7 @@ class TrainerMetrics:
     def __init__(self, config: Config, logs: StoreLogs, heartbeat: Heartbeat) -> None:
         self._config, self._logs, self._heartbeat = config, logs, heartbeat
         self._model = model = config.name
+        self._entities = Schema.of(config).entities
         self.is_blocked = False
         self._poller: OffsetPoller | None = None
         self.registry = CollectorRegistry()
@@ -148,7 +149,7 @@ class TrainerMetrics:
 
     def _activity(self) -> dict[str, Any]:
         catalog, live = self._logs.ingest.state.catalog, self._logs.commits.state.live
-        found = summarise(catalog, Schema.of(self._config).entities, live)
+        found = summarise(catalog, self._entities, live)
         entities = found.entities if found else {}
         return {
             "memory_keys": {name: each.keys for name, each in entities.items()},

@@ -24,7 +24,7 @@ from streamtrain.store.parts import Draft, Erasure, Found, Losses, Part
 from streamtrain.store.retention import by_size
 
 KEPT_FOR = 180 * DAY
-"""By then a payment is left with one part in 400 of even the slowest sum."""
+"""By then a payment is left with one part in 400 in a sum of 30 days."""
 _SMALL_RECORDS = 16_384
 # The trail's end is where so many payments have been, so that a few wrong times expire nothing.
 _PAYMENTS_THAT_DECIDE = 1000
