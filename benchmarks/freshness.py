@@ -20,7 +20,7 @@ import psutil
 import yaml
 
 from benchmarks.results import REPEATS, Figures, write_config
-from benchmarks.trainers import await_that, running, running_trainer, send_records
+from benchmarks.trainers import await_that, await_windows, running, running_trainer, send_records
 from connectors.kafka.broker import embedded_broker
 from connectors.kafka.producer import Producer
 from connectors.ports import free_port
@@ -28,6 +28,7 @@ from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
 from streamtrain.demo.traffic import ask
 from streamtrain.store.backends import open_store
+from streamtrain.store.commits.entries import StepPlanned, WindowCommitted
 from streamtrain.store.commits.log import CommitLog
 
 FIRST_TIMED_DAY = 100
@@ -109,14 +110,25 @@ def _timed(
         return time.perf_counter() - began
 
 
+def _stages(registry: CommitLog, whole: float) -> dict[str, float]:
+    """Of the step that has just been answered with."""
+    answered = time.time()
+    recent = registry.read(registry.state.entries - 10)
+    times = {type(logged.entry): logged.wall_time / 1e6 for logged in recent}
+    planned, committed = times[StepPlanned], times[WindowCommitted]
+    return {
+        "  until the step is planned": planned - (answered - whole),
+        "  the step, with its fit": committed - planned,
+        "  until the server answers": answered - committed,
+    }
+
+
 def ours(handbook: Handbook, folder: Path, broker: str) -> dict[str, float]:
     config, seconds, sent = handbook.config(folder, broker), defaultdict(list), 0
     registry, server = CommitLog(open_store(config.store)), f"127.0.0.1:{config.serving.port}"
     delay, request = config.window.label_delay.days, [{config.schema.features[0]: 1}]
     send_records(config, [])
     with ExitStack() as stack:
-        serve = ("-m", "streamtrain", "serve", "-c", folder / "config.yaml")
-        stack.enter_context(running(*serve, log=folder / "serve.log", ready="listening"))
         trainer = stack.enter_context(running_trainer(folder / "config.yaml"))
 
         def is_served(windows: int) -> bool:
@@ -129,10 +141,16 @@ def ours(handbook: Handbook, folder: Path, broker: str) -> dict[str, float]:
         for day in range(FIRST_TIMED_DAY, FIRST_TIMED_DAY + TIMED_DAYS):
             send_records(config, chain(*handbook.reports[sent:day]), topic=config.kafka.label_topic)
             send_records(config, _before(handbook.days, day, sent))
+            if not sent:
+                await_windows(registry, day - delay - 1, trainer)
+                serve = ("-m", "streamtrain", "serve", "-c", folder / "config.yaml")
+                stack.enter_context(running(*serve, log=folder / "serve.log", ready="listening"))
             await_that(partial(is_served, day - delay - 1), trainer, pause=0.1)
             versions, is_done = registry.state.versions.count, partial(is_served, day - delay)
             seconds["streamtrain"].append(_timed(config, handbook.days[day], is_done, trainer))
             assert registry.state.live.number == versions + 1
+            for name, took in _stages(registry, seconds["streamtrain"][-1]).items():
+                seconds[name].append(took)
             seconds["its fit alone"].append(registry.state.live.fit.seconds)
             sent = day
     return {mark: fmean(found) for mark, found in seconds.items()}

@@ -31,10 +31,8 @@ from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.parser import time_reader
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import labels
-from streamtrain.records.times import EARLIEST, NEVER, iso
+from streamtrain.records.times import DAY, EARLIEST, NEVER, iso
 from streamtrain.store.commits.controls import Controls, RuleSet
-
-_DAY = 86_400 * 10**6
 
 
 @dataclass(frozen=True)
@@ -160,8 +158,8 @@ def _end_of(given: str, config: Config) -> int:
         instant = time_reader(Schema.of(config), NEVER)(given)
     except ValueError as error:
         raise UsageError(f'--trained-until: "{given}" {error}') from None
-    is_a_date = ":" not in given and not given.strip().isdecimal() and instant % _DAY == 0
-    return instant + (_DAY - 1) * is_a_date
+    is_a_date = ":" not in given and not given.strip().isdecimal() and instant % DAY == 0
+    return instant + (DAY - 1) * is_a_date
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:

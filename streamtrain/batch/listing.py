@@ -19,6 +19,7 @@ from streamtrain.records.entities import Entity
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.key_lists import read_keys
 from streamtrain.records.hashing import NO_KEY, KeyHasher
+from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import Keys
 from streamtrain.records.times import NEVER, iso, micros, now
 from streamtrain.records.values import tidied
@@ -71,7 +72,7 @@ def change_list(
     logs = StoreLogs(open_store(config.store))
     entity, keys = _hashes(config, chosen, logs)
     current = [each for each in _in_force(logs) if each.fields == entity.fields]
-    listed = {each.action for each in current if np.isin(keys, each.keys).any()}
+    listed = {each.action for each in current if is_among(keys, each.keys).any()}
     if action is None and not listed:
         raise StreamtrainError(f"that {entity.name} is on no list: check it")
     if action and len(keys) + sum(len(each.keys) for each in _in_force(logs)) > MAX_KEYS:
@@ -136,7 +137,7 @@ def _hashes(config: Config, chosen: ChosenKeys, logs: StoreLogs) -> tuple[Entity
     if chosen.file is None:
         return entity, np.array([hasher.of_values(key_of(config, chosen.entity)[1])], np.uint64)
     hashes = map(hasher.of_values, read_keys(DataFile(chosen.file, chosen.encoding), entity))
-    if not len(keys := np.unique(np.fromiter(islice(hashes, MAX_KEYS + 1), np.uint64))):
+    if not len(keys := distinct(np.fromiter(islice(hashes, MAX_KEYS + 1), np.uint64))):
         raise UsageError(f"--keys: {chosen.file} is empty; write one key on each line")
     return entity, keys
 

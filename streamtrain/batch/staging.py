@@ -16,6 +16,7 @@ from streamtrain.labels.ripeness import Ripeness
 from streamtrain.labels.rules import LabelRules
 from streamtrain.labels.weights import Completeness, weighed
 from streamtrain.records.files.reader import RecordFile
+from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import id_keys, row_keys, uniforms
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import (
@@ -77,11 +78,9 @@ class StagedRows:
         if not staged.parts:
             raise no_labels(records)
         found, counts = np.unique(np.concatenate(keys), return_counts=True)
-        if len(
-            repeated := np.union1d(found[counts > 1], id_keys(reports) if reports else found[:0])
-        ):
+        if len(repeated := distinct(found[counts > 1], id_keys(reports) if reports else found[:0])):
             parts = (store.read_table(part).drop_columns("features") for part in staged.parts)
-            rows = pa.concat_tables(p.filter(np.isin(id_keys(p), repeated)) for p in parts)
+            rows = pa.concat_tables(p.filter(is_among(id_keys(p), repeated)) for p in parts)
             known, delays = final_labels(rows, staged.rules, reports)
             ends = window_starts(rows, staged.rules.window_size) + staged.rules.window_size
             came = pa.array(

@@ -16,10 +16,10 @@ from streamtrain.records.entities import Figure
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, feature_columns
-from streamtrain.records.times import iso
+from streamtrain.records.times import HOUR, iso
 from streamtrain.store.commits.surges import Surge
 
-QUIET = 3600 * 10**6
+QUIET = HOUR
 """A key's suspect payments count together until it has had none for so long."""
 _LEAST_SCORE, _LEAST_SUSPECTS = 0.02, 5
 # About what `count_1h` is at a tenth payment, and more than one stolen card's spree gives.
@@ -68,7 +68,8 @@ def suspects_among(
         by_entity.append(
             [(entity.name, int(k or 0), bar) for k, bar in zip(keys, bars, strict=True)]
         )
-    examples = (_example(KeyHasher(secret), name) for name in rows["id"].to_pylist())
+    hasher = KeyHasher(secret)
+    examples = (_example(hasher, name) for name in rows["id"].to_pylist())
     figures = (event_times(rows).tolist(), examples, scored.scores[places].tolist())
     keys_of_rows = ([key for key in own if key[1]] for own in zip(*by_entity, strict=True))
     amounts = at_stake(rows["amount"]).tolist()
@@ -178,6 +179,7 @@ def named(
     surges: Iterable[Surge], rows_at: Callable[[list[int]], pa.Table], secret: bytes
 ) -> Iterator[NamedSurge]:
     """`rows_at` gives landed rows, among them those of some times."""
+    hasher = KeyHasher(secret)
     for surge in surges:
         times, hashes = [time for time, _ in surge.examples], {each for _, each in surge.examples}
         rows = rows_at(times)
@@ -186,9 +188,7 @@ def named(
             since=iso(surge.since),
             entity=surge.entity,
             payments=surge.payments,
-            examples=[
-                n for n in dict.fromkeys(ids) if n and _example(KeyHasher(secret), n) in hashes
-            ],
+            examples=[n for n in dict.fromkeys(ids) if n and _example(hasher, n) in hashes],
             found_at=iso(surge.found_at),
             until=iso(surge.until),
             amount=round(surge.amount, 2),

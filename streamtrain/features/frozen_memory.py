@@ -10,6 +10,7 @@ import pyarrow as pa
 from connectors.errors import StreamtrainError
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.hashing import KeyHasher
+from streamtrain.records.key_sets import distinct
 from streamtrain.records.keys import Keys
 from streamtrain.records.tables import window_starts
 from streamtrain.records.values import FLOAT32_MAX
@@ -101,7 +102,7 @@ class MemoryColumns:
             for start in np.unique(starts).tolist():
                 if state := state_at(self.memory, entity, start):
                     own = starts == start
-                    histories = memory_runs(self.store).find(state.runs, np.unique(keys[own]))
+                    histories = memory_runs(self.store).find(state.runs, distinct(keys[own]))
                     values[own] = figures(histories, keys[own], amounts[own], state, entity.unit)
             found |= {f"{name}: {f}": column for f, column in zip(FIGURES, values.T, strict=True)}
         return found

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamtrain.features.frozen_memory import memory_runs
+from streamtrain.records.key_sets import is_among
 from streamtrain.records.keys import Keys
 from streamtrain.store import paths
 from streamtrain.store.commits.log import CommitState
@@ -42,7 +43,7 @@ class StoredMemory(Part):
                 listed.file.path in erasure.hit
                 and (own := draft.read(listed.file, read)) is not None
             ):
-                cleared[listed] = runs.write(own[~np.isin(own["key"], _erased(draft, entity))])
+                cleared[listed] = runs.write(own[~is_among(own["key"], _erased(draft, entity))])
 
         def without(files: tuple[SortedFile, ...]) -> tuple[SortedFile, ...]:
             return tuple(chain(*(cleared.get(listed, (listed,)) for listed in files)))

@@ -28,6 +28,7 @@ from streamtrain.records.feeds import Feed
 from streamtrain.records.fields import parents_of
 from streamtrain.records.files.reader import FileChunk, RecordFile
 from streamtrain.records.json_text import MAX_RECORD_BYTES, decode_json, encode_json
+from streamtrain.records.key_sets import is_among
 from streamtrain.records.label_parser import NO_ROW
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import LABELS, event_times, labels, plain_labels, with_column
@@ -158,7 +159,7 @@ def _add_labels(sorter: _DiskSorter, reports: pa.Table, feed: Feed, config: Conf
     if not reports:
         return
     events = events_of(reports)
-    is_changed = np.isin(events["key"], events["key"][events["source"] != NO_ROW])
+    is_changed = is_among(events["key"], events["key"][events["source"] != NO_ROW])
     places, after = timeline(events[is_changed], ())
     events["label"][places := np.flatnonzero(is_changed)[places]] = after
     ids, topic = reports["id"].to_pylist(), config.topics.index(feed.topic or "")

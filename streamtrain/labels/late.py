@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from streamtrain.labels.advice import UNMATCHED, count_delays
 from streamtrain.labels.join import distinct_rows
 from streamtrain.labels.rules import LabelRules, first_copies, looked_up
+from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import Keys, id_keys, keys_of
 from streamtrain.store.catalog import Catalog, IndexFile, Selection
 from streamtrain.store.cutoffs import Moment
@@ -81,13 +82,13 @@ class LateLabels:
         """`kept` is the sampled rows. With `recheck` each is looked up, news or no news."""
         rules, due = self.rules, self.index.labels_due(self.since, self.now)
         due = due[rules.knows(self.now, due) & ~rules.knows(self.since, due)]
-        news = np.union1d(due["key"], repeats)
-        keys = np.union1d(news, keys_of(kept)) if recheck else news
+        news = distinct(due["key"], repeats)
+        keys = distinct(news, keys_of(kept)) if recheck else news
         if not len(keys):
             return LabelNews()
         sampled = events_of(kept.filter(pc.is_in(kept["key"], pa.array(keys))))
         sampled["kind"], sampled["sent_at"] = COPY, -1
-        frauds = np.unique(due["key"][due["label"] == 1])
+        frauds = distinct(due["key"][due["label"] == 1])
         indexed = sum(listed.rows for listed in self.index.files)
         shards = np.array_split(keys, math.ceil(len(keys) / _KEYS_A_TASK))
         compare = partial(self._compare, sampled, news, frauds)
@@ -106,7 +107,7 @@ class LateLabels:
         reports = self._known_frauds(new["key"])
         reports = reports[reports["time"] > self.registered_until]
         copies = self.index.copies_of(reports["key"])
-        return reports[~np.isin(reports["key"], copies["key"][copies["entry"] <= since.entry])]
+        return reports[~is_among(reports["key"], copies["key"][copies["entry"] <= since.entry])]
 
     def _known_frauds(self, keys: Keys) -> Events:
         reports = self.index.labels_of(keys)
@@ -118,9 +119,9 @@ class LateLabels:
         is_remembered = ~was_taken | (copies["time"] >= since.time - rules.memory)
         taken, copies = copies[was_taken & is_remembered], copies[is_remembered]
         # A sampled row stands in for a record that the index lacks, or that came from a file.
-        sampled = sampled[np.isin(sampled["key"], keys)]
+        sampled = sampled[is_among(sampled["key"], keys)]
         sampled = sampled[
-            ~np.isin(sampled["key"], taken["key"]) | (sampled["time"] < self.registered_until)
+            ~is_among(sampled["key"], taken["key"]) | (sampled["time"] < self.registered_until)
         ]
         records = joined([sampled, taken])
         records = records[first_copies(records)]
@@ -128,7 +129,7 @@ class LateLabels:
         before = looked_up(sampled, sampled["label"], records, np.nan)
         taken_back = reports["key"][np.isnan(reports["label"]) & rules.knows(now, reports)]
         # Its label may be just the one that has been taken back.
-        sampled["label"][np.isin(sampled["key"], taken_back)] = np.nan
+        sampled["label"][is_among(sampled["key"], taken_back)] = np.nan
         events = joined([sampled, copies, reports])
 
         before = np.where(np.isnan(before), rules.label_at(records, events, since, True), before)
@@ -138,7 +139,7 @@ class LateLabels:
         for name in ("key", "time", "entry", "kind"):
             changes[name] = records[name]
         changes["before"], changes["after"] = before, after
-        changes["is_news"] = np.isin(records["key"], news)
+        changes["is_news"] = is_among(records["key"], news)
 
         called_at = rules.first_told(records, events, now)
         is_new = ~np.isnan(called_at) & np.isnan(rules.first_told(records, events, since))
@@ -148,7 +149,7 @@ class LateLabels:
         landed = joined([sampled, copies[copies["entry"] <= now.entry]])
         strays = np.setdiff1d(np.intersect1d(frauds, keys), landed["key"])
         unmatched = len(np.setdiff1d(strays, self._known_frauds(strays)["key"]))
-        is_withdrawn = ~np.isnan(before) & np.isin(records["key"], taken_back)
+        is_withdrawn = ~np.isnan(before) & is_among(records["key"], taken_back)
         return LabelNews(
             changes[is_open & (is_withdrawn | ~np.isnan(after)) & (before != after)],
             int(is_expired.sum()) + unmatched,
@@ -174,4 +175,4 @@ def landed_rows(changes: Changes, catalog: Catalog, workers: Workers) -> list[pa
 
 
 def _with_keys(keys: Keys, rows: pa.Table) -> pa.Table:
-    return rows.filter(np.isin(id_keys(rows), keys))
+    return rows.filter(is_among(id_keys(rows), keys))

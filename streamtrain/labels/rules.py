@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamtrain.config.settings import Config
 from streamtrain.labels.standing import Labels, standing
+from streamtrain.records.key_sets import are_first
 from streamtrain.records.times import NEVER, micros
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Moment, is_taken
 from streamtrain.store.events import COPY, REPORTED, Events
@@ -102,7 +103,7 @@ def first_copies(copies: Events) -> NDArray[np.intp]:
     if not np.diff(copies["key"][order]).all():
         names = ("label", "offset", "sent_at", "time", "key")
         order = np.lexsort([copies[name] for name in names])
-    return order[np.unique(copies["key"][order], return_index=True)[1]]
+    return order[are_first(copies["key"][order])]
 
 
 def looked_up(source: Events, values: NDArray[Any], wanted: Events, default: float) -> NDArray[Any]:

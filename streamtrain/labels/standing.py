@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from streamtrain.records.key_sets import is_among, order_by
 from streamtrain.records.label_parser import KEYED, NO_ROW
 from streamtrain.store.events import REPORTED, Events, joined
 
@@ -33,7 +34,7 @@ def standing(events: Events, feeds: Feeds) -> Events:
 
 def timeline(events: Events, feeds: Feeds) -> tuple[NDArray[np.intp], Labels]:
     """The places of events in order of key and time, each with the label that stands from then."""
-    order = np.lexsort((events["time"], events["key"]))
+    order = order_by(events["key"], events["time"])
     order = order[_is_told(events[order])]
     events, places = events[order], np.arange(len(order))
     # Ranked with their keys, so that a running maximum never looks back at another key's.
@@ -59,7 +60,7 @@ def _told(events: Events) -> Events:
 
 def _is_of_a_table(events: Events) -> NDArray[np.bool_]:
     """Whether any event of its key is a change to a table."""
-    return np.isin(events["key"], events["key"][events["source"] != NO_ROW])
+    return is_among(events["key"], events["key"][events["source"] != NO_ROW])
 
 
 def _strengths(events: Events, feeds: Feeds) -> tuple[NDArray[np.generic], ...]:

@@ -20,6 +20,7 @@ from streamtrain.learning.label_check import look_like_frauds
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample, replacing
 from streamtrain.learning.sampling.window import SampledRows, load_sample
+from streamtrain.records.key_sets import is_among
 from streamtrain.records.keys import Keys, keys_of
 from streamtrain.records.spans import in_spans
 from streamtrain.records.tables import labels, weights_of, window_starts, with_column
@@ -122,7 +123,7 @@ class Corrector:
         changes = news.changes[~in_spans(news.changes["time"], self.state.exclusions)]
         # The index does not say which declined rows count for nothing.
         for rows in self._landed_rows(changes[changes["kind"] == UNOBSERVED_COPY]):
-            changes = changes[~np.isin(changes["key"], keys_of(rows)[weights_of(rows) == 0])]
+            changes = changes[~is_among(changes["key"], keys_of(rows)[weights_of(rows) == 0])]
         return replace(news, changes=changes)
 
     def _landed_rows(self, changes: Changes) -> list[pa.Table]:

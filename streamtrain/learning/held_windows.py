@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
 from msgspec.structs import replace
 
 from streamtrain.labels.rules import LabelRules
 from streamtrain.learning.sampling.stored_samples import cleared_sample
+from streamtrain.records.key_sets import is_among
 from streamtrain.records.tables import with_column
 from streamtrain.records.times import iso
 from streamtrain.store import paths
@@ -49,7 +49,7 @@ def _relabelled(draft: Draft, held: HeldWindow) -> HeldWindow:
         own["kind"] = COPY
         tables = ((draft.table(f.file), f.entry) for f in draft.ingest.catalog.labels)
         reports = (events_of(table, entry) for table, entry in tables if table)
-        events = joined([own, *(each[np.isin(each["key"], own["key"])] for each in reports)])
+        events = joined([own, *(each[is_among(each["key"], own["key"])] for each in reports)])
         moment = draft.commits.progress.moment
         known = LabelRules.of(draft.config).label_at(own, events, moment, within_horizon=True)
         rows = with_column(rows, "label", known)

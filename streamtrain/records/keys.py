@@ -81,9 +81,3 @@ def without_keys(rows: pa.Table, keys: Keys) -> pa.Table:
 def id_keys(rows: pa.Table) -> Keys:
     """The key by which samples and the index know each row's id."""
     return mix(_text_keys(rows["id"]), 0)
-
-
-def distinct(*keys: Keys) -> Keys:
-    """In order. `np.unique` would hash them, which for many keys takes over ten times as long."""
-    found = np.sort(np.concatenate(keys))
-    return np.asarray(found[np.r_[True, found[1:] != found[:-1]][: len(found)]])

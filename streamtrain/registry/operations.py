@@ -87,7 +87,7 @@ def held_windows(starts: Sequence[str], every: bool, state: CommitState) -> tupl
 
 def _instant(option: str, text: str) -> int:
     try:
-        return times.parse_time(text, unit=None, pattern=None, wall_clock=2**62)
+        return times.parse_time(text, unit=None, pattern=None, wall_clock=times.NEVER)
     except ValueError:
         raise UsageError(
             f'{option}: "{text}" is not a time; write 2026-03-01 or 2026-03-01T10:00:00Z'

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from streamtrain.records.entities import Entity, KeyFields
 from streamtrain.records.hashing import NO_KEY, KeyHasher
+from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import Keys, id_keys, mix
 from streamtrain.records.remains import Remains
 from streamtrain.records.schema import Schema
@@ -85,9 +86,9 @@ class Door:
 
     def match_ids(self, keys: Keys) -> Match:
         """Of ids, by their `id_keys`."""
-        is_erased = _is_among(self._quick(keys), self._quick_ids)
+        is_erased = _is_in_sorted(self._quick(keys), self._quick_ids)
         hashes = np.array(self.hashes(keys[is_erased]), np.uint64)
-        is_erased[is_erased] = is_named = _is_among(hashes, self._ids)
+        is_erased[is_erased] = is_named = _is_in_sorted(hashes, self._ids)
         return Match(is_erased, set(hashes[is_named].tolist()))
 
     def match_hashed(
@@ -152,8 +153,8 @@ class Door:
 def _match_keys(
     found: Match, places: NDArray[np.intp], hashes: Keys, times: Any, until: Mapping[int, int]
 ) -> None:
-    distinct = [each for each in np.unique(hashes).tolist() if each in until]
-    for at in np.flatnonzero(np.isin(hashes, np.array(distinct, np.uint64))).tolist():
+    erased = [each for each in distinct(hashes).tolist() if each in until]
+    for at in np.flatnonzero(is_among(hashes, np.array(erased, np.uint64))).tolist():
         if times[places[at]] <= until[int(hashes[at])]:
             found.is_erased[places[at]] = True
             found.named.add(int(hashes[at]))
@@ -168,7 +169,7 @@ def _door(secret: bytes, erasures: Erasures) -> Door:
     return Door(secret, erasures)
 
 
-def _is_among(values: Keys, in_order: Keys) -> NDArray[np.bool_]:
+def _is_in_sorted(values: Keys, in_order: Keys) -> NDArray[np.bool_]:
     return np.asarray(
         np.searchsorted(in_order, values) < np.searchsorted(in_order, values, "right")
     )

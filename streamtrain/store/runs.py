@@ -9,6 +9,7 @@ from itertools import chain
 import msgspec
 import numpy as np
 
+from streamtrain.records.key_sets import order_by
 from streamtrain.records.keys import Keys
 from streamtrain.store.sorted_files import (
     SHARD_RECORDS,
@@ -45,7 +46,7 @@ class Runs:
     def latest(self, parts: Iterable[Records]) -> Records:
         """Each key's last record, in the order of the keys."""
         records = concatenated(parts, self.files.dtype)
-        order = np.argsort(keys := records["key"].copy(), kind="stable")
+        order = order_by(keys := records["key"].copy())
         is_last = np.diff(keys[order], append=~keys[order[-1:]]) != 0
         return np.asarray(records.take(order[is_last]))
 

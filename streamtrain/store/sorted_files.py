@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamtrain.errors import DamageError
+from streamtrain.records.key_sets import distinct, is_among, order_by
 from streamtrain.records.keys import Keys, mix
 from streamtrain.store import paths
 from streamtrain.store.backends import MemoryStore, Store
@@ -78,7 +79,7 @@ class SortedFiles:
 
     def write(self, records: Records, keys: SortKeys) -> Iterator[tuple[SortedFile, Records]]:
         """Each file with its records. Those with one sort key stay in their order."""
-        order = np.argsort(keys, kind="stable")
+        order = order_by(keys)
         for part in (
             np.array_split(order, math.ceil(len(order) / SHARD_RECORDS)) if len(order) else ()
         ):
@@ -119,7 +120,7 @@ class SortedFiles:
         is_read = matches > (own if only_copies else 0)
         parts = (self.ranges(f, a[is_read[at]], b[is_read[at]]) for f, (at, a, b) in hit_files)
         found = concatenated(parts, self.dtype)
-        return found[np.isin(found["key"], keys)] if len(found) else found
+        return found.compress(is_among(found["key"], keys))
 
     def _searched(self, listed: SortedFile, sought: SortKeys) -> _Hits | None:
         bounds = np.array([listed.low, listed.high], np.uint32)
@@ -145,7 +146,7 @@ class SortedFiles:
             lambda path: self.read(by_path[path])["key"].copy(),
         )
         hits: dict[str, _Hits | None] = {}
-        wanted = _distinct(keys & KNOWN_BITS) if guides else keys
+        wanted = distinct(keys & KNOWN_BITS) if guides else keys
         for guide in guides:
             which, places = guide.find(wanted)
             order = np.argsort(places)
@@ -195,12 +196,6 @@ class SortedFiles:
 
 def _records_start(listed: SortedFile) -> int:
     return _HEADER.size + 4 * listed.rows
-
-
-def _distinct(keys: Keys) -> Keys:
-    """In order. `np.unique` hashes them, which takes many times as long."""
-    keys = np.sort(keys)
-    return np.asarray(keys[np.r_[True, keys[1:] != keys[:-1]]])
 
 
 def _checks(records: Records) -> NDArray[np.uint32]:

@@ -15,14 +15,14 @@ from streamtrain.features.columns import Columns
 from streamtrain.learning.learner import Learner
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import to_table
+from streamtrain.records.times import DAY, MINUTE
 from streamtrain.store.catalog import Selection
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.surges import Surge, SurgesSeen
 from streamtrain.store.door import Door
 from streamtrain.store.logs import StoreLogs
 
-_MINUTE = 60 * 10**6
-_GOES_ON_FOR, _LISTED_FOR, _LOOKED_BACK = 15 * _MINUTE, 1440 * _MINUTE, 7 * 1440 * _MINUTE
+_GOES_ON_FOR, _LISTED_FOR, _LOOKED_BACK = 15 * MINUTE, DAY, 7 * DAY
 # It rests between looks, so that it takes at most a tenth of the loop's time.
 _LEAST_REST_SECONDS, _RESTS_A_LOOK = 2, 9
 

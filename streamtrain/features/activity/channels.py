@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamtrain.features.activity.timelines import SECOND, Decay, States, Times, is_first
+from streamtrain.features.activity.timelines import Decay, States, Times, is_first
 from streamtrain.records.hashing import NO_KEY
 from streamtrain.records.keys import Keys
 from streamtrain.records.tables import Floats
+from streamtrain.records.times import DAY, HOUR, MINUTE
 from streamtrain.store.activity import ActivityLayout
 from streamtrain.store.sorted_files import Records
 
-MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 WEEK, MONTH = 7 * DAY, 30 * DAY
 FORGOTTEN_AFTER = 90 * DAY
 MOST_AMOUNT = 1e15
@@ -56,15 +56,13 @@ class Channel(NamedTuple):
             return first
         return (first * _ODD + second) % 2**64 if first and second else NO_KEY
 
-    def weights(self, payments: Records) -> Floats:
-        """What each payment adds. The sums of new partners are left at 0."""
-        found = np.zeros((len(payments), len(self.decay.spans)))
-        counts, amounts = self.monthly_count + 1, {"paid": 3, "ripe": 1, "met": 0}[self.kind]
-        found[:, :counts] = 1
-        if amounts:
-            money = priced(payments["amount"])
-            found[:, counts : counts + amounts] = money[:, :1]
-            found[:, counts + amounts] = money[:, 1]
+    def weights(self, amounts: NDArray[np.float32]) -> Floats:
+        """What payments add, in a row for each sum. Those of new partners are left at 0."""
+        found = np.zeros((len(self.decay.spans), len(amounts)))
+        counts, of_money = self.monthly_count + 1, {"paid": 3, "ripe": 1, "met": 0}[self.kind]
+        found[:counts] = 1
+        if of_money:
+            found[counts : counts + of_money], found[counts + of_money] = priced(amounts)
         return found
 
 
@@ -92,7 +90,7 @@ def partner_sum(entity: int, partner: int) -> int:
 def priced(amounts: NDArray[np.float32]) -> Floats:
     """Each amount, and 1 if there is one, so that a missing one lowers no mean."""
     known = np.clip(np.nan_to_num(amounts.astype(float)), -MOST_AMOUNT, MOST_AMOUNT)
-    return np.column_stack([known, ~np.isnan(amounts)])
+    return np.array([known, ~np.isnan(amounts)])
 
 
 class Meetings(NamedTuple):
@@ -106,10 +104,9 @@ class Meetings(NamedTuple):
 
 
 def first_meetings(channel: Channel, keys: Keys, times: Times, known: States) -> Meetings:
-    """`known` has each pair's state from all the payments that landed before these."""
-    order, gap = np.lexsort((times, keys)), channel.decay.forgets_after
-    starts = is_first(keys[order], times[order], gap) & (keys[order] != NO_KEY)
-    places = order[starts]
+    """Of payments in order. `known` has each pair's state from all that landed before these."""
+    gap = channel.decay.forgets_after
+    places = np.flatnonzero(is_first(keys, times, gap))
     first, last, at = known.first[places], known.last[places], times[places]
     is_overtaken = (at < first) & (first - at <= gap)
     is_new = (at < first) | (at - last > gap)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtrain.features.activity.channels import DAY, FORGOTTEN_AFTER, MONTH, OWN_SUMS
-from streamtrain.features.activity.timelines import SECOND
+from streamtrain.features.activity.channels import FORGOTTEN_AFTER, MONTH, OWN_SUMS
 from streamtrain.records.entities import MET, NEW_PARTNERS, OWN_FIGURES, Figure
+from streamtrain.records.times import DAY, SECOND
 from streamtrain.store.activity import ActivityLayout
 
 Reading = Sequence[Any]

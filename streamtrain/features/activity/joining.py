@@ -16,7 +16,8 @@ from streamtrain.features.activity.trail import (
     record_type,
     signatures,
 )
-from streamtrain.records.keys import Keys, distinct, float_bits, mix
+from streamtrain.records.key_sets import distinct, firsts, is_among
+from streamtrain.records.keys import Keys, float_bits, mix
 from streamtrain.store.activity import ActivityLayout
 from streamtrain.store.catalog import Catalog, Fact, LabelFile, RowFile
 from streamtrain.store.door import Door
@@ -53,13 +54,13 @@ class News(NamedTuple):
         is_alone = ~has_id & (copies["label"] == 1)
         alone = _joined(copies[is_alone], payments[is_alone])
         alone["key"] = mix(signatures(payments[is_alone]), alone["offset"].astype(np.uint64))
-        return cls(payments, copies[has_id & ~np.isnan(copies["label"])], alone)
+        return cls(payments, copies.compress(has_id & ~np.isnan(copies["label"])), alone)
 
     def without_unnamed(self, before: int) -> "News":
         """A registered file has those of its time, and only an id could show a copy of one."""
         payments, labels, alone = self
         is_kept = (payments["kind"] == WITH_ID) | (payments["time"] >= before)
-        return News(payments[is_kept], labels, alone[alone["paid_at"] >= before])
+        return News(payments.compress(is_kept), labels, alone[alone["paid_at"] >= before])
 
 
 @dataclass
@@ -102,21 +103,24 @@ def together(parts: Sequence[News]) -> News:
 
 def add(trail: Trail, news: News, landed: LabelsOf, door: Door, memory: int, batch: int) -> None:
     """`memory` is how long after a payment its copies and labels are still known for its own."""
-    payments = news.payments[~match(door, news.payments, trail.layout).is_erased]
-    named = _earliest(payments[payments["kind"] == WITH_ID])
+    payments = news.payments.compress(~match(door, news.payments, trail.layout).is_erased)
+    named = _earliest(payments.compress(payments["kind"] == WITH_ID))
     known = _known(trail, named, memory)
-    named = named[~np.isin(named["key"], known["key"])]
+    named = named.compress(~is_among(named["key"], known["key"]))
     new = trail.joined("payments", [named, payments[payments["kind"] != WITH_ID]])
 
     touched = distinct(named["key"], news.labels["key"])
     stored = trail.find("labels", trail.files("labels"), touched)
     told = joined([news.labels, landed(touched)])
     # A good label matters only as a reversal.
-    told = told[np.isin(told["key"], distinct(told["key"][told["label"] == 1], stored["key"]))]
-    identities, firsts = np.unique(_identities(told), return_index=True)
-    told = told[firsts[~np.isin(identities, _identities(stored))]]
-    paid = _earliest(trail.joined("payments", [named, known, _known(trail, told, memory)]))
-    told = told[np.isin(told["key"], paid["key"])]
+    told = told.compress(
+        is_among(told["key"], distinct(told["key"][told["label"] == 1], stored["key"]))
+    )
+    told = told[firsts(_identities(told))]
+    told = told[~is_among(_identities(told), _identities(stored))]
+    paid = trail.joined("payments", [named, known, _known(trail, told, memory)])
+    paid = _earliest(paid.compress(is_among(paid["key"], told["key"])))
+    told = told[is_among(told["key"], paid["key"])]
     labels = _joined(told, paid[np.searchsorted(paid["key"], told["key"])])
     labels = trail.joined("labels", [labels, news.labels_without_ids])
     is_kept = labels["time"] <= labels["paid_at"] + memory
@@ -141,8 +145,7 @@ def _known(trail: Trail, events: Records, memory: int) -> Records:
 
 def _earliest(payments: Records) -> Records:
     """One for each key, in their order."""
-    payments = payments.take(np.lexsort((payments["time"], payments["key"])))
-    return np.asarray(payments[np.unique(payments["key"], return_index=True)[1]])
+    return np.asarray(payments.take(firsts(payments["key"], payments["time"])))
 
 
 def _joined(labels: Events, payments: Records) -> Records:

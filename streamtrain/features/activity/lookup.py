@@ -15,7 +15,8 @@ from streamtrain.features.activity.trail import Trail, payments_of, signatures
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.entities import Entity
 from streamtrain.records.hashing import NO_KEY, as_text
-from streamtrain.records.keys import Keys, distinct, keys_of
+from streamtrain.records.key_sets import distinct, firsts, is_among
+from streamtrain.records.keys import Keys, keys_of
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times
 from streamtrain.store.activity import ActivityFile, ActivityLayout, ActivityState, Sums
@@ -49,7 +50,7 @@ class ActivityColumns:
         trail.keep_cached()
         payments = payments_of(rows, trail.layout)
         wanted, files = signatures(payments), _files_of(trail, payments["time"])
-        stored = trail.find("columns", files, np.unique(wanted))
+        stored = trail.find("columns", files, distinct(wanted))
         found, is_stored = _values(trail.layout, stored, "key", wanted)
         if not is_stored.all():
             found[~is_stored] = self._worked_out(trail, payments[~is_stored])
@@ -61,7 +62,7 @@ class ActivityColumns:
         """By id, since a sampled row has no keys. One that is no longer landed has them missing."""
         trail, wanted = Trail(self.store, self.state), keys_of(rows)
         files = _files_of(trail, event_times(rows))
-        stored = trail.read("columns", files, lambda records: np.isin(records["id"], wanted))
+        stored = trail.read("columns", files, lambda records: is_among(records["id"], wanted))
         return self._named(trail.layout, _values(trail.layout, stored, "id", wanted)[0])
 
     def _named(self, layout: ActivityLayout, found: Matrix) -> dict[str, object]:
@@ -78,7 +79,7 @@ class ActivityColumns:
         known = [distinct(keys[keys != NO_KEY]) for keys in asked["keys"].T]
 
         def shares_a_key(payments: Records) -> NDArray[np.bool_]:
-            return np.asarray(np.any(list(map(np.isin, payments["keys"].T, known)), axis=0))
+            return np.asarray(np.any(list(map(is_among, payments["keys"].T, known)), axis=0))
 
         recent, ripening = (
             unsettled(trail, delay, end - delay, shares_a_key) for delay in (0, layout.label_delay)
@@ -101,7 +102,8 @@ def _values(
     layout: ActivityLayout, stored: Records, name: str, wanted: Keys
 ) -> tuple[Matrix, NDArray[np.bool_]]:
     width = row_width(len(layout.keys))
-    known, firsts = np.unique(stored[name], return_index=True)
-    is_stored, found = np.isin(wanted, known), np.full((len(wanted), width), np.nan, np.float32)
-    found[is_stored] = stored["values"][firsts[np.searchsorted(known, wanted[is_stored])], :width]
+    places = firsts(stored[name])
+    known = stored[name][places]
+    is_stored, found = is_among(wanted, known), np.full((len(wanted), width), np.nan, np.float32)
+    found[is_stored] = stored["values"][places[np.searchsorted(known, wanted[is_stored])], :width]
     return found, is_stored

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from streamtrain.features.activity.channels import Channel, channels_of
 from streamtrain.features.activity.figures import FLOATS, Reading, own_figures
 from streamtrain.features.activity.reports import COUNTED, SPENT
-from streamtrain.features.activity.timelines import SECOND, Decay, Timeline
+from streamtrain.features.activity.timelines import Decay, Timeline
 from streamtrain.features.activity.view import Activity
 from streamtrain.records.entities import OWN_FIGURES
-from streamtrain.records.times import NEVER
+from streamtrain.records.times import NEVER, SECOND
 
 
 class _Source(NamedTuple):

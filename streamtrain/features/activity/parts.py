@@ -8,11 +8,12 @@ from operator import attrgetter
 import numpy as np
 from msgspec.structs import replace
 
-from streamtrain.features.activity.channels import DAY, channels_of
+from streamtrain.features.activity.channels import channels_of
 from streamtrain.features.activity.guard import Guard
 from streamtrain.features.activity.restating import first_landed, restate
 from streamtrain.features.activity.settling import Settling, runs_of
 from streamtrain.features.activity.trail import Trail, match
+from streamtrain.records.times import DAY
 from streamtrain.store import paths
 from streamtrain.store.activity import ActivityFile, ActivityState
 from streamtrain.store.catalog import Catalog, LabelFile, RowFile

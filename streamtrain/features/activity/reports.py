@@ -5,15 +5,16 @@ from typing import Self
 
 import numpy as np
 
-from streamtrain.features.activity.channels import DAY, FORGOTTEN_AFTER, MONTH, WEEK, priced
+from streamtrain.features.activity.channels import FORGOTTEN_AFTER, MONTH, WEEK, priced
 from streamtrain.features.activity.guard import Guard
-from streamtrain.features.activity.timelines import SECOND, Decay, Timeline, Times, is_first
+from streamtrain.features.activity.timelines import Decay, Timeline, Times, is_first
 from streamtrain.labels.standing import Feeds, timeline
 from streamtrain.records.hashing import NO_KEY
+from streamtrain.records.key_sets import is_among, order_by
 from streamtrain.records.keys import Keys
 from streamtrain.records.label_parser import AT_ONCE
 from streamtrain.records.tables import Floats
-from streamtrain.records.times import NEVER
+from streamtrain.records.times import DAY, NEVER, SECOND
 from streamtrain.store.activity import ActivityLayout
 from streamtrain.store.events import EVENT, REPORTED, as_type
 from streamtrain.store.sorted_files import Records
@@ -37,7 +38,7 @@ class Reports:
         ripe_at = reports["paid_at"] + layout.label_delay
         spent_at = np.maximum(since, ripe_at)
         money = priced(reports["amount"]) * SPENT.over(spent_at - ripe_at)
-        ones = np.ones((len(reports), len(COUNTED.spans)))
+        ones = np.ones((len(COUNTED.spans), len(reports)))
         return cls(
             tuple(_standing(keys, since, until, ones, COUNTED) for keys in reports["keys"].T),
             tuple(_standing(keys, spent_at, until, money, SPENT) for keys in reports["keys"].T),
@@ -66,18 +67,18 @@ def _spells(labels: Records, feeds: Feeds) -> tuple[Records, Times]:
 
 def _standing(keys: Keys, since: Times, until: Times, weights: Floats, decay: Decay) -> Timeline:
     counts = (keys != NO_KEY) & (since < until)
-    keys, since, until, weights = keys[counts], since[counts], until[counts], weights[counts]
+    keys, since, until, weights = keys[counts], since[counts], until[counts], weights[:, counts]
     ends = np.flatnonzero(until < NEVER)
     owners = np.concatenate([np.arange(len(keys)), ends])
     times = np.concatenate([since, until[ends]])
-    left = -weights[ends] * decay.over(until[ends] - since[ends])
-    order = np.lexsort((times, keys[owners]))
+    left = -weights[:, ends] * decay.over(until[ends] - since[ends])
+    order = order_by(keys[owners], times)
     owners, times = owners[order], times[order]
-    found = Timeline.of(keys[owners], times, np.concatenate([weights, left])[order], decay)
+    found = Timeline.of(keys[owners], times, np.hstack([weights, left])[:, order], decay)
     found.values[:, 0] = 0
     # Only a key that has had one taken out needs its latest report looked for.
     standing: list[int] = []
-    for at in np.flatnonzero(np.isin(found.keys, keys[ends])).tolist():
+    for at in np.flatnonzero(is_among(found.keys, keys[ends])).tolist():
         if standing and keys[standing[-1]] != found.keys[at]:
             standing = []
         standing.append(owners[at])

@@ -2,11 +2,10 @@
 
 from functools import partial
 
-import numpy as np
-
 from streamtrain.config.settings import Config
 from streamtrain.features.activity.joining import LabelFinder, add, news_in
 from streamtrain.features.activity.trail import Trail, content_key
+from streamtrain.records.key_sets import is_among
 from streamtrain.records.keys import Keys
 from streamtrain.records.times import NEVER, micros
 from streamtrain.store.catalog import Catalog
@@ -23,7 +22,7 @@ def restate(trail: Trail, catalog: Catalog, workers: Workers, door: Door, config
     finder = LabelFinder(workers)
 
     def labels_of(keys: Keys) -> Events:
-        return joined([finder.of(catalog, keys), taken_out[np.isin(taken_out["key"], keys)]])
+        return joined([finder.of(catalog, keys), taken_out[is_among(taken_out["key"], keys)]])
 
     for news in news_in(files, workers, trail, 0):
         add(trail, news, labels_of, door, micros(config.id_memory), batch=0)
@@ -36,7 +35,7 @@ def take_out(trail: Trail, payments: Records) -> Events:
         return joined([])
     start, end = int(payments["time"].min()), int(payments["time"].max())
     for listed in trail.files("payments", start, end):
-        trail.remove(listed, lambda records: np.isin(records["key"], payments["key"]))
+        trail.remove(listed, lambda records: is_among(records["key"], payments["key"]))
     gone = partial(_are_about, payments)
     return joined(as_type(trail.remove(f, gone), EVENT) for f in trail.files("labels", start))
 
@@ -50,4 +49,4 @@ def first_landed(catalog: Catalog) -> int:
 def _are_about(payments: Records, labels: Records) -> Records:
     """A payment with no id has a hash of its time and amount for its key."""
     contents = content_key(labels["paid_at"], labels["amount"])
-    return np.isin(labels["key"], payments["key"]) | np.isin(contents, payments["key"])
+    return is_among(labels["key"], payments["key"]) | is_among(contents, payments["key"])

@@ -11,16 +11,16 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from streamtrain.features.activity.channels import MINUTE, MONTH, Channel, channels_of
+from streamtrain.features.activity.channels import MONTH, Channel, channels_of
 from streamtrain.features.activity.guard import Guard
 from streamtrain.features.activity.reports import Reports, timed
-from streamtrain.features.activity.timelines import SECOND, Timeline
+from streamtrain.features.activity.timelines import Timeline
 from streamtrain.features.activity.trail import Trail, record_type, signatures
 from streamtrain.features.activity.view import Activity
 from streamtrain.records.hashing import NO_KEY
-from streamtrain.records.keys import distinct
+from streamtrain.records.key_sets import distinct
 from streamtrain.records.spans import Spans, in_spans
-from streamtrain.records.times import EARLIEST, NEVER
+from streamtrain.records.times import EARLIEST, MINUTE, NEVER, SECOND
 from streamtrain.store import paths
 from streamtrain.store.activity import ActivityLayout, Sums
 from streamtrain.store.backends import Store
@@ -155,10 +155,11 @@ class Settling:
             if not len(keys := keys[keys != NO_KEY]):
                 continue
             runs, width = runs_of(trail.store, channel), len(channel.decay.spans) + 1
-            last, first, sums = activity.states(channel, keys, np.full(len(keys), cut))
+            found = activity.states(channel, keys, np.full(len(keys), cut))
             records = np.zeros(len(keys), runs.files.dtype)
-            records["key"], records["time"] = keys, last
-            records["values"][:, :width] = np.column_stack([(last - first) / SECOND, sums])
+            records["key"], records["time"] = keys, found.last
+            records["values"][:, 0] = (found.last - found.first) / SECOND
+            records["values"][:, 1:width] = found.sums_at(found.last).T
             keep = partial(self._kept, channel, cut, new.evicted)
             new.runs[channel.name] = own_runs = runs.appended(
                 old.runs.get(channel.name, ()), records, keep

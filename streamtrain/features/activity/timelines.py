@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 
 from streamtrain.records.keys import Keys
 from streamtrain.records.tables import Floats
+from streamtrain.records.times import SECOND
 
 Times = NDArray[np.int64]
+Places = NDArray[np.intp]
 
-SECOND = 1_000_000
 UNSEEN = -(2**61)
 """The time of a key that has had no event."""
+# It leaves nothing in 32 bits, and `exp` is many times slower where it underflows.
+_LEAST_EXPONENT = -200
 
 
 class Decay(NamedTuple):
@@ -26,31 +29,11 @@ class Decay(NamedTuple):
     """A key that has been silent for longer starts afresh."""
 
     def over(self, elapsed: Times) -> Floats:
-        return np.asarray(np.exp(elapsed[:, None] / -np.array(self.spans, float)))
-
-
-class States(NamedTuple):
-    """Of some keys, each as of its last event."""
-
-    last: Times
-    first: Times
-    sums: Floats
-
-    @classmethod
-    def unseen(cls, count: int, decay: Decay) -> Self:
-        times = np.full(count, UNSEEN)
-        return cls(times, times.copy(), np.zeros((count, len(decay.spans))))
-
-    def merged(self, other: "States", decay: Decay) -> "States":
-        last, earlier = np.maximum(self.last, other.last), np.minimum(self.last, other.last)
-        first = np.where(other.last >= self.last, other.first, self.first)
-        is_joined = first - earlier <= decay.forgets_after
-        sums = sum(
-            each.sums * decay.over(last - each.last) * (is_joined | (each.last == last))[:, None]
-            for each in (self, other)
-        )
-        first = np.where(is_joined, np.minimum(self.first, other.first), first)
-        return States(last, first, np.asarray(sums))
+        """What is left of each sum, in a row for each."""
+        spans = sorted(set(self.spans))
+        exponents = np.multiply.outer([-1 / span for span in spans], elapsed.astype(float))
+        left = np.exp(np.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)
+        return np.asarray(left[[*map(spans.index, self.spans)]])
 
 
 @dataclass(frozen=True)
@@ -64,44 +47,33 @@ class Timeline:
 
     @classmethod
     def of(cls, keys: Keys, times: Times, weights: Floats, decay: Decay) -> Self:
-        order = np.lexsort((times, keys))
-        keys, times, sums = keys[order], times[order], weights[order].astype(float)
-        places = np.arange(len(keys))
-        firsts = np.maximum.accumulate(places * is_first(keys, times, decay.forgets_after))
-        # Each round doubles the events that a sum has. A running total could overflow.
-        step, active = 1, np.flatnonzero(places > firsts)
-        while len(active):
-            earlier = active - step
-            sums[active] += sums[earlier] * decay.over(times[active] - times[earlier])
-            step *= 2
-            active = active[active - step >= firsts[active]]
-        values = np.column_stack([(times - times[firsts]) / SECOND, sums])
-        return cls(keys, times, values.astype(np.float32))
+        """The events are in order, and `weights` has a row for each sum. It is overwritten."""
+        starts = is_first(keys, times, decay.forgets_after)
+        elapsed = np.where(starts, 0, np.diff(times, prepend=0))
+        _accumulate(weights, decay.over(elapsed) * ~starts)
+        values = np.empty((len(keys), 1 + len(weights)), np.float32)
+        values[:, 0] = (times - times[starts][np.cumsum(starts) - 1]) / SECOND
+        values[:, 1:] = weights.T
+        return cls(keys, times, values)
 
     @property
     def nbytes(self) -> int:
         return self.keys.nbytes + self.times.nbytes + self.values.nbytes
 
-    def places(self, keys: Keys, moments: Times) -> NDArray[np.intp]:
-        """Of each key's last event by its moment, or -1."""
-        # Searching in order is several times quicker, since it stays in the processor's cache.
-        order, (start, high) = np.argsort(keys), np.empty((2, len(keys)), np.intp)
-        start[order] = np.searchsorted(self.keys, keys[order])
-        high[order] = np.searchsorted(self.keys, keys[order], "right")
-        low, active = start.copy(), np.flatnonzero(start < high)
-        while len(active):
-            middle = (low[active] + high[active]) // 2
-            is_seen = self.times[middle] <= moments[active]
-            low[active[is_seen]], high[active[~is_seen]] = middle[is_seen] + 1, middle[~is_seen]
-            active = active[low[active] < high[active]]
-        return np.where(low > start, low - 1, -1)
-
-    def states(self, keys: Keys, moments: Times, decay: Decay) -> States:
-        found, places = States.unseen(len(keys), decay), self.places(keys, moments)
-        has = places >= 0
-        last, values = self.times[places[has]], self.values[places[has]].astype(float)
-        found.last[has], found.sums[has] = last, values[:, 1:]
-        found.first[has] = last - (values[:, 0] * SECOND).astype(np.int64)
+    def places(self, keys: Keys, moments: Times) -> Places:
+        """Of each key's last event by its moment, or -1. Keys in order are found much sooner."""
+        if not len(self.keys):
+            return np.full(len(keys), -1)
+        found = np.searchsorted(self.keys, keys, "right") - 1
+        found[self.keys[found] != keys] = -1
+        late = np.flatnonzero((found >= 0) & (self.times[found] > moments))
+        start, moments = np.searchsorted(self.keys, keys[late]), moments[late]
+        seen, unseen = start - 1, found[late]
+        for _ in range(int((unseen - start).max(initial=0)).bit_length()):
+            middle = (seen + unseen + 1) // 2
+            is_seen = self.times[middle] <= moments
+            seen, unseen = np.where(is_seen, middle, seen), np.where(is_seen, unseen, middle)
+        found[late] = np.where(seen >= start, seen, -1)
         return found
 
     def state(self, key: int, moment: int) -> tuple[int, tuple[float, ...]] | None:
@@ -121,6 +93,59 @@ class Timeline:
         """Several times quicker than NumPy for one value."""
         row = struct.Struct(f"{self.values.shape[1]}f")
         return self.keys.data, self.times.data, self.values.data, row.unpack_from, row.size
+
+
+@dataclass(frozen=True)
+class States:
+    """Of some keys, whose events may be spread over several timelines."""
+
+    decay: Decay
+    last: Times
+    first: Times
+    parts: list[tuple[Timeline, Places]]
+    """Where each has its latest event that still counts, or -1."""
+
+    @classmethod
+    def unseen(cls, count: int, decay: Decay) -> Self:
+        return cls(decay, np.full(count, UNSEEN), np.full(count, UNSEEN), [])
+
+    def merged(self, timeline: Timeline, places: Places) -> "States":
+        if not (has := places >= 0).any():
+            return self
+        times = np.where(has, timeline.times[places], UNSEEN)
+        starts = times - (timeline.values[places, 0].astype(float) * has * SECOND).astype(np.int64)
+        last, earlier = np.maximum(self.last, times), np.minimum(self.last, times)
+        first = np.where(times >= self.last, starts, self.first)
+        is_joined = first - earlier <= self.decay.forgets_after
+        stays = is_joined | (self.last == last)
+        parts = [(each, np.where(stays, at, -1)) for each, at in self.parts]
+        parts.append((timeline, np.where(is_joined | (times == last), places, -1)))
+        first = np.where(is_joined, np.minimum(self.first, starts), first)
+        return States(self.decay, last, first, parts)
+
+    def sums_at(self, moments: Times) -> Floats:
+        """A row for each sum."""
+        sums = np.zeros((len(self.decay.spans), len(moments)))
+        for timeline, places in self.parts:
+            left = self.decay.over(np.maximum(moments - timeline.times[places], 0))
+            values = timeline.values.take(places, axis=0)
+            values[places < 0] = 0
+            left *= values.T[1:]
+            sums += left
+        return sums
+
+
+def _accumulate(sums: Floats, left: Floats) -> None:
+    """Adds to each column what is `left` of the one before, by pairs and pairs of pairs.
+
+    A running total with its decay taken out afterwards would be simpler, and could overflow.
+    """
+    if (count := sums.shape[1]) > 1:
+        even, odd = slice(0, count - 1, 2), slice(1, None, 2)
+        pairs = sums[:, odd] + left[:, odd] * sums[:, even]
+        _accumulate(pairs, left[:, odd] * left[:, even])
+        sums[:, odd] = pairs
+        sums[:, 2::2] += left[:, 2::2] * pairs[:, : (count - 1) // 2]
 
 
 def is_first(keys: Keys, times: Times, forgets_after: int) -> NDArray[np.bool_]:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from streamtrain.features.activity.figures import row_width
 from streamtrain.records.entities import KeyFields
 from streamtrain.records.hashing import KeyHasher
+from streamtrain.records.key_sets import order_by
 from streamtrain.records.keys import Keys, float_bits, id_keys, mix
 from streamtrain.records.tables import event_times
 from streamtrain.records.times import EARLIEST, NEVER
@@ -126,7 +127,7 @@ class Trail:
 
     def write(self, kind: FileKind, records: Records) -> None:
         """Each file has one stretch of time, in the order of its records' keys."""
-        order, added = np.argsort(records["time"], kind="stable"), []
+        order, added = order_by(records["time"]), []
         for start in range(0, len(order), FILE_RECORDS):
             part = records.take(order[start : start + FILE_RECORDS])
             files = self._sorted(kind, self.layout.keys).write(part, prefixes(part["key"]))

@@ -12,18 +12,20 @@ from streamtrain.features.activity.channels import (
     first_meetings,
     partner_sum,
 )
-from streamtrain.features.activity.figures import ARRAYS, Reading, own_figures
+from streamtrain.features.activity.figures import ARRAYS, Reading, own_figures, row_width
 from streamtrain.features.activity.reports import COUNTED, SPENT, Reports
-from streamtrain.features.activity.timelines import SECOND, UNSEEN, Decay, States, Timeline, Times
+from streamtrain.features.activity.timelines import UNSEEN, Decay, Places, States, Timeline, Times
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.hashing import NO_KEY
+from streamtrain.records.key_sets import order_by
 from streamtrain.records.keys import Keys
-from streamtrain.records.times import NEVER
+from streamtrain.records.times import NEVER, SECOND
 from streamtrain.store.activity import ActivityLayout
 from streamtrain.store.sorted_files import Records, concatenated
 
 # A level is built again with those after it until it is this many times their size, or full.
 _GROWTH, _FULL_LEVEL = 6, 30_000
+_READ_AT_A_TIME = 8192
 
 
 @dataclass(frozen=True)
@@ -61,47 +63,60 @@ class Activity:
 
     def states(self, channel: Channel, keys: Keys, moments: Times) -> States:
         """One whose `last` is after its moment has been settled past it, and cannot be told."""
-        found, decay = States.unseen(len(keys), channel.decay), channel.decay
-        for timeline in self.settled.get(channel, ()):
-            newer = timeline.states(keys, np.full(len(keys), NEVER), decay)
-            for ours, theirs in zip(found, newer, strict=True):
-                ours[newer.last > UNSEEN] = theirs[newer.last > UNSEEN]
+        found, newest = States.unseen(len(keys), channel.decay), np.full(len(keys), NEVER)
+        for timeline in reversed(self.settled.get(channel, ())):
+            places = timeline.places(keys, newest)
+            found = found.merged(timeline, np.where(found.last > UNSEEN, -1, places))
         for timeline in self.unsettled(channel):
-            found = found.merged(timeline.states(keys, moments, decay), decay)
+            found = found.merged(timeline, timeline.places(keys, moments))
         return found
 
     def columns(self, payments: Records) -> Matrix:
         """For each payment a row of all the columns, as `figure_places` has them."""
-        channels, moments = channels_of(self.layout), payments["time"] - self.layout.lag
-        amounts, found = payments["amount"].astype(float), []
-        for at, keys in enumerate(payments["keys"].T):
-            paid, ripe = (self._read(channels[k, (at,)], keys, moments) for k in ("paid", "ripe"))
-            counted = _read_reports([r.counted[at] for r in self.reports], keys, moments, COUNTED)
-            spent = _read_reports([r.spent[at] for r in self.reports], keys, moments, SPENT)
-            own = np.array(own_figures(ARRAYS, amounts, paid, ripe, counted, spent), np.float32)
-            own[:, keys == NO_KEY] = np.nan
-            found.append(own)
-        for channel in (each for each in channels.values() if each.kind == "met"):
-            met = self._read(channel, keys := channel.keys(payments), moments)[2]
-            found.append(np.where(keys == NO_KEY, np.nan, met)[None].astype(np.float32))
-        return np.ascontiguousarray(np.concatenate(found).T)
+        found = np.empty((len(payments), row_width(len(self.layout.keys))), np.float32)
+        moments, end = payments["time"] - self.layout.lag, 0
+        channels = channels_of(self.layout).values()
+        for channel in (c for kind in ("paid", "met") for c in channels if c.kind == kind):
+            order = order_by(keys := channel.keys(payments))
+            # In parts that fit the processor's cache.
+            for places in np.array_split(order, len(order) // _READ_AT_A_TIME + 1):
+                own = self._figures(
+                    channel, keys[places], moments[places], payments["amount"][places]
+                )
+                own[:, keys[places] == NO_KEY] = np.nan
+                found[places, end : end + len(own)] = own.T
+            end += len(own)
+        return found
+
+    def _figures(self, channel: Channel, keys: Keys, moments: Times, amounts: Matrix) -> Matrix:
+        paid = self._read(channel, keys, moments)
+        if channel.kind == "met":
+            return np.array(paid[2:], np.float32)
+        [at] = channel.entities
+        ripe = self._read(channels_of(self.layout)["ripe", (at,)], keys, moments)
+        counted = _read_reports([r.counted[at] for r in self.reports], keys, moments, COUNTED)
+        spent = _read_reports([r.spent[at] for r in self.reports], keys, moments, SPENT)
+        found = own_figures(ARRAYS, amounts.astype(float), paid, ripe, counted, spent)
+        return np.array(found, np.float32)
 
     def _read(self, channel: Channel, keys: Keys, moments: Times) -> Reading:
         moments = moments - channel.delay
-        last, first, sums = self.states(channel, keys, moments)
-        is_known = moments - last <= channel.decay.forgets_after
-        ages = np.where(is_known, [moments - last, moments - first], np.nan) / SECOND
-        sums = sums * channel.decay.over(np.maximum(moments - last, 0)) * is_known[:, None]
-        return list(np.where(last > moments, np.nan, np.vstack([ages, sums.T])))
+        found = self.states(channel, keys, moments)
+        ages, sums = (moments - [found.last, found.first]) / SECOND, found.sums_at(moments)
+        is_forgotten = moments - found.last > channel.decay.forgets_after
+        ages[:, is_forgotten | (found.last > moments)] = np.nan
+        sums *= np.where(found.last > moments, np.nan, ~is_forgotten)
+        return [*ages, *sums]
 
     def _paid_level(self, payments: Records) -> Level:
-        channels, times = channels_of(self.layout).values(), payments["time"]
+        channels = channels_of(self.layout).values()
         meetings, found = {}, {}
         for channel in (each for each in channels if each.kind == "met"):
-            keys = channel.keys(payments)
+            places, keys, times = _in_order(channel, payments)
             known = self.states(channel, keys, np.full(len(keys), NEVER))
-            meetings[channel.entities] = first_meetings(channel, keys, times, known)
-            found[channel] = _timeline(channel, payments)
+            new, overtaken, mistaken_at = first_meetings(channel, keys, times, known)
+            meetings[channel.entities] = Meetings(places[new], places[overtaken], mistaken_at)
+            found[channel] = Timeline.of(keys, times, np.ones((1, len(keys))), channel.decay)
         for channel in (each for each in channels if each.kind == "paid"):
             [at] = channel.entities
             own = {partner_sum(at, sum(pair) - at): m for pair, m in meetings.items() if at in pair}
@@ -115,27 +130,39 @@ def _to_build(levels: tuple[Level, ...], new: Records) -> tuple[tuple[Level, ...
     return levels, new
 
 
+def _in_order(channel: Channel, payments: Records) -> tuple[Places, Keys, Times]:
+    """Those that have a key, by key and time."""
+    keys, times = channel.keys(payments), payments["time"]
+    order = order_by(keys, times)[np.count_nonzero(keys == NO_KEY) :]
+    return order, keys[order], times[order]
+
+
 def _timeline(
     channel: Channel, payments: Records, partners: Mapping[int, Meetings] | None = None
 ) -> Timeline:
-    own, added = channel.keys(payments), channel.weights(payments)
-    events = [(own, payments["time"], added)]
-    for place, meetings in (partners or {}).items():
-        added[meetings.places, place] = 1
-        undone = np.zeros((len(meetings.overtaken), added.shape[1]))
-        undone[:, place] = -1
-        events.append((own[meetings.overtaken], meetings.mistaken_at, undone))
-    keys, times, weights = map(np.concatenate, zip(*events, strict=True))
-    has_key = keys != NO_KEY
-    return Timeline.of(keys[has_key], times[has_key], weights[has_key], channel.decay)
+    places, keys, times = _in_order(channel, payments)
+    weights = channel.weights(payments["amount"][places])
+    undoing = []
+    for at, meetings in (partners or {}).items():
+        weights[at] = np.bincount(meetings.places, minlength=len(payments))[places]
+        if len(meetings.overtaken):
+            undone = np.zeros((len(weights), len(meetings.overtaken)))
+            undone[at] = -1
+            own = channel.keys(payments)[meetings.overtaken]
+            undoing.append((own, meetings.mistaken_at, undone))
+    if undoing:
+        keys, times, weights = map(np.hstack, zip((keys, times, weights), *undoing, strict=True))
+        order = order_by(keys, times)
+        keys, times, weights = keys[order], times[order], weights[:, order]
+    return Timeline.of(keys, times, weights, channel.decay)
 
 
 def _read_reports(timelines: list[Timeline], keys: Keys, moments: Times, decay: Decay) -> Reading:
     """The seconds since the last that stands, and then the sums."""
-    since, sums = np.full(len(keys), np.nan), np.zeros((len(keys), len(decay.spans)))
+    since, sums = np.full(len(keys), np.nan), np.zeros((len(decay.spans), len(keys)))
     for timeline in timelines:
         has = np.flatnonzero((places := timeline.places(keys, moments)) >= 0)
         elapsed, values = moments[has] - timeline.times[places[has]], timeline.values[places[has]]
         since[has] = np.fmin(since[has], elapsed / SECOND + values[:, 0])
-        sums[has] += np.maximum(values[:, 1:], 0) * decay.over(elapsed)
-    return [since, *sums.T]
+        sums[:, has] += np.maximum(values.T[1:], 0) * decay.over(elapsed)
+    return [since, *sums]

@@ -14,10 +14,11 @@ from streamtrain.features.activity.guard import Guard
 from streamtrain.features.activity.one_row import RowReader
 from streamtrain.features.activity.reports import Reports, timed
 from streamtrain.features.activity.settling import as_timeline, counted, cut_of, runs_of, unsettled
-from streamtrain.features.activity.timelines import SECOND, Timeline
+from streamtrain.features.activity.timelines import Timeline
 from streamtrain.features.activity.trail import Trail
 from streamtrain.features.activity.view import Activity
-from streamtrain.records.times import CLOCK_SKEW, EARLIEST, NEVER, now
+from streamtrain.records.key_sets import is_among
+from streamtrain.records.times import CLOCK_SKEW, EARLIEST, NEVER, SECOND, now
 from streamtrain.serving.scoring.forest import release_gil
 from streamtrain.store.activity import ActivityState
 from streamtrain.store.backends import Store
@@ -147,14 +148,14 @@ class _ServedReports:
         if old and is_same and not len(new):
             return old
         waiting = trail.joined("labels", [old.waiting, new]) if old else new
-        if old and is_same and not np.isin(new["key"], old.judged["key"]).any():
+        if old and is_same and not is_among(new["key"], old.judged["key"]).any():
             judged, kept = old.judged, old.tiers[0]
         else:
             every = trail.joined("labels", [old.judged, waiting]) if old else waiting
             every = every[
                 every["time"] >= min((f.earliest for f in trail.files("labels")), default=EARLIEST)
             ]
-            is_waiting = np.isin(every["key"], every["key"][~guard.has_judged(every)])
+            is_waiting = is_among(every["key"], every["key"][~guard.has_judged(every)])
             judged, waiting = every[~is_waiting], every[is_waiting]
             kept = Reports.of(judged, layout, guard)
         return cls(

@@ -10,13 +10,14 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from streamtrain.records.key_sets import is_among
 from streamtrain.records.keys import Keys
-from streamtrain.records.times import NEVER
+from streamtrain.records.times import DAY, NEVER
 from streamtrain.store.commits.actions import Erased, Listed, Rule, RulesApplied
 from streamtrain.store.commits.entries import Entry, Registered, WindowClosed, WindowCommitted
 from streamtrain.store.commits.measurements import RuleCounts, Stakes
 
-_REMEMBERED = 400 * 86_400 * 10**6
+_REMEMBERED = 400 * DAY
 _RULE_SETS_KEPT, _BARS_KEPT = 200, 2000
 
 
@@ -107,7 +108,7 @@ def _parted(
         yield listing
         return
     own = listing.keys
-    if not (is_named := np.isin(own, keys)).all():
+    if not (is_named := is_among(own, keys)).all():
         yield replace(listing, hashes=own[~is_named].tobytes()) if is_named.any() else listing
     if is_named.any() and (changed := change(replace(listing, hashes=own[is_named].tobytes()))):
         yield changed
