@@ -23,8 +23,10 @@ class DerivedFields:
     schema: Schema
 
     def __call__(self, rows: pa.Table) -> dict[str, object]:
+        """Those that the rows lack."""
         found: dict[str, object] = {}
-        for derived in self.schema.derived:
+        names = rows.schema.field("features").type.names
+        for derived in (each for each in self.schema.derived if each.stored_name not in names):
             inputs = [input_column(rows, *each) for each in derived.inputs]
             given = zip(*inputs, strict=True) if inputs else [()] * len(rows)
             kind = pa.string() if derived.is_category else pa.float32()

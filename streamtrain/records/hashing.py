@@ -22,15 +22,20 @@ class KeyHasher:
     def of_values(self, values: Sequence[str | None]) -> int:
         if None in values:
             return NO_KEY
-        state = self._keyed.copy()
-        state.update(_BETWEEN.join(values).encode())  # type: ignore[arg-type]
-        return int.from_bytes(state.digest())
+        return int.from_bytes(self._digest(_BETWEEN.join(values).encode()))  # type: ignore[arg-type]
 
     def of_rows(self, rows: pa.Table, fields: Sequence[str]) -> Keys:
         texts = pc.binary_join_element_wise(*key_columns(rows, fields), _BETWEEN)
         distinct = texts.combine_chunks().dictionary_encode(null_encoding="encode")
-        hashes = [self.of_values([text]) for text in distinct.dictionary.to_pylist()]
-        return np.asarray(np.array(hashes, np.uint64)[np.asarray(distinct.indices)])
+        digests = b"".join(map(self._digest, distinct.dictionary.cast(pa.binary()).to_pylist()))
+        return np.frombuffer(digests, ">u8").astype(np.uint64).take(np.asarray(distinct.indices))
+
+    def _digest(self, text: bytes | None) -> bytes:
+        if text is None:
+            return NO_KEY.to_bytes(8)
+        state = self._keyed.copy()
+        state.update(text)
+        return state.digest()
 
 
 def as_text(keys: Keys) -> pa.Array:

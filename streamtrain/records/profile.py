@@ -52,10 +52,11 @@ class Profile(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, encoding: Encoding, features: Matrix, scores: Column) -> Self:
-        is_category = (name in encoding.categories for name in encoding.schema.features)
+        # Activity's columns grow as a stream ages, and say nothing of a fault upstream.
+        is_category = [name in encoding.categories for name in encoding.schema.as_sent.features]
         single = single_scores(scores)
         return cls(
-            list(map(Bins.of, np.ascontiguousarray(features.T), is_category)),
+            list(map(Bins.of, np.ascontiguousarray(features.T[: len(is_category)]), is_category)),
             Bins.of(single, is_category=False),
             np.quantile(single, 1 - _TOP_SHARES).tolist(),
         )

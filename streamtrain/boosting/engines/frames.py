@@ -16,6 +16,10 @@ from streamtrain.errors import FitError
 
 ReadRows = Callable[[Iterable[pa.RecordBatch]], Iterator[TrainingRows]]
 
+FEW_VALUES = 4_000_000
+"""One worker fits so many sooner than two can agree on their histograms, and the driver prepares
+them sooner than Python workers would start a task."""
+
 _LEAST_ROWS_A_WORKER = 64
 # Barrier mode refuses a stage that has one of these in it.
 _UNFIT_FOR_A_BARRIER = ("Union", "Coalesce", "PartitionPruning", "Cartesian", "Zipped", "Barrier")

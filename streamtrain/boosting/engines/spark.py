@@ -9,8 +9,12 @@ import xgboost
 from pyspark.sql import SparkSession
 
 from streamtrain.boosting.engines.contract import FitJob
-from streamtrain.boosting.engines.frames import most_workers
-from streamtrain.boosting.engines.limits import check_job, jvm_can_continue, workers_for
+from streamtrain.boosting.engines.frames import FEW_VALUES, most_workers
+from streamtrain.boosting.engines.limits import (
+    DEFAULT_WORKERS,
+    check_job,
+    jvm_can_continue,
+)
 from streamtrain.boosting.engines.python_workers import fit_on_python_workers
 from streamtrain.boosting.engines.stepwise import StepRunner, StepwiseFit
 from streamtrain.boosting.engines.xgboost4j import fit_on_jvm
@@ -46,7 +50,8 @@ class SparkEngine:
 
 def _resumable(job: FitJob, scratch: Path) -> FitJob:
     rows, start = job.rows.collect(), None if job.start is None else without_names(job.start)
-    workers = min(workers_for(job.parameters), most_workers(len(rows)))
+    usual = 1 if rows.features.size <= FEW_VALUES else DEFAULT_WORKERS
+    workers = min(job.parameters.get("num_workers", usual), most_workers(len(rows)))
     parameters = inherited(start) | job.parameters | {"num_workers": workers}
     # Each window has its own seed, so checkpoints under any other are finished with.
     folder = scratch / f"seed-{parameters.get('seed', 0)}"

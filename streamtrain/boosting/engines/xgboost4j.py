@@ -11,7 +11,7 @@ from py4j.java_gateway import JavaClass
 from pyspark.sql import DataFrame, SparkSession
 
 from connectors.spark import internals
-from streamtrain.boosting.engines.frames import FrameRows, ReadRows, as_batch, spread
+from streamtrain.boosting.engines.frames import FEW_VALUES, FrameRows, ReadRows, as_batch, spread
 from streamtrain.boosting.engines.slots import TRACKER_TIMEOUT_SECONDS, on_slots
 from streamtrain.boosting.fit_step import FitStep
 from streamtrain.boosting.parameters import (
@@ -27,8 +27,6 @@ from streamtrain.errors import ConfigError
 AnyRows = FrameRows | TrainingRows
 
 _TYPES = {"label": "float", "weight": "float", "margin": "float", "group": "int"}
-# Up to this many, the driver prepares the rows in less time than Python workers would start a task.
-_FEW_VALUES = 2_000_000
 
 
 def fit_on_jvm(
@@ -62,7 +60,7 @@ def fit_on_jvm(
 
 def _prepared(stack: ExitStack, spark: SparkSession, rows: AnyRows, step: FitStep) -> DataFrame:
     workers = step.parameters["num_workers"]
-    if isinstance(rows, TrainingRows) and rows.features.size <= _FEW_VALUES:
+    if isinstance(rows, TrainingRows) and rows.features.size <= FEW_VALUES:
         parts = [step.prepared(rows[n::workers], on_margins=True) for n in range(workers)]
         return internals.frame_of_batches(spark, [*map(as_batch, parts)])
     frame, read = stack.enter_context(spread(spark, rows, workers))

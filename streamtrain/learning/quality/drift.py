@@ -93,11 +93,13 @@ def _count(
     }
     if model is None:
         return _Counts(rows.num_rows, missing, [], unpriced)
-    features, profile = model.encoding.encode_table(rows), model.profile
+    sent = msgspec.structs.replace(model.encoding, schema=model.encoding.schema.as_sent)
+    features, profile = sent.encode_table(rows), model.profile
     is_scored = uniforms(row_keys(rows), "drift") < share if share < 1 else np.ones(len(rows), bool)
     scores = scoring(rows.filter(is_scored)).scores
     columns = [*np.ascontiguousarray(features.T), single_scores(scores)]
-    bins = map(Bins.count, [*profile.features, profile.score] if profile else [], columns)
+    expected = [*profile.features[: features.shape[1]], profile.score] if profile else []
+    bins = map(Bins.count, expected, columns)
     amounts = np.asarray(rows["amount"])[is_scored]
     stakes = review.stakes_of(scoring.config.decision, scores, amounts)
     return _Counts(rows.num_rows, missing, list(bins), unpriced, stakes)
@@ -108,7 +110,7 @@ def _drift(counts: _Counts, model: Model | None) -> Drift:
     missing = {name: count / rows for name, count in counts.missing.items()}
     if model is None or model.profile is None:
         return Drift(rows, missing)
-    names, profile = model.encoding.schema.features, model.profile
+    names, profile = model.encoding.schema.as_sent.features, model.profile
     # An unseen category is encoded as missing.
     unseen = {
         name: float(bins[-1] - counts.missing[name]) / rows
@@ -117,7 +119,5 @@ def _drift(counts: _Counts, model: Model | None) -> Drift:
     }
     if rows < LEAST_ROWS_FOR_PSI:
         return Drift(rows, missing, unseen)
-    # Activity columns grow as a stream ages, and say nothing of a fault upstream.
-    sent = model.encoding.schema.as_sent.features
-    by_feature = dict(zip(sent, map(psi, profile.features, counts.bins), strict=False))
+    by_feature = dict(zip(names, map(psi, profile.features, counts.bins), strict=False))
     return Drift(rows, missing, unseen, by_feature, psi(profile.score, counts.bins[-1]))

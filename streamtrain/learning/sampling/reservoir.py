@@ -62,15 +62,20 @@ class Sampler:
         rank = self._priority(rows) / self._uniforms(rows)
         return rows.filter(rank >= self._thresholds(rows, rank, self.capacity))
 
-    def thin(self, rows: pa.Table) -> pa.Table:
-        """Cuts each pool to the capacity. The rows stay in their order."""
-        if rows.num_rows <= self.capacity:
-            return rows
-        priority = self._priority(rows)
-        rank = priority / self._uniforms(rows)
-        threshold = self._thresholds(rows, rank, self.capacity)
-        inclusion = np.minimum(rows["inclusion"], priority / np.maximum(threshold, priority))
-        return with_column(rows, "inclusion", inclusion).combine_chunks().filter(rank > threshold)
+    def thin(self, rows: pa.Table, stays: NDArray[np.bool_] | None = None) -> pa.Table:
+        """Cuts each pool of the rows that may stay to the capacity. They keep their order."""
+        stays = np.ones(len(rows), bool) if stays is None else stays.copy()
+        if stays.sum() > self.capacity:
+            # Without the features, which are most of a row, so that they are copied only once.
+            own = rows.drop_columns(["id", "features"]).filter(stays)
+            priority, inclusion = self._priority(own), np.array(rows["inclusion"])
+            rank = priority / self._uniforms(own)
+            threshold = self._thresholds(own, rank, self.capacity)
+            chances = priority / np.maximum(threshold, priority)
+            inclusion[stays] = np.minimum(inclusion[stays], chances)
+            stays[stays] = rank > threshold
+            rows = with_column(rows, "inclusion", inclusion)
+        return (rows if stays.all() else rows.filter(stays)).combine_chunks()
 
     def draw(
         self, rows: pa.Table, size: int, decay: float, seed: int, weights: Floats

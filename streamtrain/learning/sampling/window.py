@@ -8,10 +8,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample, empty_sample
 from streamtrain.learning.scan import SCORE_UNITS, WindowSummary, scores_of, slots_of
-from streamtrain.records.keys import keys_of, without_keys
+from streamtrain.records.key_sets import is_among
+from streamtrain.records.keys import keys_of
 from streamtrain.records.schema import Schema
 from streamtrain.records.spans import Spans, is_excluded
 from streamtrain.records.tables import Floats, conformed, labels
@@ -103,17 +105,18 @@ class WindowSampler:
         One whose label has been taken back only leaves.
         """
 
-        def joined(*tables: pa.Table) -> pa.Table:
-            rows = pa.concat_tables(tables)
-            rows = rows.filter(~is_excluded(rows, gone)) if gone else rows
-            return rows.filter(self.sampler.ages(rows) < windows_kept) if windows_kept else rows
+        def thinned(by: Sampler, rows: pa.Table, stays: NDArray[np.bool_]) -> pa.Table:
+            stays &= ~is_excluded(rows, gone)
+            return by.thin(rows, stays & (self.sampler.ages(rows) < (windows_kept or np.inf)))
 
-        learned = without_keys(past.labelled, keys_of(joining))
-        joining = joining.filter(~np.isnan(labels(joining)))
+        learned = pa.concat_tables([past.labelled, joining, new.reservoir])
+        stays = ~np.isnan(labels(learned))
+        stays[: len(past.labelled)] &= ~is_among(keys_of(past.labelled), keys_of(joining))
+        traffic = pa.concat_tables([past.traffic, new.traffic])
         return SampledRows(
-            self.sampler.thin(joined(learned, joining, new.reservoir)),
+            thinned(self.sampler, learned, stays),
             self.sampler.thin(new.holdout),
-            self._traffic.thin(joined(past.traffic, new.traffic)),
+            thinned(self._traffic, traffic, np.ones(len(traffic), bool)),
         )
 
     @property
