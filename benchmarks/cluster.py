@@ -1,8 +1,9 @@
-"""A day of 20 million payments through Kafka and two executors, with late labels and entities.
+"""20 million payments a day through Kafka and two executors, with late labels and entities.
 
-python -m benchmarks.cluster
+python -m benchmarks.cluster [WINDOWS]
 """
 
+import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -27,7 +28,8 @@ from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.ingest_log import IngestLog
 
-ROWS, WINDOWS, CARDS, TERMINALS = 830_000, 24, 10_000_000, 200_000
+ROWS, CARDS, TERMINALS = 830_000, 10_000_000, 200_000
+WINDOWS = int(sys.argv[1]) if sys.argv[1:] else 24
 FEATURES = feature_names(30)
 
 
@@ -134,6 +136,6 @@ if __name__ == "__main__":
             Path(scratch, "job"), kafka.address, url, [psutil.Process(w.pid) for w in started]
         )
         for figure in hours[0]:
-            halves = {"windows 1 to 12": hours[:12], "windows 13 to 24": hours[12:]}
+            halves = {"the first half": hours[: WINDOWS // 2], "the second": hours[WINDOWS // 2 :]}
             runs = {name: [hour[figure] for hour in half] for name, half in halves.items()}
             figures.compare(f"An hour's ingest and step: {figure}", runs)

@@ -74,9 +74,8 @@ def _age(config: Config, feed: Disputes, hours: int) -> None:
         values = rows + reports
         place = {"partition": [0] * len(values), "offset": range(len(values))}
         sent_at = pa.array([START + feed.hour * HOUR] * len(values), TIME)
-        landed = writer.land(
-            pa.record_batch(place | {"topic": topics, "timestamp": sent_at, "value": values})
-        )
+        batch = pa.record_batch(place | {"topic": topics, "timestamp": sent_at, "value": values})
+        landed = writer.write(writer.parse(batch))
         logs.append(ingest_entry(kafka.topic, {kafka.topic: None}, {kafka.topic: {}}, [landed]))
         while scheduler.run_next(read_everything=True):
             keeper.maintain()

@@ -180,21 +180,14 @@ def entities(folder: Path) -> None:
     cases = {
         "3 features": (raw, None),
         "3 features, customer and terminal": (raw | real, None),
-        "15 features": ({}, None),
-        "15 features, customer and terminal": (real, None),
-        "15 features, 20 random keys": (random, partial(_with_random_key, 20)),
         "15 features, 20,000 random keys": (random, partial(_with_random_key, 20_000)),
     }
     with process_pool() as pool:
         started = {
-            title: [
-                pool.submit(backtest, folder, "handbook", given | {"TRAINING__SEED": s}, change)
-                for s in SEEDS[:3]
-            ]
-            for title, (given, change) in cases.items()
+            title: pool.submit(backtest, folder, "handbook", *case) for title, case in cases.items()
         }
-        for title, runs in started.items():
-            show(f"handbook, {title}, 3 seeds", *(run.result()[0] for run in runs))
+        for title, run in started.items():
+            show(f"handbook, {title}", *run.result())
 
 
 if __name__ == "__main__":

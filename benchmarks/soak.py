@@ -16,10 +16,10 @@ import psutil
 import xgboost
 
 from benchmarks.controls import apply_rules
-from benchmarks.disputes import HOUR, PER_HOUR, Disputes, as_json, settings
+from benchmarks.disputes import HOUR, PER_HOUR, Disputes, settings
 from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.synthetic import matrix_and_labels
-from benchmarks.trainers import await_windows, running_trainer, send_records
+from benchmarks.trainers import await_windows, running_trainer
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from streamtrain.batch.listing import ChosenKeys, change_list
@@ -53,11 +53,8 @@ class Reviewed(Disputes):
         rows, reports = super().next_hour()
         return rows.assign(card=[int(each, 16) % CARDS for each in rows.id]), reports
 
-    def send(self, config: Config, hours: int = 1) -> None:
-        rows, reports = map(pd.concat, zip(*(self.next_hour() for _ in range(hours)), strict=True))
-        reviews = rows[["id"]].assign(at=rows.time + HOUR // 60, verdict="cleared")[::200]
-        for topic, records in (("disputes", reports), ("reviews", reviews), ("payments", rows)):
-            send_records(config, as_json(records), topic=topic)
+    def feeds(self, rows: pd.DataFrame, reports: pd.DataFrame) -> list[pd.DataFrame]:
+        return [reports, rows[["id"]].assign(at=rows.time + HOUR // 60, verdict="cleared")[::200]]
 
 
 def _config(folder: Path, broker: str) -> Path:

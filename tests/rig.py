@@ -101,7 +101,8 @@ class Rig:
         ranges = {topic: {sent[0]["partition"]: (sent[0]["offset"], sent[-1]["offset"] + 1)}}
 
         def write(door):
-            landed = self.writer.through(door).land(pa.RecordBatch.from_pylist(sent, _SENT))
+            writer = self.writer.through(door)
+            landed = writer.write(writer.parse(pa.RecordBatch.from_pylist(sent, _SENT)))
             while waiting:
                 waiting.pop()()
             return ingest_entry(self.config.kafka.topic, {topic: None}, ranges, [landed])

@@ -38,19 +38,16 @@ class FixedModel:
         found = read_model_file(path, _OPTION, missing)
         model = as_model(found, own_schema(found, records.schema, _OPTION), _OPTION)
         if missing is None and not found.is_ours:
-            own = replace(
-                records, schema=model.encoding.schema.for_scoring(records.schema), labels=()
-            )
+            own = _as_read_by(model, records)
             for rows in islice(own.tables(), 1):
                 refuse_sentinels(found, model, Columns(own.schema)(rows), _OPTION)
         return cls(name, model)
 
     def beside(self, first: Contender, records: RecordFile, seen_until: int) -> Contender:
-        """It reads the file for itself, since its features may not be the config's."""
-        began, schema = time.perf_counter(), self.model.encoding.schema.for_scoring(records.schema)
-        own, policy = replace(records, schema=schema, labels=()), first.run.policy
+        began, policy = time.perf_counter(), first.run.policy
+        own = _as_read_by(self.model, records)
         in_file_order = np.concatenate(
-            [*scores_by_part(own, Scoring.by(1, self.model, policy.config, Columns(schema)))]
+            [*scores_by_part(own, Scoring.by(1, self.model, policy.config, Columns(own.schema)))]
         )
         decision, run = policy.config.decision, Replay(policy, last_model=self.model)
         earlier, stakes = np.empty(0, np.float32), Stakes()
@@ -74,3 +71,8 @@ class FixedModel:
             raise UsageError(f"{_OPTION}: it scored no row; give rows from after --trained-until")
         run.wall_seconds = time.perf_counter() - began
         return Contender(first.landed, run)
+
+
+def _as_read_by(model: Model, records: RecordFile) -> RecordFile:
+    """A model reads the file for itself, since its features may not be the config's."""
+    return replace(records, schema=model.encoding.schema.for_scoring(records.schema), labels=())

@@ -51,9 +51,9 @@ class PolicyResult(msgspec.Struct, frozen=True):
     versions: int
     max_trees: int
     decisions: dict[str, int]
+    """The windows, counted by their fates."""
     held_windows: int
     """Those whose labels were held, on time or late."""
-    """The windows, counted by their fates."""
     late_labels: int
     expired_labels: int
     importance: dict[str, float]

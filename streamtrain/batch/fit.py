@@ -14,7 +14,8 @@ import pyarrow as pa
 import xgboost
 
 from connectors.errors import UsageError
-from streamtrain.batch.history import columns_of
+from streamtrain.batch.activity import columns_of
+from streamtrain.batch.preparation import Preparation
 from streamtrain.batch.registration import check_store, register
 from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.engines.contract import FitJob
@@ -23,17 +24,13 @@ from streamtrain.boosting.engines.selection import open_engine
 from streamtrain.boosting.model import Model
 from streamtrain.boosting.naming import check_names
 from streamtrain.boosting.parameters import Parameters
-from streamtrain.boosting.rows import TrainingRows
 from streamtrain.boosting.trees import objective_of
 from streamtrain.boosting.warm_start import with_fresh_seed
 from streamtrain.config.settings import Config
 from streamtrain.errors import FitError
 from streamtrain.labels.files import LabelCounts
-from streamtrain.labels.weights import most_by_class, within
-from streamtrain.learning.cold_fit import ColdFit
 from streamtrain.learning.column_choice import TRIAL_ROWS, choose_columns
 from streamtrain.learning.quality.evaluation import measure, outlook_of, totals_of
-from streamtrain.learning.sightings import Sightings
 from streamtrain.learning.specs import batch_parameters
 from streamtrain.records.encoding import Encoding, GivenOut
 from streamtrain.records.files.reader import RecordFile
@@ -47,9 +44,6 @@ from streamtrain.store.commits.entries import Fit
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.commits.measurements import Quality
 from streamtrain.store.door import Door
-
-_SAMPLED_ROWS = 100_000
-"""The rows of each class from which a cold fit's bins are placed."""
 
 
 @dataclass(frozen=True)
@@ -99,39 +93,10 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
             )
             secret = state.secret or os.urandom(32)
             _give_columns([staged], config, state, secret)
-            encoding = Encoding.following(known, known.schema if known else Schema.of(config))
-            encoding = encoding.with_categories(
-                staged.categories(encoding.schema),
-                start is None,
-                given_out if start is None else None,
-            )
             rows = _count_classes(staged, config, needs_two=start is None)
-            choice = None
-            if config.schema.entities and start is None:
-                tried = staged.sample(TRIAL_ROWS, f"trial {config.training.seed}")
-                choice = choose_columns(
-                    tried, weights_of(tried), encoding, staged.rules.window_size
-                )
-                encoding = msgspec.structs.replace(
-                    encoding, schema=encoding.schema.remembering(choice.columns)
-                )
-            cold, frauds, most = ColdFit(parameters, {}), None, np.ones(2)
-            if config.task == "binary":
-                sample = staged.sample(_SAMPLED_ROWS, "cold fit")
-                frauds, most = int(staged.class_counts().min()), most_by_class(sample)
-                if start is None:
-                    binned = TrainingRows.of(sample, encoding)
-                    cold = ColdFit.of(binned, encoding.schema, parameters, frauds)
-            parameters = cold.parameters
-
-            seen = Sightings.of(staged.tables("train"), encoding, config.window)
-
-        def prepared(part: pa.Table) -> TrainingRows:
-            weights = within(most, part)
-            if completeness := staged.completeness(part):
-                weights = weights * completeness.class_weights(labels(part))
-            return cold.binned(seen.as_served(TrainingRows.of(part, encoding, weights), part))
-
+            encoding, reason = _encoding(staged, config, known, given_out)
+            prepared = Preparation.of(staged, config, encoding, parameters, start is None)
+        parameters = prepared.cold.parameters
         # Opened first, so that Spark's start is no part of the training time.
         with (
             open_engine(engine, workers_for(parameters), config, config.scratch_dir) as opened,
@@ -157,7 +122,14 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
             trees = model.rounds * parameters.get("num_class", 1)
             rounds = (model.rounds, 0, model.rounds, trees)
             fit = Fit(
-                "cold", "registered", engine, *rounds, rows, seconds["train"], parameters, frauds
+                "cold",
+                "registered",
+                engine,
+                *rounds,
+                rows,
+                seconds["train"],
+                parameters,
+                prepared.frauds,
             )
             version = register(config, model, fit, staged, request.records.file.name, secret)
     out, rejected = str(request.out) if request.out else None, request.records.rejected
@@ -172,7 +144,7 @@ def run_fit(request: FitRequest, config: Config) -> FitResult:
         out,
         version,
         staged.label_counts,
-        choice.reason if choice and choice.reason else None,
+        reason or None,
         staged.erased,
     )
 
@@ -193,6 +165,21 @@ def _parent(
             f"{option}: it takes the entity memory, which a file cannot give; leave it out"
         )
     return model.booster, model.encoding
+
+
+def _encoding(
+    staged: StagedRows, config: Config, parent: Encoding | None, given_out: GivenOut | None
+) -> tuple[Encoding, str]:
+    """With the reason for its activity columns, if it has chosen them."""
+    encoding = Encoding.following(parent, parent.schema if parent else Schema.of(config))
+    found = staged.categories(encoding.schema)
+    encoding = encoding.with_categories(found, not parent, None if parent else given_out)
+    if parent or not config.schema.entities:
+        return encoding, ""
+    tried = staged.sample(TRIAL_ROWS, f"trial {config.training.seed}")
+    choice = choose_columns(tried, weights_of(tried), encoding, staged.rules.window_size)
+    schema = encoding.schema.remembering(choice.columns)
+    return msgspec.structs.replace(encoding, schema=schema), choice.reason
 
 
 def _give_columns(

@@ -126,9 +126,7 @@ def _hashes(config: Config, chosen: ChosenKeys, logs: StoreLogs) -> tuple[Entity
     entity = _entity(config, name)
     if sum(map(bool, (has_key, chosen.record_id, chosen.file))) != 1:
         raise UsageError(f"give one of --entity {name}=KEY, --of ID and --keys FILE")
-    if not (secret := logs.commits.state.secret):
-        raise StreamtrainError("the store has no key for its hashes yet: start the trainer once")
-    hasher = KeyHasher(secret)
+    hasher = KeyHasher(logs.require_secret())
     if chosen.record_id:
         row = logs.reading(partial(landed_record, config, chosen.record_id))
         if (keys := hasher.of_rows(row, entity.fields))[0] == NO_KEY:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.batch.history import history_of
+from streamtrain.batch.activity import history_of
 from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config

@@ -17,6 +17,7 @@ from streamtrain.boosting.rows import TrainingRows
 _LEAST_ROWS_A_BIN = 16
 # For each class. Activity has dozens of smooth columns, and a fit's time follows its bins.
 _COARSE_BINS = 48
+_COARSE_WARM_BINS = 64
 
 
 Edges = dict[int, NDArray[np.float32]]
@@ -40,6 +41,13 @@ def edges_by_class(rows: TrainingRows, parameters: Parameters, coarse: int = 0) 
             frauds, goods = (column[is_present & own] for own in (is_fraud, ~is_fraud))
             edges[at] = np.union1d(_quantiles(frauds, each), _towards_the_tails(goods, each))
     return edges
+
+
+def with_coarse_bins(parameters: Parameters) -> Parameters:
+    """For a warm fit beside such columns, unless the user has chosen its bins."""
+    if parameters.keys() & {"max_bin", "sketch_eps"} or parameters["tree_method"] == "exact":
+        return parameters
+    return parameters | {"max_bin": _COARSE_WARM_BINS}
 
 
 def rounded_down(rows: TrainingRows, edges: Edges) -> TrainingRows:

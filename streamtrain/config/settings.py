@@ -1,7 +1,6 @@
-"""Every config key, with its default and its rules."""
+"""The config, with its smaller sections and the rules that span several."""
 
 import os
-import re
 import tempfile
 from dataclasses import field
 from datetime import timedelta
@@ -13,153 +12,31 @@ from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
 from streamtrain.config.decision import DecisionSettings
-from streamtrain.config.expressions import Inputs, Kind, inputs_of
 from streamtrain.config.kafka import KafkaSettings
-from streamtrain.config.labels import MAX_FEEDS, FeedSettings, LabelValues
+from streamtrain.config.labels import MAX_FEEDS, FeedSettings
+from streamtrain.config.schema import SchemaSettings
 from streamtrain.config.secrets import Secret
 from streamtrain.config.spark import SparkSettings
 from streamtrain.config.types import (
     STRICT,
     Duration,
     HttpUrl,
-    Instant,
-    KeyFields,
     LocalPath,
-    NameOrNames,
-    Names,
     Port,
     PositiveDuration,
     RowCount,
     Share,
     StorePlace,
-    TimeFormat,
-    TimeUnit,
 )
 from streamtrain.errors import ConfigError
 
 PolicyName = Literal["incremental", "frozen", "append", "full", "resample", "sliding"]
 EngineName = Literal["xgboost4j", "local", "pyspark"]
 Task = Literal["binary", "multiclass", "regression"]
-MAX_FEATURES, MAX_CLASSES, MAX_ENTITIES, MAX_SEGMENTS = 10_000, 1000, 8, 4
 LABEL_GRACE = timedelta(days=14)
 """How long past the horizon a label waits for its record, and an id for a label that is late."""
 MAX_REJECTED_SHARE = 0.2
 """The share of a file's rows that may be rejected, unless --max-rejected says otherwise."""
-
-
-@dataclass(frozen=True, kw_only=True, config=STRICT)
-class SchemaSettings:
-    time: NameOrNames
-    """One field, or several whose values are joined by spaces."""
-    label: str | None = None
-    """It may be left out if `labels` lists the feeds that they come in."""
-    features: Annotated[Names, Field(min_length=1)]
-    """The features' fields, in the model's column order."""
-    id: str | None = None
-    time_unit: TimeUnit | None = None
-    time_format: TimeFormat | None = None
-    """A strptime pattern for times like 03/04/2026."""
-    classes: Names = ()
-    categorical: Names = ()
-    label_time: str | None = None
-    """When the label became known."""
-    outcome_observed: str | None = None
-    """Where this is false, as for a declined payment, only a real label counts."""
-    served_score: str | None = None
-    """The score that the record was really given."""
-    amount: str | None = None
-    """The money at stake."""
-    required: Names = ()
-    """A record without one of these is rejected."""
-    time_origin: Instant | None = None
-    """What a numeric time counts from, if not 1970."""
-    label_id: str | None = None
-    """In a label record, the field with its record's id, if that is not `id`."""
-    label_default: Annotated[int, Field(ge=0, le=1)] | None = None
-    """The label of a label record that has none, as in a feed of disputes."""
-    entities: dict[str, KeyFields] = field(default_factory=dict)
-    """Those whose activity is kept, such as a card or a device, each with its key's fields."""
-    segments: Annotated[Names, Field(max_length=MAX_SEGMENTS)] = ()
-    """Quality is also reported by the values of these."""
-    served_version: str | None = None
-    """The version that really scored the record."""
-    pass_chance: str | None = None
-    """The chance that the payment had of being let through."""
-    currency: str | None = None
-    """The field that says what `amount` is in."""
-    rates: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = field(
-        default_factory=dict
-    )
-    """For each currency, what one of it is worth in the one that costs and the model use."""
-    derived: dict[str, str] = field(default_factory=dict)
-    """Fields that are worked out from the record's own, in CEL."""
-    label_values: LabelValues | None = None
-    """What each value of `label` means, if it is a status and not 1 or 0."""
-
-    def __post_init__(self) -> None:
-        self._check_currency()
-        self._check_derived()
-        for key in ("label", "label_time", "served_score", "served_version", "pass_chance"):
-            if (name := getattr(self, key)) in self.features:
-                raise ValueError(f"the {key} {name} is among the features; take it out of them")
-        for key, most in {"features": MAX_FEATURES, "classes": MAX_CLASSES}.items():
-            if len(getattr(self, key)) > most:
-                raise ValueError(f"there are over {most:,} {key}; list fewer")
-        if strays := sorted(set(self.categorical) - set(self.features)):
-            raise ValueError(f"{strays[0]} is categorical but no feature; add it to features")
-        if len(self.entities) > MAX_ENTITIES:
-            raise ValueError(f"there are over {MAX_ENTITIES} entities; list fewer")
-        for name, fields in self.entities.items():
-            if not re.fullmatch(r"[\w -]{1,64}", name):
-                raise ValueError("an entity's name has only letters, digits, spaces, - and _")
-            if unknown := {self.label, self.label_time, self.served_score}.intersection(fields):
-                raise ValueError(
-                    f"{name}'s key has {unknown.pop()}, which no request has; remove it"
-                )
-            if clashes := [n for n in self.features if n.startswith(f"activity.{name}.")]:
-                raise ValueError(
-                    f"the feature {clashes[0]} is named like a column of {name}; rename one"
-                )
-        if self.pass_chance and not self.outcome_observed:
-            raise ValueError("pass_chance needs outcome_observed, which says whether it did pass")
-        if self.time_origin and not self.time_unit:
-            raise ValueError("time_origin is for times that are numbers; set time_unit too")
-        if self.label_id and not self.id:
-            raise ValueError("label_id needs id, the field of a record that it refers to; set that")
-
-    def inputs_of(self, derived: str) -> Inputs:
-        return inputs_of(self.derived[derived], self._kinds_of)
-
-    def _kinds_of(self, name: str) -> tuple[Kind, ...]:
-        if name in (self.time, self.amount):
-            return ("event",) if name == self.time else ("amount",)
-        return ("number", "time") if name in self.features and name not in self.categorical else ()
-
-    def _check_currency(self) -> None:
-        if bool(self.currency) != bool(self.rates) or (self.currency and not self.amount):
-            raise ValueError("currency, rates and amount go together; set all three")
-        if len({code.strip().upper() for code in self.rates}) < len(self.rates):
-            raise ValueError("rates has one currency twice; keep one")
-
-    def _check_derived(self) -> None:
-        later = {self.label, self.label_time, self.served_score, self.served_version}
-        later |= {self.outcome_observed, self.pass_chance}
-        keys = (name for fields in self.entities.values() for name in fields)
-        sent = {*later, *keys, *self.segments, *self.required, self.id, self.amount, self.currency}
-        for name in self.derived:
-            try:
-                fields = {field for field, _ in self.inputs_of(name)}
-            except ValueError as error:
-                raise ValueError(f"derived.{name}: {error}") from None
-            if name in sent or name == self.time:
-                raise ValueError(f"derived.{name}: only features may list it; rename it")
-            if strays := fields & later:
-                raise ValueError(f"derived.{name}: no request has {strays.pop()}; leave it out")
-            if strays := fields & self.derived.keys():
-                raise ValueError(
-                    f"derived.{name}: it reads {strays.pop()}, which is derived; "
-                    "write that out, or give it a name that no field has"
-                )
 
 
 @dataclass(frozen=True, config=STRICT)

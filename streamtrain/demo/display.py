@@ -63,7 +63,7 @@ class Display:
         self._print(f"Streaming {per_window:,} simulated card payments an hour, about 1% fraud.")
         self._print("Frauds are reported late, on a topic of their own. Each hour is scored by the")
         self._print("model that was live, and learned from an hour after it ends. Each terminal's")
-        self._print("activity is a second old.\n")
+        self._print("activity is seconds old.\n")
         self._print(f"  Kafka    {config.require_kafka().bootstrap_servers}")
         self._print(f"  Server   http://{serving.host}:{serving.port}/predict")
         self._print(f"  Metrics  http://{metrics.host}:{metrics.port}/metrics\n")

@@ -44,9 +44,9 @@ class DerivedFields:
         if kind == "event":
             return request.time
         if kind == "amount":
-            return values.as_landed(request.amount)
+            return values.as_float32(request.amount)
         if kind == "number":
-            return values.as_landed(request.features[self.schema.features.index(field)])
+            return values.as_float32(request.features[self.schema.features.index(field)])
         return request.keys[self.schema.key_fields.index(field)]
 
     def _value(self, derived: Derived, given: Sequence[Any]) -> float | str | None:

@@ -13,6 +13,7 @@ from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.key_sets import distinct
 from streamtrain.records.keys import Keys
 from streamtrain.records.tables import window_starts
+from streamtrain.records.times import NEVER
 from streamtrain.records.values import FLOAT32_MAX
 from streamtrain.store import paths
 from streamtrain.store.backends import Store
@@ -37,7 +38,7 @@ def served_time(state: CommitState) -> int:
     """The start of the window that the stream is in, whose memory a server uses."""
     size, closed = state.started.window_size if state.started else 1, state.progress.last_closed
     latest = max((s.since for e in state.memory.entities.values() for s in e.states), default=0)
-    return max(latest - latest % size, closed.window.end if closed else -(2**62))
+    return max(latest - latest % size, closed.window.end if closed else -NEVER)
 
 
 def state_at(memory: Memory, entity: EntityMemory, start: int) -> MemoryState | None:

@@ -41,14 +41,7 @@ class DeadLetterReason(msgspec.Struct):
 
 def list_reasons(store: Store) -> list[DeadLetterReason]:
     """The dead letters' reasons, the commonest first."""
-    logs = StoreLogs(store)
-    while True:
-        listed = logs.ingest.state.dead_letters
-        tables = (_read(logs, each) for each in listed)
-        try:
-            return _grouped(tables)
-        except _Compacted:
-            continue
+    return StoreLogs(store).reading(_grouped)
 
 
 def replay_dead_letters(config: Config) -> tuple[int, int]:
@@ -125,9 +118,10 @@ def places_of(letters: pa.Table) -> Iterator[tuple[str, int, int]]:
     return zip(*(letters[n].to_pylist() for n in ("topic", "partition", "offset")), strict=True)
 
 
-def _grouped(tables: Iterator[pa.Table]) -> list[DeadLetterReason]:
+def _grouped(logs: StoreLogs) -> list[DeadLetterReason]:
     reasons: dict[str, DeadLetterReason] = {}
-    for table in tables:
+    for listed in logs.ingest.state.dead_letters:
+        table = logs.store.read_table(listed.file)
         rules = table["rule"].to_pylist()
         for rule, count in Counter(rules).items():
             found = reasons.setdefault(rule, DeadLetterReason(rule, 0, []))

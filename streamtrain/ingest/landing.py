@@ -106,10 +106,6 @@ class LandingWriter:
         for parsed in _gathered(map(self.parse, chunks)):
             yield pa.record_batch({"landed": [msgspec.msgpack.encode(self.write(parsed))]})
 
-    def land(self, chunk: pa.RecordBatch) -> LandedChunk:
-        """Writes at most one file of each kind, however many partitions the chunk is from."""
-        return self.write(self.parse(chunk))
-
     def parse(self, chunk: pa.RecordBatch) -> ParsedChunk:
         found = ParsedChunk(counts=Counter(tombstone=chunk["value"].null_count))
         chunk = chunk.filter(pc.is_valid(chunk["value"])) if found.counts["tombstone"] else chunk
@@ -136,6 +132,7 @@ class LandingWriter:
         return found
 
     def write(self, parsed: ParsedChunk) -> LandedChunk:
+        """At most one file of each kind, however many partitions the records are from."""
         (rows, labels, letters), now = parsed.tables(), times.now()
         return LandedChunk(
             rows=RowFile.write(self.store, rows, self.window_size) if rows else None,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import pyarrow as pa
 
+from streamtrain.boosting.binning import with_coarse_bins
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.model import Model
@@ -38,8 +39,6 @@ from streamtrain.registry.publishing import publish
 from streamtrain.store.commits.entries import Fit, Samples, Version
 from streamtrain.store.commits.log import CommitState
 
-# With activity's dozens of columns, a warm fit's time goes on searching bins and not on its rows.
-_FEW_BINS, _OWN_BINS = {"max_bin": 64}, {"max_bin", "sketch_eps"}
 _WITHHELD = {
     "paused": "not promoted, since promotion is paused",
     "pinned": "not promoted, since a rollback pins the live version",
@@ -151,18 +150,15 @@ class Candidate:
     def _job(
         self, choice: FitChoice, spec: FitSpec, encoding: Encoding, drawn: pa.Table, weights: Floats
     ) -> FitJob:
-        config, older = (
-            self.learner.policy.config,
-            self.learner.cache.model(self.state.versions.parent),
-        )
+        config = self.learner.policy.config
+        older = self.learner.cache.model(self.state.versions.parent)
         # XGBoost's round counter restarts with each fit, so one seed would repeat its samples.
         seed = hash_text(f"{config.training.seed} {self.sampler.window.start}") % 2**31
         parameters = spec.parameters | {"seed": seed}
         seen = Sightings.of([self.rows.reservoir], encoding, config.window)
         rows = seen.as_served(TrainingRows.of(drawn, encoding, weights), drawn)
         if older and choice.kept_rounds:
-            if encoding.schema.remembered and not parameters.keys() & _OWN_BINS:
-                parameters |= _FEW_BINS if parameters["tree_method"] != "exact" else {}
+            parameters = with_coarse_bins(parameters) if encoding.schema.remembered else parameters
             return FitJob(rows, parameters, older.booster[: choice.kept_rounds])
         cold = ColdFit.of(rows, encoding.schema, parameters, self._examples)
         return FitJob(cold.binned(rows), cold.parameters)

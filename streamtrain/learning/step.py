@@ -99,12 +99,7 @@ class WindowStep:
             self_released=late.self_released,
             samples=samples.result(),
             version=version,
-            reason="; ".join(
-                filter(
-                    None,
-                    (checked.reason, late.reason, choice.reason, verdict),
-                )
-            ),
+            reason="; ".join(filter(None, (checked.reason, late.reason, choice.reason, verdict))),
             fit_failed=choice.fit_spec is not None and version is None,
             also_held=late.also_held,
             newly_held=late.newly_held,

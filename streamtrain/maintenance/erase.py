@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
-from connectors.errors import SchemaRegistryError, StreamtrainError, UsageError
+from connectors.errors import SchemaRegistryError, UsageError
 from streamtrain.batch.listing import key_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
@@ -40,8 +40,7 @@ def erase_records(
     if any(text and text in note for text in (*ids, *(e.partition("=")[2] for e in entities))):
         raise UsageError("--note: the log keeps it for ever, so leave out what is being erased")
     logs, keys = StoreLogs(open_store(config.store)), [key_of(config, given) for given in entities]
-    if not (secret := logs.commits.state.secret):
-        raise StreamtrainError("the store has no key for its hashes yet: start the trainer once")
+    secret = logs.require_secret()
     hasher, asked_at = KeyHasher(secret), now()
     texts = (*ids, *(value for _, values in keys for value in values))
     action = actions.Erased(
@@ -50,8 +49,8 @@ def erase_records(
         tuple(sorted({len(text.encode()) for text in texts if is_distinctive(text)})),
     )
     # Searched first, or the trainer could erase a record before it was found.
-    unmatched = _unmatched(config, logs, action)
     listed = _listed(logs, action)
+    unmatched = _unmatched(config, logs, action, listed)
     operations.act(logs.store, lambda _: action, note)
     names = dict(zip(action.ids, (f"the id {shown(each)}" for each in ids), strict=True))
     for key, (_, values) in zip(action.keys, keys, strict=True):
@@ -73,9 +72,11 @@ def _listed(logs: StoreLogs, action: actions.Erased) -> set[int]:
     return {each for each in hashes if any(np.uint64(each) in of.keys for of in listings)}
 
 
-def _unmatched(config: Config, logs: StoreLogs, action: actions.Erased) -> set[int]:
-    """The hashes that no part has. It reads only until each has been met."""
-    left = {*action.ids, *(key.hash for key in action.keys)} - _listed(logs, action)
+def _unmatched(
+    config: Config, logs: StoreLogs, action: actions.Erased, listed: set[int]
+) -> set[int]:
+    """The hashes that no list or part has. It reads only until each has been met."""
+    left = {*action.ids, *(key.hash for key in action.keys)} - listed
     workers = Workers(logs.store, micros(config.window.size), Schema.of(config))
     damaged: set[str] = set()
     while True:

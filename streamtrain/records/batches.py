@@ -45,7 +45,7 @@ class Parsed(NamedTuple):
 
 
 def parse_records(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed:
-    if schema.envelope == "none" and not may_be_flattened(_content(payloads)):
+    if schema.envelope == "none" and not _may_have_changes(payloads):
         return _parse_bare(payloads, schema, wall_clock)
     changes, rejections = _unwrapped(payloads, schema)
     gone = [at for at, change in changes.items() if change.row is None or change.is_deleted]
@@ -85,9 +85,13 @@ def parse_labels(
     return Parsed(label_table([*chain(*found.values())]), rejections | rejected, silent, sources)
 
 
-def _content(payloads: pa.Array) -> bytes:
-    """Of all the payloads together, and perhaps of their neighbours."""
-    return bytes(payloads.buffers()[-1] or b"")
+def _may_have_changes(payloads: pa.Array) -> bool:
+    """It looks at their neighbours too. NumPy is the quicker at ruling a batch out."""
+    content = np.frombuffer(payloads.buffers()[-1] or b"", np.uint8)
+    is_underscore = content == ord("_")
+    return bool((is_underscore[1:] & is_underscore[:-1]).any()) and may_be_flattened(
+        bytes(content.data)
+    )
 
 
 def _unwrapped(

@@ -17,6 +17,7 @@ from streamtrain.records.tables import TIME, table_schema
 from streamtrain.records.values import (
     FLOAT32_MAX,
     MAX_TEXT_LENGTH,
+    MAY_BE_UNTIDY,
     parse_binary_label,
     parse_category,
 )
@@ -184,7 +185,10 @@ def _by_value(
 
 
 def _categories(column: pa.Array, is_odd: Mask) -> pa.Array:
-    return _by_value(_texts(column, is_odd), is_odd, parse_category, pa.string())
+    texts = _texts(column, is_odd)
+    if not pc.any(pc.match_substring_regex(texts.unique(), MAY_BE_UNTIDY)).as_py():
+        return texts
+    return _by_value(texts, is_odd, parse_category, pa.string())
 
 
 def _texts(column: pa.Array, is_odd: Mask) -> pa.Array:
@@ -222,7 +226,7 @@ def _parsed_times(column: pa.Array, is_odd: Mask, schema: Schema, wall_clock: in
     if pa.types.is_integer(column.type) and (unit := schema.time_unit) and not column.null_count:
         numbers = np.asarray(column)
         # Checked as floats, which cannot overflow.
-        is_odd |= np.abs(numbers.astype(float)) * times.in_micros(1.0, unit) >= 2**62
+        is_odd |= np.abs(numbers.astype(float)) * times.in_micros(1.0, unit) >= times.NEVER
         _require(numbers.dtype != np.uint64)
         micros = times.in_micros(numbers.astype(np.int64), unit)  # type: ignore[arg-type]
         return pa.array(micros + times.origin_of(schema.time_origin), TIME)

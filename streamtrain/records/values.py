@@ -17,6 +17,8 @@ NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 FLOAT32_MAX = 3.4028234663852886e38
 MAX_TEXT_LENGTH = 1024
 
+MAY_BE_UNTIDY = r"[^ -~]|^ | $|\.0+$"
+"""It finds every text that `tidied` could change."""
 _FLOAT32 = struct.Struct("f")
 _MISSING_NUMBERS = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
@@ -155,7 +157,7 @@ def without_zero_fraction(text: str) -> str:
     return whole[1] if whole else text
 
 
-def as_landed(number: Any) -> float:
+def as_float32(number: Any) -> float:
     """With only the digits that a table of rows keeps."""
     return float(_FLOAT32.unpack(_FLOAT32.pack(number))[0])
 

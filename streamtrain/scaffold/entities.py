@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamtrain.config.settings import MAX_ENTITIES
+from streamtrain.config.schema import MAX_ENTITIES
 from streamtrain.records.encoding import MAX_SET_SPLIT_CATEGORIES
 from streamtrain.scaffold.ids import ENTITY_WORDS, ID_WORDS, has_id_name
 from streamtrain.scaffold.sample import Column

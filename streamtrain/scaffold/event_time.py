@@ -61,7 +61,6 @@ _COUNT_UNITS: dict[str, TimeUnit] = {
 }
 _CALENDAR_WORDS = {"year", "month", "week", "day", "date"}
 _CLOCK_WORDS = {"time", "clock", "hhmmss", "hhmm", "local"}
-_DAY = 86_400 * 10**6
 _EPOCH_UNITS: tuple[TimeUnit, ...] = ("s", "ms", "us", "ns", "d")
 _YEAR_1995 = 788_918_400 * 10**6
 _UNKNOWN_ORIGIN = "2000-01-01T00:00:00Z"
@@ -84,7 +83,7 @@ class Spelling:
             times.parse_time,
             unit=self.unit,
             pattern=self.pattern,
-            wall_clock=2**62,
+            wall_clock=times.NEVER,
             origin=self.origin,
         )
         of_text = cache(parse)
@@ -249,7 +248,7 @@ def _is_clock(column: Column) -> bool:
 def _numbered_clocks(date: Column, sample: Sample) -> list[Column]:
     """Beside a column of dates alone, the numbers that are named as its time of day."""
     read = [each.read(date) for each in spellings(date)]
-    if not read or read[0] is None or np.nanmax(read[0] % _DAY):
+    if not read or read[0] is None or np.nanmax(read[0] % times.DAY):
         return []
     others = (c for c in sample.columns if c is not date and c.is_whole)
     return [c for c in others if (words := {*c.words} - _EVENT_WORDS) and words <= _CLOCK_WORDS]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc
 
+from streamtrain.records.times import HOUR
 from streamtrain.scaffold import leaks
 from streamtrain.scaffold.choices import Guess
 from streamtrain.scaffold.entities import CODE_WORDS, choose_entities, is_key
@@ -15,7 +16,6 @@ from streamtrain.scaffold.ids import has_id_name
 from streamtrain.scaffold.label import label_merit
 from streamtrain.scaffold.sample import Column
 
-_HOUR = 3600 * 10**6
 _AHEAD_WORDS = {"expiry", "expires", "expiration", "exp"}
 _BY_CHANCE = 0.001
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
@@ -82,10 +82,10 @@ class FeatureChooser:
             guess.leave_out(column.name, "holds times that are not spelled as the event's are")
             return
         ages, name = (self.instants - read)[~np.isnan(read)], f"{'_'.join(column.words)}_age"
-        is_later = (ages < -_HOUR).mean() > 0.01 and not _AHEAD_WORDS & {*column.words}
+        is_later = (ages < -HOUR).mean() > 0.01 and not _AHEAD_WORDS & {*column.words}
         if is_later or REPORT_WORDS & {*column.words}:
             guess.leave_out(column.name, "may leak the label: it holds times from after the event")
-        elif np.ptp(read[~np.isnan(read)]) == 0 or np.ptp(ages) < 24 * _HOUR:
+        elif np.ptp(read[~np.isnan(read)]) == 0 or np.ptp(ages) < 24 * HOUR:
             guess.leave_out(column.name, "says no more than the event's own time")
         elif column.numbers is None:
             guess.features.append(column.name)
@@ -125,10 +125,10 @@ class FeatureChooser:
         guess.notes.append(f"hour is derived from the time, since {reason}")
 
     def _fraud_follows_the_hour(self) -> bool:
-        if np.ptp(self.instants) < 72 * _HOUR:
+        if np.ptp(self.instants) < 72 * HOUR:
             return False
         is_known = ~np.isnan(self.labels)
-        parts = np.unique(self.instants[is_known] // (4 * _HOUR) % 6, return_inverse=True)[1]
+        parts = np.unique(self.instants[is_known] // (4 * HOUR) % 6, return_inverse=True)[1]
         expected = np.bincount(parts) * self.labels[is_known].mean()
         gaps = (np.bincount(parts, self.labels[is_known]) - expected) ** 2 / np.maximum(expected, 1)
         return len(gaps) > 1 and bool(chdtrc(len(gaps) - 1, gaps.sum()) < _BY_CHANCE)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from connectors.errors import UsageError
+from streamtrain.records.times import DAY, HOUR
 from streamtrain.scaffold.choices import Guess
 from streamtrain.scaffold.event_time import (
     REPORT_WORDS,
@@ -27,7 +28,6 @@ from streamtrain.scaffold.sample import Column, Sample
 from streamtrain.scaffold.windows import choose_delays, choose_window
 
 _MOST_CLASSES = 100
-_DAY = 86_400 * 10**6
 
 Reports = Sequence[tuple[str | None, Sample]]
 """Files of labels, each with the name that the user gave its feed."""
@@ -89,8 +89,8 @@ def _labels_in_place(
             continue
         known = read[0][~np.isnan(read[0])]
         # One time for all is that of an export, and times that go before are of something else.
-        if np.nanmedian(read[0] - event.instants) >= -_DAY and (
-            np.ptp(known) > _DAY / 24 or len(known) < 10
+        if np.nanmedian(read[0] - event.instants) >= -DAY and (
+            np.ptp(known) > HOUR or len(known) < 10
         ):
             guess.label_time, guess.spelling = column.name, read[1]
             return label, read[0]

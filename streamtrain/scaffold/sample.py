@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pydantic.alias_generators import to_snake
 
 from connectors.errors import DataFileError, UsageError
-from streamtrain.config.settings import MAX_FEATURES
+from streamtrain.config.schema import MAX_FEATURES
 from streamtrain.config.types import Envelope
 from streamtrain.errors import RecordRejected, suggestion
 from streamtrain.records import values

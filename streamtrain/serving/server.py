@@ -13,7 +13,7 @@ from streamtrain.serving.http.limits import HttpLimits
 from streamtrain.serving.http.listener import background_server
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.routes import Routes
-from streamtrain.serving.scoring.queues import run_in_the_background
+from streamtrain.serving.scoring.pacing import run_in_the_background
 from streamtrain.store.backends import open_store
 
 # How long a request may wait for the GIL behind a slow queue's thread. Python's default is 5 ms.

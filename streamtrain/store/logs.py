@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from connectors.errors import StreamtrainError
 from streamtrain.errors import ConfigError, DamageError, Fenced
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import TrainerStarted
@@ -91,6 +92,13 @@ class StoreLogs:
         if ingest.commits_seen > self.commits.state.entries:
             self.commits.refresh()
         return Door.of(self.commits.state), ingest.entries
+
+    def require_secret(self) -> bytes:
+        if not (secret := self.commits.state.secret):
+            raise StreamtrainError(
+                "the store has no key for its hashes yet: start the trainer once"
+            )
+        return secret
 
     def check_settings(self, wanted: TrainerStarted, topic: str | None) -> None:
         """Refuses a change that the stored rows cannot follow."""

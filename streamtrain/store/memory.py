@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
+from streamtrain.records.times import NEVER
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.runs import Run
 from streamtrain.store.sorted_files import SortedFile
@@ -31,7 +32,7 @@ class MemoryState(msgspec.Struct, frozen=True):
     clock: int
     """The time to which its values are decayed when they are read."""
     runs: tuple[Run, ...] = ()
-    floor: tuple[int, int] = (-(2**62), 0)
+    floor: tuple[int, int] = (-NEVER, 0)
     """The cap evicted all that were last seen before this unit of time, and in it, this key."""
 
 
@@ -41,7 +42,7 @@ class EntityMemory(msgspec.Struct, frozen=True):
     unit: int
     """The shortest half-life."""
     states: tuple[MemoryState, ...] = ()
-    saved_through: int = -(2**62)
+    saved_through: int = -NEVER
     """Windows up to this start have their own files, or no memory."""
 
 
@@ -78,5 +79,5 @@ class MemoryChange(msgspec.Struct, frozen=True):
     """A part of the log entries that built it. It lists only the new saved windows."""
 
     new: Memory
-    saved_from: int = -(2**62)
+    saved_from: int = -NEVER
     secret: bytes = b""

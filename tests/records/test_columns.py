@@ -29,6 +29,7 @@ VALUES = st.one_of(
     st.integers(-(2**63), 2**63 - 1),
     st.floats(),
     st.sampled_from([0, 1, 0.5, 1 + 1e-9, -0.0, "", "NA", "1", "x" * 1025]),
+    st.sampled_from([" a", "a ", "a\t", "7.00", "7.5", "a\xa0b", "e\u0301", " "]),
     st.datetimes(),
 )
 

@@ -68,7 +68,7 @@ class Sampler:
         if stays.sum() > self.capacity:
             # Without the features, which are most of a row, so that they are copied only once.
             own = rows.drop_columns(["id", "features"]).filter(stays)
-            priority, inclusion = self._priority(own), np.array(rows["inclusion"])
+            priority, inclusion = self._priority(own), np.asarray(rows["inclusion"]).copy()
             rank = priority / self._uniforms(own)
             threshold = self._thresholds(own, rank, self.capacity)
             chances = priority / np.maximum(threshold, priority)

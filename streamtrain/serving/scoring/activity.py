@@ -19,7 +19,7 @@ from streamtrain.features.activity.trail import Trail
 from streamtrain.features.activity.view import Activity
 from streamtrain.records.key_sets import is_among
 from streamtrain.records.times import CLOCK_SKEW, EARLIEST, NEVER, SECOND, now
-from streamtrain.serving.scoring.forest import release_gil
+from streamtrain.serving.scoring.pacing import release_gil
 from streamtrain.store.activity import ActivityState
 from streamtrain.store.backends import Store
 from streamtrain.store.runs import Run

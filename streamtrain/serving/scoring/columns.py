@@ -11,7 +11,7 @@ from streamtrain.features.activity.one_row import RowReader
 from streamtrain.records.hashing import NO_KEY, KeyHasher
 from streamtrain.records.parser import ParsedRequest
 from streamtrain.records.schema import Schema
-from streamtrain.records.values import as_landed
+from streamtrain.records.values import as_float32
 from streamtrain.serving.scoring.activity import ServedActivity
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.log import CommitState
@@ -93,7 +93,7 @@ class _ActivityOfRequests:
         texts = request.keys
         keys = [hashed([texts[at] for at in own]) if own else NO_KEY for own in fields]
         self._served.note_request(request.time)
-        row = reader.columns(keys, request.time, as_landed(request.amount))
+        row = reader.columns(keys, request.time, as_float32(request.amount))
         return [row[at] for at in places]
 
     def _follow(self, reader: RowReader) -> None:

@@ -15,7 +15,7 @@ from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Derived, Schema
 from streamtrain.records.times import now
-from streamtrain.records.values import as_landed
+from streamtrain.records.values import as_float32
 from streamtrain.serving.scoring.columns import ServedState
 from streamtrain.store.commits.actions import Rule
 from streamtrain.store.commits.controls import Controls, Listing
@@ -106,7 +106,7 @@ class ServedControls:
         for at, value in zip(
             self._activity_at, self._columns(request) if self._columns else (), strict=True
         ):
-            values[at] = as_landed(value)
+            values[at] = as_float32(value)
         keys = [self._hashed([request.keys[at] for at in places]) for places in self._keys_at]
         return Case(self, self._lists.ruling(keys, now()), values)
 

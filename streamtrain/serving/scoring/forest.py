@@ -1,6 +1,5 @@
 """A booster's trees as flat arrays, read without holding up the threads that answer requests."""
 
-import time
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,10 +10,10 @@ from numpy.typing import NDArray
 from connectors.errors import StreamtrainError
 from streamtrain.boosting.trees import booster_bytes, intercepts_of, kind_of, objective_of
 from streamtrain.boosting.ubj import Trees
+from streamtrain.serving.scoring.pacing import release_gil
 
 Indices = NDArray[np.int64]
 
-_PAUSE_SECONDS = 0.001
 _TREES_AT_A_TIME = 8
 _ARRAYS = {
     "categories": ">i4",
@@ -30,11 +29,6 @@ _ARRAYS = {
 
 class CompileError(StreamtrainError):
     """The fast scorer cannot stand in for this booster."""
-
-
-def release_gil() -> None:
-    """Called after each tenth of a millisecond of work, so that the GIL is nearly always free."""
-    time.sleep(_PAUSE_SECONDS)
 
 
 @dataclass(frozen=True)

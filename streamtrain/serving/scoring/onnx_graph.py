@@ -7,7 +7,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from streamtrain.serving.scoring.forest import Forest, Indices, release_gil
+from streamtrain.serving.scoring.forest import Forest, Indices
+from streamtrain.serving.scoring.pacing import release_gil
 
 INPUT = "features"
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.records.encoding import Matrix
-from streamtrain.serving.scoring.forest import CompileError, Forest, release_gil
+from streamtrain.serving.scoring.forest import CompileError, Forest
 from streamtrain.serving.scoring.onnx_graph import INPUT, graph_of
+from streamtrain.serving.scoring.pacing import release_gil
 
 # Otherwise it reports its use to its maker. It reads this once, as it loads.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

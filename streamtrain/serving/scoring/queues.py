@@ -1,9 +1,6 @@
 """Where requests wait. Slow work has queues of its own, so that it holds up no payment."""
 
 import asyncio
-import os
-import sys
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -13,21 +10,13 @@ import structlog
 
 from streamtrain.errors import RecordRejected
 from streamtrain.serving.http.messages import HttpError, Reply, Request, Respond, overloaded
+from streamtrain.serving.scoring.pacing import run_in_the_background
 from streamtrain.serving.scoring.scorer import Query, Result, Scorer
 
 T = TypeVar("T")
 
-_NICENESS = 10
 
 log = structlog.get_logger()
-
-
-def run_in_the_background() -> None:
-    """Lets the event loop take the core from this thread. Only Linux sets that for one thread."""
-    if sys.platform == "linux":
-        thread = threading.get_native_id()
-        niceness = max(os.getpriority(os.PRIO_PROCESS, thread), _NICENESS)
-        os.setpriority(os.PRIO_PROCESS, thread, niceness)
 
 
 def reply_for(error: BaseException) -> Reply:

@@ -5,8 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from streamtrain.serving.scoring.forest import release_gil
-from streamtrain.serving.scoring.queues import run_in_the_background
+from streamtrain.serving.scoring.pacing import release_gil, run_in_the_background
 from streamtrain.serving.scoring.scorer import Query, Result, Scorer
 
 _WAITING_REQUESTS = 64

@@ -79,7 +79,7 @@ def test_few_rows_and_many_reach_the_jvm_alike(spark, tmp_path, monkeypatch):
         return booster_bytes(engine.fit(FitJob(training_rows(seed=2), BINARY, parent)))
 
     inside_tasks = cold_then_warm(tmp_path / "few")
-    monkeypatch.setattr("streamtrain.boosting.engines.xgboost4j._FEW_VALUES", 0)
+    monkeypatch.setattr("streamtrain.boosting.engines.xgboost4j.FEW_VALUES", 0)
     assert cold_then_warm(tmp_path / "many") == inside_tasks
 
 
