@@ -52,7 +52,7 @@ def with_everything(kafka):
     reviews = {"field": "verdict", "values": {"cleared": 0}}
     return {
         "kafka": kafka | {"max_batch_records": 250},
-        "training": {"engine": "xgboost4j"},
+        "training": {"engine": "xgboost4j", "params": {"num_workers": 2}},
         "schema": SHOPS,
         "window": {"label_horizon": "6h", "unlabelled": "negative"},
         "labels": [
