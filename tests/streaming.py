@@ -14,6 +14,8 @@ from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.loop import Trainer
 
 PATIENCE_SECONDS = 180
+TWO_WORKERS = {"engine": "xgboost4j", "params": {"num_workers": 2}}
+"""A config's training section. By default, the stream fits windows this small on one worker."""
 
 
 def send(config, records, partitions=None, topic=None):

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.standalone import standalone_cluster
 from tests.commands import COMMAND, streamtrain
 from tests.payments import make_config, payments, write_config
-from tests.streaming import commits, send, wait_until
+from tests.streaming import TWO_WORKERS, commits, send, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_killed_executor_costs_only_the_rounds_since_the_last_checkpoint(tmp_pat
 
 
 def test_stream_trains_on_the_cluster(tmp_path, kafka, cluster):
-    settings = {"kafka": kafka, "spark": cluster[0], "training": {"engine": "xgboost4j"}}
+    settings = {"kafka": kafka, "spark": cluster[0], "training": TWO_WORKERS}
     config = make_config(tmp_path, **settings)
     send(config, payments(range(3)))
     streamtrain("train", "-c", tmp_path / "config.yaml", "--once")

@@ -12,7 +12,15 @@ from streamtrain.store.backends import open_store
 from streamtrain.trainer import spark_workers
 from streamtrain.trainer.status import read_status
 from tests.payments import FIRST_HOUR, HOUR, PER_HOUR, make_config, payments
-from tests.streaming import booster_checksums, commits, send, train, training, wait_until
+from tests.streaming import (
+    TWO_WORKERS,
+    booster_checksums,
+    commits,
+    send,
+    train,
+    training,
+    wait_until,
+)
 
 
 def hours_trained(config):
@@ -20,7 +28,7 @@ def hours_trained(config):
 
 
 def test_restart_skips_no_window_and_trains_none_twice(tmp_path, kafka, spark):
-    settings = {"kafka": kafka, "training": {"engine": "xgboost4j"}}
+    settings = {"kafka": kafka, "training": TWO_WORKERS}
     config = make_config(tmp_path / "restarted", **settings)
     send(config, payments(range(4)))
     with training(config, spark) as running:

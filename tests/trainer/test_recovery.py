@@ -18,7 +18,7 @@ from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain
 from tests.payments import PER_HOUR, make_config, payments
-from tests.streaming import commits, send, train, training, wait_until
+from tests.streaming import TWO_WORKERS, commits, send, train, training, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -127,7 +127,7 @@ def test_query_that_keeps_dying_with_all_in_reach_ends_the_job(tmp_path, kafka, 
 
 
 def test_hung_fit_ends_at_its_deadline_while_ingest_goes_on(tmp_path, kafka, spark):
-    settings = {"engine": "xgboost4j", "fit_deadline": "8s", "fit_retries": 1}
+    settings = TWO_WORKERS | {"fit_deadline": "8s", "fit_retries": 1}
     send(make_config(tmp_path, kafka=kafka), payments(range(2)))
     train(make_config(tmp_path, kafka=kafka), spark)
     endless = settings | {"warm": {"num_round": 10**6, "max_depth": 1}}

@@ -16,7 +16,13 @@ from streamtrain.boosting.warm_start import check_continuation
 from streamtrain.errors import ConfigError, FitError
 from tests.matrices import training_rows
 
-BINARY = {"objective": "binary:logistic", "num_round": 4, "max_depth": 3, "subsample": 0.8}
+BINARY = {
+    "objective": "binary:logistic",
+    "num_round": 4,
+    "max_depth": 3,
+    "subsample": 0.8,
+    "num_workers": 2,  # so few rows would otherwise get one
+}
 
 
 @pytest.fixture(params=["local", "xgboost4j", "pyspark"])
