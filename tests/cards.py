@@ -6,8 +6,8 @@ from streamtrain.maintenance.verify import examine
 from streamtrain.records.times import iso, now
 from tests.payments import FIRST_HOUR, HOUR, LENIENT
 from tests.rig import Rig
-from tests.system.traces import Traces, ids_of_dead_letters
 from tests.topics import ListedTopics
+from tests.traces import Traces, ids_of_dead_letters
 
 SCHEMA = {
     "features": ["amount", "card"],

@@ -1,7 +1,6 @@
 """The simulated payments nested and wrapped, and their frauds as a feed of disputes."""
 
 import base64
-import json
 from datetime import datetime
 
 NESTED_SCHEMA = {
@@ -77,8 +76,3 @@ def dispute(payment):
         "payment": {"id": payment["payment_id"]},
         "opened_at": payment["reported_at"],
     }
-
-
-def write_lines(path, records):
-    path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
-    return path

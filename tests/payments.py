@@ -60,3 +60,8 @@ def delayed(record, hours):
     """With its label reported so many hours after it."""
     time = datetime.fromisoformat(record["time"]) + timedelta(hours=hours)
     return record | {"reported_at": time.isoformat()}
+
+
+def write_lines(path, records):
+    path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
+    return path

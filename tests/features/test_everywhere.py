@@ -22,9 +22,8 @@ from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer import spark_workers
 from tests.commands import streamtrain
-from tests.debezium import write_lines
 from tests.features.shops import SHOPS, at_shops, is_compromised
-from tests.payments import FIRST_HOUR, HOUR, LENIENT, make_config
+from tests.payments import FIRST_HOUR, HOUR, LENIENT, make_config, write_lines
 from tests.replays import register
 from tests.rig import Rig
 from tests.servers import serving

@@ -11,9 +11,9 @@ from streamtrain.records.files.options import FileOptions
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import iso
 from streamtrain.store.backends import MemoryStore
-from tests.debezium import change, write_lines
-from tests.labels.test_feeds import FEEDS, IDS, RECORDS, dispute, review
-from tests.payments import FIRST_HOUR, HOUR, LENIENT
+from tests.debezium import change
+from tests.labels.feeds import FEEDS, IDS, RECORDS, dispute, review
+from tests.payments import FIRST_HOUR, HOUR, LENIENT, write_lines
 from tests.rig import Rig
 
 

@@ -15,8 +15,8 @@ from streamtrain.records.files.options import FileOptions
 from streamtrain.records.schema import Schema
 from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
-from tests.debezium import NESTED_SCHEMA, change, dispute, nested, wrapped, write_lines
-from tests.payments import as_table, make_config, payments
+from tests.debezium import NESTED_SCHEMA, change, dispute, nested, wrapped
+from tests.payments import as_table, make_config, payments, write_lines
 from tests.replays import replayed, versions
 from tests.rig import frauds, goods
 from tests.servers import serving

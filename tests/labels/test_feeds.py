@@ -7,34 +7,10 @@ from connectors.errors import DataFileError, UsageError
 from streamtrain.labels.files import LabelFiles
 from streamtrain.records.files.options import FileOptions, label_sources
 from streamtrain.records.schema import Schema
-from streamtrain.records.times import iso
 from streamtrain.store.backends import MemoryStore
-from tests.debezium import write_lines
-from tests.payments import FIRST_HOUR, HOUR, LENIENT, make_config, payments
+from tests.labels.feeds import FEEDS, IDS, RECORDS, dispute, review
+from tests.payments import LENIENT, make_config, write_lines
 from tests.rig import Rig
-
-FEEDS = [
-    {
-        "name": "reviews",
-        "topic": "reviews",
-        "id": "payment",
-        "time": "decided",
-        "time_unit": "s",
-        "field": "verdict",
-        "values": {"fraud": 1, "ok": 0, "unsure": "ignore"},
-    },
-    {"name": "disputes", "topic": "disputes", "default": 1},
-]
-RECORDS = [record | {"fraud": None} for record in payments(range(4), 50)]
-IDS = [record["payment_id"] for record in RECORDS]
-
-
-def review(at, verdict, hour):
-    return {"payment": IDS[at], "verdict": verdict, "decided": FIRST_HOUR // 10**6 + hour * 3600}
-
-
-def dispute(at, hour):
-    return {"payment_id": IDS[at], "reported_at": iso(FIRST_HOUR + hour * HOUR)}
 
 
 def test_first_feed_that_has_spoken_stands_and_within_it_the_latest_word(tmp_path):

@@ -24,7 +24,7 @@ from tests.commands import streamtrain
 from tests.payments import HOUR, make_config
 from tests.replays import register
 from tests.streaming import send, train
-from tests.system.traces import Traces
+from tests.traces import Traces
 
 
 @pytest.fixture

@@ -21,9 +21,8 @@ from streamtrain.records.files.options import FileOptions
 from streamtrain.records.schema import Schema
 from streamtrain.registry import operations
 from streamtrain.registry.models import read_model
-from tests.debezium import write_lines
 from tests.foreign import FEATURES, HISTORY, classifier, frame, saved
-from tests.payments import as_table, make_config, payments
+from tests.payments import as_table, make_config, payments, write_lines
 from tests.rig import Rig
 from tests.servers import serving
 from tests.streaming import send, train

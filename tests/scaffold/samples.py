@@ -11,7 +11,7 @@ from streamtrain.scaffold.guess import guess_config
 from streamtrain.scaffold.hints import Hints
 from streamtrain.scaffold.sample import read_sample
 from streamtrain.scaffold.template import render_config
-from tests.debezium import write_lines
+from tests.payments import write_lines
 
 
 def guess_from(tmp_path, rows, label=None, reports=None, **hints):

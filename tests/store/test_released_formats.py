@@ -26,7 +26,7 @@ from tests.rig import Rig, frauds, goods
 from tests.servers import serving
 from tests.store.write_store import HOURS, STORES, contents
 from tests.streaming import commits
-from tests.system.traces import Traces
+from tests.traces import Traces
 
 
 def unpacked(name, folder):

@@ -47,8 +47,8 @@ from tests.kills import killed_after
 from tests.payments import FIRST_HOUR, HOUR, LENIENT
 from tests.rig import Rig
 from tests.system.plain_model import DELAY, GRACE, HORIZON, MEMORY, PlainModel
-from tests.system.traces import Traces, ids_of_dead_letters
 from tests.topics import ListedTopics
+from tests.traces import Traces, ids_of_dead_letters
 
 SEQUENCES = int(os.environ.get("SEQUENCES", 16))
 SEED = int(os.environ.get("SEED", 0))

@@ -24,8 +24,8 @@ from streamtrain.records.files.options import FileOptions
 from streamtrain.records.schema import Schema
 from tests.debezium import change
 from tests.payments import make_config
-from tests.records.files import test_warehouses as forms
-from tests.records.files.test_warehouses import ROWS, SCHEMA, SHOPS, TABLE, TIME, written
+from tests.records.files import forms
+from tests.records.files.forms import ROWS, SCHEMA, SHOPS, TABLE, TIME, written
 from tests.schema_registry import schema_registry
 
 RECORDS = [row | {"time": TIME.isoformat()} for row in ROWS]
