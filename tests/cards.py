@@ -5,7 +5,7 @@ from streamtrain.maintenance.repair import repair_store
 from streamtrain.maintenance.verify import examine
 from streamtrain.records.times import iso, now
 from tests.payments import FIRST_HOUR, HOUR, LENIENT
-from tests.rig import Rig
+from tests.rig import Rig, overlaid
 from tests.topics import ListedTopics
 from tests.traces import Traces, ids_of_dead_letters
 
@@ -47,8 +47,7 @@ class CardRig(Rig):
             "training": {"cold": {"num_round": 2}, "warm": {"num_round": 1}},
             "gate": LENIENT,
         }
-        changes = {name: settings.get(name, {}) | keys for name, keys in changes.items()}
-        super().__init__(folder, **settings | changes)
+        super().__init__(folder, **overlaid(settings, changes))
         self.topics, self.traces = ListedTopics(patch), Traces(self.config.store)
 
     def land(self, partition, records, topic="t", meanwhile=lambda: None):

@@ -1,10 +1,14 @@
 """Runs the streamtrain command as a user would."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "streamtrain"]
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+"""For a shell, so that it finds this environment's streamtrain."""
 
 
 def streamtrain(*arguments, exit_code=0):

@@ -176,8 +176,11 @@ def labelled_rig(folder, window=None, **changes):
         "training": {"reservoir_rows": "all"},
         "gate": LENIENT,
     }
-    changes = {name: settings.get(name, {}) | keys for name, keys in changes.items()}
-    return Rig(folder, store=MemoryStore(), **settings | changes)
+    return Rig(folder, store=MemoryStore(), **overlaid(settings, changes))
+
+
+def overlaid(settings, changes):
+    return settings | {name: settings.get(name, {}) | keys for name, keys in changes.items()}
 
 
 def frauds(records):

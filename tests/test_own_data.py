@@ -2,8 +2,6 @@
 
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +10,7 @@ import pytest
 
 from streamtrain import StreamtrainError, load_config, load_model, read_history
 from streamtrain.demo.simulator import with_report_times
-from tests.commands import streamtrain, streamtrain_json
+from tests.commands import PATH, streamtrain, streamtrain_json
 from tests.foreign import FEATURES, classifier, frame, saved
 from tests.manual import blocks
 from tests.payments import payments
@@ -33,9 +31,8 @@ def folder(tmp_path_factory):
     [commands] = (block for block in blocks("README.md", "sh") if "streamtrain init" in block)
     install, *rest = commands.splitlines()
     assert (install.split()[:2], len(rest)) == (["pip", "install"], 2)
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     subprocess.run(
-        ["sh", "-ec", "\n".join(rest)], cwd=folder, env=os.environ | {"PATH": path}, check=True
+        ["sh", "-ec", "\n".join(rest)], cwd=folder, env=os.environ | {"PATH": PATH}, check=True
     )
     streamtrain("import", folder / "model.json", "-c", folder / "config.yaml")
     return folder

@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import sys
-from pathlib import Path
 
 from connectors.ports import free_port
 from connectors.processes import child_process
+from tests.commands import PATH
 from tests.manual import blocks
 
 
@@ -16,7 +15,7 @@ def test_tutorial_goes_from_two_files_to_a_stopped_attack(tmp_path):
     script = "".join(blocks("docs/tutorial.md", "sh")).replace(":8080", f":{server}")
     script = script.replace("streamtrain broker", f"streamtrain broker --port {kafka}")
     environment = os.environ | {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "PATH": PATH,
         "STREAMTRAIN_KAFKA__BOOTSTRAP_SERVERS": f"127.0.0.1:{kafka}",
         "STREAMTRAIN_SERVING__PORT": str(server),
         "STREAMTRAIN_METRICS__PORT": "0",

@@ -23,7 +23,7 @@ from tests.features.shops import SHOPS, at_shops
 from tests.kills import killed_after
 from tests.payments import FIRST_HOUR, HOUR, LENIENT
 from tests.replays import register
-from tests.rig import Rig, frauds, goods
+from tests.rig import Rig, frauds, goods, overlaid
 from tests.servers import serving
 
 SETTINGS = {
@@ -37,10 +37,7 @@ SETTINGS = {
 
 
 def shop_rig(folder, hours=(), **changes):
-    rig = Rig(
-        folder,
-        **{name: SETTINGS.get(name, {}) | changes.get(name, {}) for name in SETTINGS | changes},
-    )
+    rig = Rig(folder, **overlaid(SETTINGS, changes))
     for hour in hours:
         rig.feed(at_shops([hour]))
     return rig

@@ -10,17 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from connectors.spark.session import borrowed_session
 from streamtrain import XGBoostClassifier
-from streamtrain.batch.fit import FitRequest, run_fit
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.ingest.dead_letters import list_reasons
-from streamtrain.records.files.formats import DataFile
-from streamtrain.records.files.reader import RecordFile
-from streamtrain.records.schema import Schema
 from streamtrain.registry import operations
 from streamtrain.registry.export import export_version
 from streamtrain.registry.history import read_events
@@ -31,7 +25,7 @@ from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.formats import FORMAT
 from streamtrain.store.logs import StoreLogs
 from tests.payments import as_table, payments
-from tests.replays import with_frauds
+from tests.replays import register, with_frauds
 from tests.rig import Rig
 
 STORES = Path(__file__).with_name("stores")
@@ -51,11 +45,8 @@ def contents(config, probes):
 
 
 def fill(rig):
-    history = rig.config.store.with_name("history.parquet")
-    pq.write_table(pa.Table.from_pylist(payments([0], 1000)), history)
-    records = RecordFile(DataFile(history), Schema.of(rig.config))
-    run_fit(FitRequest(records, register=True), rig.config)
-    history.unlink()
+    register(payments([0], 1000), rig.config)
+    rig.config.store.with_name("history.parquet").unlink()
     choices = {
         2: [lambda _: actions.Paused()],
         3: [partial(operations.promote, 2, True), partial(operations.rollback, 1, False)],
