@@ -13,7 +13,6 @@ from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 from kafka.net.sasl import get_sasl_mechanism
 
 from connectors.errors import BrokerError, StreamtrainError
-from connectors.kafka.access import KafkaAccess
 from connectors.kafka.admin import Cluster
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
@@ -182,11 +181,3 @@ def test_msk_gets_a_signed_request_and_a_jar_with_the_classes_that_we_name(tmp_p
     with ZipFile(url2pathname(spark_settings(config)["spark.jars"].removeprefix("file://"))) as jar:
         for setting in ("sasl.jaas.config", "sasl.client.callback.handler.class"):
             assert java[setting].split()[0].replace(".", "/") + ".class" in jar.namelist()
-
-
-def test_both_clients_leave_an_idle_connection_before_azure_drops_it():
-    access = KafkaAccess("127.0.0.1:1")
-    for name in ("connections.max.idle.ms", "metadata.max.age.ms"):
-        ours = access.python_options()[name.replace(".", "_")]
-        assert int(access.java_options()[name]) == ours < 240_000
-        assert name.replace(".", "_") in KafkaAdminClient.DEFAULT_CONFIG

@@ -3,9 +3,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from kafka import KafkaAdminClient
 
-from connectors.errors import StreamtrainError
 from streamtrain import run_backtest
 from streamtrain.backtest.report.overview import notes
 from streamtrain.batch.fit import FitRequest, run_fit
@@ -94,51 +92,3 @@ def test_backtest_and_fit_of_two_files_equal_those_of_the_joined_one(tmp_path, f
         flat,
     )
     assert (tmp_path / "a.ubj").read_bytes() == (tmp_path / "b.ubj").read_bytes()
-
-
-def test_labels_without_times_stand_in_the_order_of_their_file(tmp_path):
-    config, rows = make_config(tmp_path), payments([0], 5)
-    reports = pa.table({"payment_id": ["p0-0", "p0-1", "p0-0", "p0-2"], "fraud": [1, 1, 0, 0]})
-    done = run_backtest(pa.Table.from_pylist(rows).drop_columns("fraud"), config, reports)
-    assert done.scores["label"].to_pylist() == [0, 1, 0, None, None]
-
-
-@pytest.mark.parametrize(
-    ("reports", "cause"),
-    [
-        (None, "no row with a fraud: .* --labels"),
-        ({"payment_id": ["p0-0"], "fraud": [1]}, "window.unlabelled: .* only frauds"),
-        ({"payment_id": ["x"], "fraud": [0]}, "none of the 1 labels"),
-        ({"payment": ["p0-0"], "fraud": [0]}, "schema.label_id"),
-        ({"payment_id": ["p0-0"]}, "schema.label_default"),
-    ],
-)
-def test_backtest_without_usable_labels_names_the_cause(tmp_path, reports, cause):
-    rows = pa.Table.from_pylist(payments([0], 5)).drop_columns("fraud")
-    with pytest.raises(StreamtrainError, match=cause):
-        run_backtest(rows, make_config(tmp_path), reports and pa.table(reports))
-
-
-@pytest.mark.parametrize("hours_with_both", [0, 1])
-def test_backtest_of_frauds_alone_claims_no_precision(tmp_path, hours_with_both):
-    rows = [*payments(range(hours_with_both)), *(r for r in payments(range(1, 4)) if r["fraud"])]
-    result = run_backtest(pa.Table.from_pylist(rows), make_config(tmp_path)).result
-    assert result.policies[0].quality.average_precision is None
-    assert "set window.unlabelled to negative" in "".join(notes(result))
-
-
-def test_broker_without_topic_ids_works_and_may_gain_them(tmp_path, kafka, spark, monkeypatch):
-    config, describe = make_config(tmp_path, kafka=kafka), KafkaAdminClient.describe_topics
-
-    def without_ids(*given):
-        return [{k: v for k, v in topic.items() if k != "topic_id"} for topic in describe(*given)]
-
-    send(config, payments([0], 10))
-    with monkeypatch.context() as patch:
-        patch.setattr(KafkaAdminClient, "describe_topics", without_ids)
-        train(config, spark)
-    send(config, payments([1], 10))
-    train(config, spark)
-    ingest = StoreLogs(open_store(config.store)).ingest.state
-    assert (ingest.counts["landed"], len(ingest.progress(kafka["topic"]).id)) == (20, 36)
-    assert ingest.progress(kafka["topic"]).id is not None

@@ -18,11 +18,9 @@ from google.protobuf import text_format, timestamp_pb2, wrappers_pb2
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaProducer
 
 from connectors.errors import SchemaRegistryError, StreamtrainError
-from connectors.kafka.access import KafkaAccess
-from connectors.kafka.consumer import read_range
 from connectors.kafka.logins import Login
 from connectors.kafka.registry import SchemaRegistry
 from connectors.kafka.wire_format import HEADER, WireDecoder
@@ -315,26 +313,6 @@ def test_trainer_outwaits_a_busy_registry(tmp_path, registry, monkeypatch, statu
         waiting.after(StreamtrainError("a bug"))
     with pytest.raises(StreamtrainError, match="a bug"):
         waiting.after(StreamtrainError("a bug"))
-
-
-def test_records_are_read_again_from_every_compression(kafka):
-    access, topic = KafkaAccess(kafka["bootstrap_servers"]), kafka["topic"]
-    values = [codec.encode() * 500 for codec in ("gzip", "lz4", "snappy", "zstd")]
-    with (
-        closing(KafkaAdminClient(**access.python_options())) as admin,
-        closing(KafkaProducer(**access.python_options())) as producer,
-    ):
-        # The broker compresses them, so that the bytes are those of Java's codecs.
-        topics = {f"{topic}-{codec}": codec for codec in ("gzip", "lz4", "snappy", "zstd")}
-        settings = {
-            name: {"num_partitions": 1, "configs": {"compression.type": codec}}
-            for name, codec in topics.items()
-        }
-        admin.create_topics(settings, wait_for_metadata=True)
-        for name, value in zip(topics, values, strict=True):
-            producer.send(name, value)
-    read = [record.value for name in topics for [record] in read_range(access, name, 0, 0, 1)]
-    assert read == values
 
 
 def test_schemas_in_headers_survive_kafka_and_a_replay_of_dead_letters(

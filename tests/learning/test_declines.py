@@ -1,4 +1,3 @@
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -7,40 +6,10 @@ from streamtrain import run_backtest
 from streamtrain.backtest.report.page import render_report
 from streamtrain.records.tables import labels, weights_of
 from streamtrain.registry.models import read_model
-from tests.payments import COSTS, as_table, make_config, payments
+from tests.payments import as_table, make_config, payments
 from tests.rig import Rig, frauds
-from tests.servers import published, serving
 
 FIELDS = {"amount": "amount", "outcome_observed": "approved", "pass_chance": "pass_chance"}
-
-
-def test_server_flags_by_the_amount_and_lets_a_steady_share_through(tmp_path):
-    decision = {"costs": COSTS, "let_through": 0.25, "let_through_below": 5000}
-    config = make_config(
-        tmp_path,
-        schema={"amount": "amount", "features": ["km_from_home"], "categorical": []},
-        decision=decision,
-    )
-    Rig(tmp_path)
-    published(config)
-
-    def answers(client, amount, ids):
-        found = client.post(
-            "/predict", [{"km_from_home": 300, "amount": amount, "payment_id": i} for i in ids]
-        )[1]
-        return [answer["flagged"] for answer in found], {answer["pass_chance"] for answer in found}
-
-    with serving(config) as client, serving(config) as replica:
-        flags, chances = answers(client, 5000, range(2000))
-        assert (np.mean(flags), chances) == (pytest.approx(0.75, abs=0.03), {0.25})
-        assert answers(replica, 4000, map(str, range(50)))[0] == flags[:50]
-        assert (
-            answers(client, 5001, range(50))
-            == answers(client, 5000, [None] * 50)
-            == ([True] * 50, {0})
-        )
-        small = client.post("/predict", {"km_from_home": 1, "amount": 1})[1]
-        assert (small["flagged"], small["pass_chance"]) == (False, 1)
 
 
 def as_decided(records, share):

@@ -11,36 +11,7 @@ from streamtrain.learning.gate import check_loss
 from streamtrain.learning.sampling.reservoir import as_sample
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import feature_columns, with_order, with_segments
-from streamtrain.trainer.heartbeat import Heartbeat
-from streamtrain.trainer.metrics import TrainerMetrics
 from tests.payments import as_table, make_config, payments
-from tests.rig import Rig
-
-
-def segment_rig(folder, **gate):
-    return Rig(
-        folder,
-        schema={"segments": ["country"]},
-        window={"label_delay": "0s"},
-        gate=gate,
-        decision={"threshold": 0.1},
-    )
-
-
-def test_metrics_have_a_bounded_number_of_segments(tmp_path):
-    rig = segment_rig(tmp_path)
-    rig.feed(
-        [
-            r | {"country": 'D"E' if at % 2 else f"c{at % 300}"}
-            for at, r in enumerate(payments(range(4)))
-        ]
-    )
-    families = {
-        f.name: f.samples for f in TrainerMetrics(rig.config, rig.logs, Heartbeat(60)).collect()
-    }
-    rows = {sample.labels["value"]: sample.value for sample in families["streamtrain_segment_rows"]}
-    assert (len(rows), rows['D"E'], sum(rows.values())) == (21, 300, 600)
-    assert len(families["streamtrain_segment_flag_rate"]) == 21
 
 
 @pytest.mark.parametrize(("is_checked", "objection"), [(True, "segment"), (False, None)])

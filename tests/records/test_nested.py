@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from streamtrain.errors import RecordRejected
 from streamtrain.records import batches, times
 from streamtrain.records.batches import parse_labels, parse_records
 from streamtrain.records.feeds import Feed
@@ -184,3 +185,11 @@ def test_changed_or_deleted_dispute_overrules_the_first(record, label, time):
     else:
         assert labels(parsed.table)[-1] == pytest.approx(label, nan_ok=True)
         assert times.iso(int(event_times(parsed.table)[-1])) == time
+
+
+@pytest.mark.parametrize("value", [12, "12", [12]])
+def test_value_in_the_place_of_an_object_is_rejected(value):
+    parser = RecordParser(Schema("binary", (), None, ("amount.value", "x")))
+    with pytest.raises(RecordRejected, match=r"amount\.value"):
+        parser.features({"amount": value, "x": 1})
+    assert parser.features({"amount": value, "amount.value": 3, "x": 1}) == [3, 1]

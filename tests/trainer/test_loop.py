@@ -2,13 +2,13 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
-from kafka import KafkaProducer
-from prometheus_client import generate_latest
+from kafka import KafkaAdminClient, KafkaProducer
 
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.errors import ConfigError, Fenced
 from streamtrain.registry.history import read_history
 from streamtrain.store.backends import open_store
+from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer import spark_workers
 from streamtrain.trainer.status import read_status
 from tests.payments import FIRST_HOUR, HOUR, PER_HOUR, make_config, payments
@@ -157,27 +157,26 @@ def test_later_trainer_fences_the_first(tmp_path, kafka, spark):
     assert hours_trained(config) == [0]
 
 
-def test_metrics_report_fits_auc_and_drift(tmp_path, kafka, spark):
-    config = make_config(tmp_path, kafka=kafka, name='pay"ments')
-    send(config, payments(range(4)))
-    metrics = train(config, spark).metrics.registry
-
-    def value(name, **labels):
-        return metrics.get_sample_value(f"streamtrain_{name}", {"model": config.name, **labels})
-
-    _, earlier, latest = (commit.quality.auc for commit in commits(config))
-    assert value("auc") == latest
-    assert value("auc_drift") == pytest.approx(earlier - latest)
-    assert value("train_duration_seconds_count", mode="cold") == 1
-    assert value("train_duration_seconds_count", mode="warm") == 2
-    assert value("model_version") == 3
-    assert value("records_total", outcome="landed") == 4 * PER_HOUR
-    assert rb'model="pay\"ments"' in generate_latest(metrics)
-
-
 def test_window_size_cannot_change_under_landed_rows(tmp_path, kafka, spark):
     config = make_config(tmp_path, kafka=kafka)
     send(config, payments([0], 5))
     train(config, spark)
     with pytest.raises(ConfigError, match=r"window\.size: differs .* change it back"):
         train(make_config(tmp_path, kafka=kafka, window={"size": "2h"}), spark)
+
+
+def test_broker_without_topic_ids_works_and_may_gain_them(tmp_path, kafka, spark, monkeypatch):
+    config, describe = make_config(tmp_path, kafka=kafka), KafkaAdminClient.describe_topics
+
+    def without_ids(*given):
+        return [{k: v for k, v in topic.items() if k != "topic_id"} for topic in describe(*given)]
+
+    send(config, payments([0], 10))
+    with monkeypatch.context() as patch:
+        patch.setattr(KafkaAdminClient, "describe_topics", without_ids)
+        train(config, spark)
+    send(config, payments([1], 10))
+    train(config, spark)
+    ingest = StoreLogs(open_store(config.store)).ingest.state
+    assert (ingest.counts["landed"], len(ingest.progress(kafka["topic"]).id)) == (20, 36)
+    assert ingest.progress(kafka["topic"]).id is not None

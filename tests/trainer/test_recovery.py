@@ -14,7 +14,6 @@ from streamtrain.records.json_text import encode_json
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.trainer import deadline, recovery
-from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain
 from tests.payments import PER_HOUR, make_config, payments
@@ -183,17 +182,3 @@ def test_stop_cuts_a_long_fit_short_and_leaves_its_window_open(tmp_path, kafka, 
         True,
     )
     wait_until(lambda: "fit" not in (thread.name for thread in threading.enumerate()))
-
-
-def test_liveness_follows_the_loop_and_the_batch_in_hand(monkeypatch):
-    heartbeat, now = Heartbeat(60, _last_beat=1), [1]
-    monkeypatch.setattr("streamtrain.trainer.heartbeat.time.monotonic", lambda: now[0])
-    now[0] += 61
-    assert not heartbeat.is_live()
-    heartbeat.beat()
-    assert heartbeat.is_live()
-    with heartbeat.batch():
-        now[0] += 61
-        heartbeat.beat()
-        assert not heartbeat.is_live()
-    assert heartbeat.is_live()

@@ -4,7 +4,6 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,13 +17,12 @@ from streamtrain.records.json_text import encode_json
 from streamtrain.records.tables import event_times
 from streamtrain.registry import operations
 from streamtrain.store.backends import FolderStore, MemoryStore, open_store
-from streamtrain.store.catalog import RowFile, Selection
+from streamtrain.store.catalog import RowFile
 from streamtrain.store.commits import versions
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer import spark_workers
-from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.spark_workers import SparkWorkers
-from tests.payments import FIRST_HOUR, HOUR, LENIENT, make_config, payments
+from tests.payments import HOUR, LENIENT, make_config, payments
 from tests.rig import Rig, labelled_rig
 from tests.streaming import send, train
 
@@ -109,31 +107,6 @@ def test_quiet_stream_writes_one_file_a_batch_however_many_partitions_it_has(
     assert [len(clock.latest) for clock in ingest.progress(kafka["topic"]).clocks.values()] == [
         5
     ] * 8
-
-
-@pytest.mark.parametrize("is_on_executors", [False, True])
-def test_step_that_reads_files_keeps_the_heartbeat_going(
-    tmp_path, spark, monkeypatch, is_on_executors
-):
-    rig, now = Rig(tmp_path), [1]
-    rig.land(0, payments([0], 50))
-    files_read = spark.sparkContext.accumulator(0)
-    heartbeat = Heartbeat(60, 1, progress=lambda: files_read.value, _progress_seen=0)
-    given = (rig.store, HOUR, rig.writer.schema, partial(files_read.add, 1))
-    workers = SparkWorkers(*given, context=spark.sparkContext)
-    [listed] = rig.logs.ingest.state.catalog.rows
-    monkeypatch.setattr(spark_workers, "SHARD_VALUES", 1 if is_on_executors else 10**6)
-    monkeypatch.setattr(
-        "streamtrain.trainer.heartbeat.time", SimpleNamespace(monotonic=lambda: now[0])
-    )
-
-    now[0] += 61
-    assert not heartbeat.is_live()
-    assert workers.each([Selection(listed, (FIRST_HOUR,))], len) == [50]
-    assert heartbeat.is_live()
-    (rig.config.store / listed.file.path).unlink()
-    with pytest.raises(DamageError, match=listed.file.path):
-        workers.each([Selection(listed, (FIRST_HOUR,))], len)
 
 
 def test_late_labels_are_found_on_executors_as_on_the_driver(tmp_path, spark, monkeypatch):

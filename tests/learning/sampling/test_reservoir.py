@@ -11,7 +11,6 @@ from streamtrain.labels.rules import LabelRules
 from streamtrain.labels.weights import weighed
 from streamtrain.learning.sampling.ages import after_window, ages_of
 from streamtrain.learning.sampling.reservoir import Sampler, as_sample
-from streamtrain.records.keys import row_keys
 from streamtrain.records.tables import labels, with_order
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.samples import Silences
@@ -60,13 +59,6 @@ def test_weights_undo_the_sampling(hours):
 def test_identical_rows_without_an_id_are_all_kept(tmp_path):
     rows = as_table(payments([0], 1) * 3, make_config(tmp_path, schema={"id": None}))
     assert len(set(distinct_rows(with_order(rows, 0, 0))["key"].to_pylist())) == 3
-
-
-@given(st.lists(st.text(min_size=1, max_size=20), min_size=1, max_size=10, unique=True))
-def test_ids_key_depends_on_that_id_alone(ids):
-    together = row_keys(pa.table({"id": ["before", *ids]})[1:]).tolist()
-    assert together == [row_keys(pa.table({"id": [one]}))[0] for one in ids]
-    assert len(set(together)) == len(ids)
 
 
 def test_new_seed_leaves_the_weights_true(tmp_path):

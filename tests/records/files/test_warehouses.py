@@ -7,11 +7,8 @@ import pyarrow as pa
 import pytest
 
 from connectors.errors import StreamtrainError
-from streamtrain.errors import RecordRejected
 from streamtrain.records.entities import Entity
 from streamtrain.records.files.options import FileOptions
-from streamtrain.records.parser import RecordParser
-from streamtrain.records.schema import Schema
 from tests.records.files.forms import FORMS, HEADER, ROWS, SCHEMA, TIME, written
 
 
@@ -70,11 +67,3 @@ def test_stray_currency_is_a_warning_and_a_common_one_fails_the_file(tmp_path):
         priced(100)
     with pytest.raises(StreamtrainError, match="CHF"):
         priced(50)
-
-
-@pytest.mark.parametrize("value", [12, "12", [12]])
-def test_value_in_the_place_of_an_object_is_rejected(value):
-    parser = RecordParser(Schema("binary", (), None, ("amount.value", "x")))
-    with pytest.raises(RecordRejected, match=r"amount\.value"):
-        parser.features({"amount": value, "x": 1})
-    assert parser.features({"amount": value, "amount.value": 3, "x": 1}) == [3, 1]

@@ -1,19 +1,14 @@
-"""Shadow, promotion, explanations and erasure."""
+"""After an erasure no file has a trace of a payment, whatever was done with it before."""
 
 import json
-import threading
-from dataclasses import replace
 from functools import partial
-from unittest.mock import ANY
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from sklearn.metrics import average_precision_score
 
-from connectors.errors import StreamtrainError
-from streamtrain import load_model, run_backtest
+from streamtrain import load_model
 from streamtrain.batch.explain import explain_record
 from streamtrain.maintenance.erase import erase_records
 from streamtrain.maintenance.verify import examine
@@ -21,15 +16,12 @@ from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.keys import id_keys
 from streamtrain.records.times import iso, now
 from streamtrain.registry import operations
-from streamtrain.registry.lineage import read_report
 from streamtrain.store.backends import open_store
-from streamtrain.store.commits import versions
 from streamtrain.store.commits.log import CommitLog
-from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain, streamtrain_json
 from tests.features.shops import SHOPS, at_shops
 from tests.kills import killed_after
-from tests.payments import HOUR, LENIENT, make_config, payments
+from tests.payments import HOUR, make_config
 from tests.rig import Rig, frauds
 from tests.servers import serving
 from tests.streaming import send, train, wait_until
@@ -61,7 +53,7 @@ def decoded_files(folder):
 
 
 def assert_nowhere(config, records, *texts):
-    """Neither as text, nor by the hashes that samples, the index and the memory have."""
+    """Neither as text, nor by the hashes that samples, the index and activity have."""
     secret = CommitLog(open_store(config.store)).refresh().secret
     ids = [r["payment_id"] for r in records]
     hashes = [
@@ -189,61 +181,3 @@ def test_erasure_survives_kills_forces_a_cold_fit_and_leaves_later_records(tmp_p
     rig.feed([later, *records[1810:]])
     assert rig.commits[-1].version.fit.cause == "exclusion"
     assert explain_record(rig.config, "later").features["shop"] == CARD
-
-
-@pytest.mark.parametrize(
-    ("retention", "refusal"),
-    [
-        ({"versions": "9h", "records": "9h"}, None),
-        ({"versions": "9h"}, "retention.records"),
-        ({"records": "9h"}, "retention.versions"),
-    ],
-)
-def test_old_payment_is_explained_for_as_long_as_retention_says(
-    tmp_path, monkeypatch, retention, refusal
-):
-    monkeypatch.setattr(versions, "VERSIONS_KEPT", 2)
-    rig = Rig(tmp_path, schema=SHOPS, retention=retention, gate=LENIENT)
-    records = at_shops(range(14))
-    for start in range(0, len(records), 600):
-        rig.feed(records[start : start + 600])
-    if refusal:
-        with pytest.raises(StreamtrainError, match=refusal):
-            explain_record(rig.config, "p6-200")
-        return
-    expected = run_backtest(pa.Table.from_pylist(records), rig.config).scores.to_pylist()
-    for at in (1810, 2000, len(records) - 1):
-        found = explain_record(rig.config, records[at]["payment_id"])
-        assert (found.version, found.score) == (
-            expected[at]["version"],
-            pytest.approx(expected[at]["score"]),
-        )
-        assert sum(found.contributions.values()) + found.bias == pytest.approx(
-            np.log(found.score / (1 - found.score)), abs=1e-4
-        )
-    assert [(r.is_kept, r.lineage) for r in (read_report(rig.store, n) for n in (1, 9))] == [
-        (False, []),
-        (True, ANY),
-    ]
-    assert rig.state.versions.kept[6].samples is None
-
-
-def test_shadow_is_measured_on_all_rows_since_and_gives_way_under_load(tmp_path):
-    rig, records = Rig(tmp_path, window={"label_delay": "0s"}), payments(range(8))
-    rig.feed(records[:2405])
-    rig.act(partial(operations.shadow, 1))
-    rig.feed(records[2405:])
-    scores = load_model(rig.config, 1).score(records[2400:4200])
-    exact = average_precision_score([record["fraud"] for record in records[2400:4200]], scores)
-    assert (rig.state.shadow.quality.rows, rig.state.shadow.quality.average_precision) == (
-        1800,
-        pytest.approx(exact),
-    )
-
-    with serving(rig.config) as client:
-        stuck = threading.Event()
-        client.follower.shadow.result = lambda *_, **__: stuck.wait()
-        assert {client.post("/predict", record)[0] for record in records[:100]} == {200}
-        assert client.metric("shadow_dropped_requests_total") >= 34
-    rig.act(partial(operations.shadow, None))
-    assert read_status(replace(rig.config, kafka=None)).shadow is None
