@@ -39,7 +39,8 @@ THEIR_TIMED_DAYS = 1
 MATURING = 3
 ENTITIES = {"customer": "CUSTOMER_ID", "terminal": "TERMINAL_ID"}
 _DAY_SECONDS = 86_400
-_QUIET_SECONDS = 1.5
+_QUIET_SECONDS = 5
+"""For either job to finish with the day that has been sent all at once."""
 
 
 def _payloads(rows: pd.DataFrame) -> list[bytes]:
