@@ -18,16 +18,19 @@ from connectors.cache import writable_cache
 from connectors.folders import make_private_folder
 
 PLUGIN = "streamtrain.BoosterSweeper"
+_ARENAS = "spark.executorEnv.MALLOC_ARENA_MAX"
 
 
 def add_sweeper(conf: SparkConf, jvm: Any) -> None:
-    """Before the context starts. The user's own jars and plugins stay."""
+    """Before the context starts. The user's own jars, plugins and settings stay."""
     jar = _saved(_compiled(jvm)).as_uri()
     # The driver loads each plugin too.
     jvm.Thread.currentThread().getContextClassLoader().addURL(jvm.java.net.URL(jar))
     for setting, ours in {"spark.jars": jar, "spark.plugins": PLUGIN}.items():
         given = conf.get(setting) or jvm.System.getProperty(setting)
         conf.set(setting, f"{given},{ours}" if given else ours)
+    # Each fit's new threads would scatter freed memory over glibc's eight arenas for each core.
+    conf.setIfMissing(_ARENAS, jvm.System.getProperty(_ARENAS, "2"))
 
 
 def _compiled(jvm: Any) -> bytes:

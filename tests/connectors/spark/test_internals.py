@@ -58,6 +58,7 @@ def test_sweeper_joins_the_users_plugins_and_frees_what_a_fit_leaves(spark, tmp_
     [jar] = tmp_path.rglob("*.jar")
     assert conf.get("spark.plugins") == f"Mine,{PLUGIN}"
     assert conf.get("spark.jars").endswith(jar.as_uri())
+    assert conf.get("spark.executorEnv.MALLOC_ARENA_MAX") == "2"
 
     pool, units = internals.local_task_threads(spark), jvm.java.util.concurrent.TimeUnit
     usual = pool.getKeepAliveTime(units.SECONDS)
