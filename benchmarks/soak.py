@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -26,6 +27,7 @@ from streamtrain.batch.listing import ChosenKeys, change_list
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
 from streamtrain.maintenance.erase import erase_records
+from streamtrain.store import paths
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.logs import StoreLogs
@@ -36,7 +38,8 @@ MOST_GROWTH, MOST_DRIVER_GROWTH = 1.15, 1.03
 MOST_JVM_GROWTH = 1.07
 """Warming up adds about 3%. One booster left behind by each fit adds over 10%."""
 MEASURED_WINDOWS, HOURS_SENT_TOGETHER = 20, 4
-_DRIVER, _JVM, _STORE = "Python driver MB", "JVM MB", "Store MB, log entries aside"
+_DRIVER, _JVM = "Python driver MB, mapped files aside", "JVM MB"
+_STORE = "Store MB, log entries and the trail aside"
 _LOGS = ("commits", "ingest")
 _YARDSTICK_ROWS = matrix_and_labels(30_000, 30)
 CARDS, ERASE_EVERY = 5000, 160
@@ -49,12 +52,16 @@ RULES = [
 class Reviewed(Disputes):
     """Its payments have cards, and reviewers clear some of them on a feed of their own."""
 
+    records = 0
+
     def next_hour(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         rows, reports = super().next_hour()
         return rows.assign(card=[int(each, 16) % CARDS for each in rows.id]), reports
 
     def feeds(self, rows: pd.DataFrame, reports: pd.DataFrame) -> list[pd.DataFrame]:
-        return [reports, rows[["id"]].assign(at=rows.time + HOUR // 60, verdict="cleared")[::200]]
+        cleared = rows[["id"]].assign(at=rows.time + HOUR // 60, verdict="cleared")[::200]
+        self.records += len(rows) + len(reports) + len(cleared)
+        return [reports, cleared]
 
 
 def _config(folder: Path, broker: str) -> Path:
@@ -74,16 +81,19 @@ def _intervene(config: Config, windows: int) -> None:
     erase_records(config, (), [f"card={windows + 1}"], "")
 
 
-def _megabytes(trainer: psutil.Process, store: Path) -> dict[str, float]:
-    [jvm] = trainer.children()
-    files = (
-        p for p in store.rglob("*") if p.is_file() and p.relative_to(store).parts[0] not in _LOGS
-    )
+def _sizes(trainer: psutil.Process, store: Path, payments: int) -> dict[str, float]:
+    """The trail keeps 180 days, which is longer than the soak, so it is judged by the payment."""
+    [jvm], held, stored = trainer.children(), trainer.memory_info(), Counter()
+    for file in filter(Path.is_file, store.rglob("*")):
+        with suppress(FileNotFoundError):  # housekeeping may still be at work
+            stored[file.relative_to(store).parts[0]] += file.stat().st_size
+    trail = stored.pop(paths.TRAIL)
     return {
-        _DRIVER: trainer.memory_info().rss / 1e6,
+        _DRIVER: (held.rss - held.shared) / 1e6,
         "Python workers MB": sum(p.memory_full_info().pss for p in jvm.children(True)) / 1e6,
         _JVM: jvm.memory_info().rss / 1e6,
-        _STORE: sum(file.stat().st_size for file in files) / 1e6,
+        _STORE: sum(size for folder, size in stored.items() if folder not in _LOGS) / 1e6,
+        "The trail's bytes a payment": trail / payments,
     }
 
 
@@ -107,7 +117,7 @@ def _restart_seconds(config: Config, folder: Path) -> float:
         return time.monotonic() - began
 
 
-def soak(folder: Path, broker: str) -> dict[str, dict[str, list[float]]]:
+def soak(folder: Path, broker: str, figures: Figures) -> dict[str, dict[str, list[float]]]:
     path = _config(folder, broker)
     config, found = load_config(path, {}), defaultdict(lambda: defaultdict(list))
     commits, feed = CommitLog(open_store(config.store)), Reviewed(DELAY_HOURS)
@@ -130,15 +140,18 @@ def soak(folder: Path, broker: str) -> dict[str, dict[str, list[float]]]:
                 seconds = time.monotonic() - began
                 time.sleep(0.2)  # for the housekeeping that follows a step
                 _note_time(found, "a window", mark, seconds)
-                for name, value in _megabytes(trainer, config.store).items():
+                for name, value in _sizes(trainer, config.store, feed.hour * PER_HOUR).items():
                     found[name][f"window {mark}"].append(value)
             for copy in range(REPEATS * (mark in (MARKS[0], MARKS[-1]))):
                 _note_time(
                     found, "to restart", mark, _restart_seconds(config, folder / f"{mark}-{copy}")
                 )
+    for title, runs in found.items():
+        figures.compare(title, runs)
     counts = StoreLogs(open_store(config.store)).ingest.state.counts
-    # An erased card's payments that are still to be sent count as tombstones.
-    assert counts["landed"] + counts["tombstone"] == feed.hour * PER_HOUR
+    # An erased card's later payments and labels count as tombstones.
+    assert counts["landed"] + counts["label"] + counts["tombstone"] == feed.records, counts
+    assert counts["tombstone"] < feed.records / 100, counts
     assert commits.state.tally.counts.late_labels
     assert commits.state.controls.measured
     assert not commits.state.tally.fates.get("failed")
@@ -151,9 +164,7 @@ if __name__ == "__main__":
         embedded_broker(Path(scratch, "kafka"), free_port()) as kafka,
         Figures("soak") as figures,
     ):
-        measured = soak(Path(scratch), kafka.address)
-        for title, runs in measured.items():
-            figures.compare(title, runs)
+        measured = soak(Path(scratch), kafka.address, figures)
     judged = {title: runs for title, runs in measured.items() if not title.startswith("Seconds")}
     medians = {title: [median(run) for run in runs.values()] for title, runs in judged.items()}
     # The index fills until ids are forgotten, which is four weeks after the first.
