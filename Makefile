@@ -20,8 +20,9 @@ test:
 	@$(MAKE) --no-print-directory --jobs 2 .venv/dev .tools/mlflow/installed
 	@$(MAKE) --no-print-directory --jobs 2 lint pytest
 
+# A third process uses the time that the others spend waiting for Spark and Kafka.
 pytest: .venv/dev setup
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 quick: .venv/dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m quick

@@ -1,4 +1,4 @@
-"""One real broker and one real Spark session serve the whole run."""
+"""A real broker and a real Spark session each start once in a process, and serve all its tests."""
 
 import gc
 import itertools
@@ -22,9 +22,12 @@ os.environ["JAVA_TOOL_OPTIONS"] = (
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
     "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
+# The tests' processes fill the cores already, and a library's idle threads spin.
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # Tests keep many records as dicts, which the collector would otherwise walk again and again.
 gc.set_threshold(50_000)
 
+_SERVICES = ("broker", "spark")
 # Started first, so that no process is left with one of them at the end.
 _SLOW_FILES = ("test_demo", "test_pods", "test_tutorial", "test_api_server", "test_mlflow")
 # These start Java or an outside server for themselves, and not through a fixture here.
@@ -50,18 +53,20 @@ _topic_numbers = itertools.count()
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process has the broker and the session. Other tests go, by file, to any process."""
+    """Tests of one service share a process. The rest go, by file, to any process."""
 
     def group_of(item):
-        return "sharing" if {"broker", "spark"} & set(item.fixturenames) else item.path.stem
+        needs = {*item.fixturenames, *(mark.name for mark in item.iter_markers())}
+        return next((name for name in _SERVICES if name in needs), item.path.stem)
 
-    items.sort(key=lambda item: (group_of(item) != "sharing", group_of(item) not in _SLOW_FILES))
+    first = {name: at for at, name in enumerate(_SERVICES + _SLOW_FILES)}
+    items.sort(key=lambda item: first.get(group_of(item), len(first)))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
         if item.originalname in _SLOW_TESTS:
             item.add_marker(pytest.mark.slow)
         is_special = any(map(item.get_closest_marker, ("chaos", "clouds", "images", "minio")))
-        if not (is_special or group_of(item) == "sharing" or item.path.stem in _NOT_QUICK):
+        if not (is_special or group_of(item) in _SERVICES or item.path.stem in _NOT_QUICK):
             item.add_marker(pytest.mark.quick)
 
 

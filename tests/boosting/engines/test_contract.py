@@ -25,7 +25,10 @@ BINARY = {
 }
 
 
-@pytest.fixture(params=["local", "xgboost4j", "pyspark"])
+ON_SPARK = [pytest.param(name, marks=pytest.mark.spark) for name in ("xgboost4j", "pyspark")]
+
+
+@pytest.fixture(params=["local", *ON_SPARK])
 def new_engine(request, tmp_path_factory):
     if request.param == "local":
         return LocalEngine
