@@ -14,8 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xgboost
-from pyspark.ml.classification import GBTClassifier
-from pyspark.ml.functions import array_to_vector, vector_to_array
 from pyspark.sql import DataFrame, SparkSession
 from sklearn.metrics import roc_auc_score
 from xgboost.spark import SparkXGBClassifier
@@ -90,9 +88,6 @@ def cold(spark: SparkSession, folder: Path, figures: Figures) -> None:
     data = frame_of(spark, folder, *matrix_and_labels(1_000_000, FEATURES))
     unseen = frame_of(spark, folder, UNSEEN, UNSEEN_LABELS)
 
-    def as_vectors(frame: DataFrame) -> DataFrame:
-        return frame.withColumn("features", array_to_vector("features"))
-
     def bare() -> Callable[[], float]:
         given = SHARED | {
             "objective": "binary:logistic",
@@ -104,17 +99,10 @@ def cold(spark: SparkSession, folder: Path, figures: Figures) -> None:
         raw = native.toByteArray("ubj")
         return lambda: auc(xgboost.Booster(model_file=bytearray(raw)))
 
-    def mllib() -> Callable[[], float]:
-        estimator = GBTClassifier(maxIter=100, maxDepth=DEPTH, maxBins=BINS, stepSize=0.3)
-        scored = estimator.fit(as_vectors(data)).transform(as_vectors(unseen))
-        pairs = scored.select("label", vector_to_array("probability")[1])
-        return lambda: roc_auc_score(*np.array(pairs.collect()).T)
-
     ours(unseen, num_round=5, **SHARED)
     sides = {
         "streamtrain": lambda: ours(data, num_round=100, **SHARED),
         "the bare JVM estimator": bare,
-        "MLlib's GBTClassifier": mllib,
     }
     race(figures, "A cold fit of 100 rounds on 1,000,000 x 30", sides)
 
