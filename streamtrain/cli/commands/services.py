@@ -1,6 +1,5 @@
 """The commands that run a part of the loop."""
 
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -147,8 +146,9 @@ def train(
 def serve(config_path: ConfigPath) -> None:
     """Serve the live version over HTTP, and swap to each new one."""
     stop, config = stop_event(), load_config(config_path)
-    # XGBoost imports it wherever it is installed, which only costs a server memory.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    from connectors.memory import do_without_pandas
+
+    do_without_pandas()
     from streamtrain.serving.server import run_server
 
     run_server(config, stop)
