@@ -16,11 +16,11 @@ import yaml
 
 from benchmarks.activity import FEATURES, Side, card_config
 from benchmarks.results import REPEATS, Figures
-from streamtrain.batch.listing import ChosenKeys, change_list
+from streamtrain.batch.chosen_keys import ChosenKeys
+from streamtrain.batch.listing import change_list
 from streamtrain.config.settings import Config
-from streamtrain.decisions.rules import read_rules
+from streamtrain.decisions.rule_files import read_rules
 from streamtrain.demo.traffic import ask
-from streamtrain.records.schema import Schema
 from streamtrain.registry.operations import act
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import RulesApplied
@@ -30,18 +30,19 @@ RULES, LISTED_KEYS, CARDS, BLOCKS, SECONDS = 50, 1_000_000, 100_000, 10, 3
 
 def apply_rules(config: Config, folder: Path, rules: list[dict]) -> None:
     (folder / "rules.yaml").write_text(yaml.safe_dump(rules))
-    checked = RulesApplied(read_rules(folder / "rules.yaml", Schema.of(config)))
+    checked = RulesApplied(read_rules(folder / "rules.yaml", config))
     act(open_store(config.store), lambda _: checked, "")
 
 
 def _add_controls(side: Side) -> None:
-    """The rules read every feature, activity and the score. Few match, so all are tried."""
+    """The rules read every feature, activity and the score, and one has a pattern. Few match."""
     folder, counts = side.path.parent, ("activity.card.count_1h", "activity.card.count_1d")
-    conditions = (
+    conditions = [
         f"{FEATURES[at % len(FEATURES)]} > {3 + at / 100} && amount > 20.0"
         f" && ({counts[at % 2]} > 1.0 || score > 0.5)"
-        for at in range(RULES)
-    )
+        for at in range(RULES - 1)
+    ]
+    conditions.append(r'card.matches("^\\w{16,64}$")')
     rules = [{"name": f"r{at}", "when": c, "then": "block"} for at, c in enumerate(conditions)]
     apply_rules(side.config, folder, rules)
     (folder / "keys.txt").write_text("\n".join(map(str, range(CARDS, CARDS + LISTED_KEYS))))

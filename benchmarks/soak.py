@@ -23,7 +23,8 @@ from benchmarks.synthetic import matrix_and_labels
 from benchmarks.trainers import await_windows, running_trainer
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
-from streamtrain.batch.listing import ChosenKeys, change_list
+from streamtrain.batch.chosen_keys import ChosenKeys
+from streamtrain.batch.listing import change_list
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
 from streamtrain.maintenance.erase import erase_records

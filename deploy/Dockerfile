@@ -7,6 +7,10 @@ ARG BASE=python:3.11-slim-bookworm
 FROM ${BASE} AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 
+# A rule may name a time zone.
+RUN test -d /usr/share/zoneinfo || { apt-get update \
+    && apt-get install --yes --no-install-recommends tzdata && rm -rf /var/lib/apt/lists/*; }
+
 FROM base AS server
 RUN --mount=target=/source cd /source \
     && pip install --no-compile "pip>=25.1" \

@@ -5,7 +5,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.config.settings import Config
-from streamtrain.decisions.actions import UNDECIDED, Actions
+from streamtrain.decisions.actions import BLOCK, UNDECIDED, Actions
+from streamtrain.decisions.contract import actions_of
 from streamtrain.decisions.costs import Flags, at_stake
 from streamtrain.decisions.scoring import Scored
 from streamtrain.labels.rules import LabelRules
@@ -40,19 +41,21 @@ def secret_of(config: Config) -> bytes:
     return hash_text(f"secret {config.training.seed}").to_bytes(8)
 
 
-def actions_of(scored: Scored, secret: bytes) -> Actions:
+def final_actions(scored: Scored, secret: bytes) -> Actions:
     if not (scored.decision.is_set or scored.rulings):
         return np.full(len(scored.scores), UNDECIDED, np.int8)
-    return np.where(np.isnan(scored.scores), np.int8(UNDECIDED), scored.decisions(secret).actions)
+    actions = actions_of(scored.decisions(secret))
+    return np.where(np.isnan(scored.scores), np.int8(UNDECIDED), actions)
 
 
 def with_declines(rows: pa.Table, scored: Scored, config: Config) -> tuple[pa.Table, Flags]:
     """What a list or a rule blocks always loses its label, and what the model does if simulated."""
     is_declined = scored.is_ruled_out & ~np.isnan(scored.scores)
     if simulates_declines(config):
-        decisions = scored.decisions(secret_of(config))
-        is_declined = decisions.flagged & ~np.isnan(scored.scores)
-        rows = with_column(rows, "pass_chance", np.asarray(decisions.pass_chances, np.float32))
+        rulings = scored.decisions(secret_of(config))
+        is_declined = (actions_of(rulings) == BLOCK) & ~np.isnan(scored.scores)
+        chances = np.array([ruling.pass_chance for ruling in rulings], np.float32)
+        rows = with_column(rows, "pass_chance", chances)
     rows = with_column(rows, "label", np.where(is_declined, np.float32("nan"), labels(rows)))
     rows = with_column(rows, "observed", np.asarray(rows["observed"]) & ~is_declined)
     return weighed(rows, LabelRules.of(config)), is_declined

@@ -10,11 +10,12 @@ import numpy as np
 
 from connectors.errors import UsageError
 from streamtrain.backtest.contenders import Contender
-from streamtrain.backtest.declines import actions_of, secret_of
+from streamtrain.backtest.declines import final_actions, secret_of
 from streamtrain.backtest.replay import Replay
 from streamtrain.batch.score import scores_by_part
 from streamtrain.boosting.model import Model
 from streamtrain.decisions import review
+from streamtrain.decisions.rulebook import Rulebook
 from streamtrain.decisions.scoring import Scored, Scoring
 from streamtrain.features.columns import Columns
 from streamtrain.learning.sampling.window import TRAFFIC_ROWS
@@ -22,6 +23,7 @@ from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.profile import above
 from streamtrain.records.tables import event_times
 from streamtrain.registry.importing import as_model, own_schema, read_model_file, refuse_sentinels
+from streamtrain.store.commits.controls import Controls
 from streamtrain.store.commits.measurements import Stakes
 
 _OPTION = "--model"
@@ -51,6 +53,7 @@ class FixedModel:
         )
         decision, run = policy.config.decision, Replay(policy, last_model=self.model)
         earlier, stakes = np.empty(0, np.float32), Stakes()
+        budget = first.landed.review_budget(policy.config)
         for start, rows in first.landed.windows.items():
             scores, threshold = in_file_order[rows["offset"]], decision.threshold
             if share := decision.flag_share:
@@ -58,15 +61,17 @@ class FixedModel:
                 threshold = above(float(np.quantile(earlier, 1 - share))) if len(earlier) else None
                 earlier = np.r_[earlier, scores[~np.isnan(scores)]]
                 earlier = earlier[-max(TRAFFIC_ROWS, round(_LEAST_FLAGS / share)) :]
-            bar = np.nan if stakes.bar is None else stakes.bar
+            bars = () if stakes.bar is None else ((start, stakes.bar),)
             own_stakes = review.stakes_of(decision, scores, np.asarray(rows["amount"]))
             stakes = review.pooled(stakes, own_stakes, decision) or stakes
             scores[event_times(rows) <= seen_until] = np.nan
             run.scores[start], run.versions[start] = scores, np.zeros(len(rows), np.int64)
             thresholds = np.full(len(rows), threshold, np.float32)
-            scored = Scored(rows, run.versions[start], scores, thresholds, decision, bar)
+            rulebook = Rulebook(Controls(bars=bars), self.model.encoding.schema, b"", budget)
+            rulings = rulebook.rulings(rows, scores, thresholds, decision)
+            scored = Scored(rows, run.versions[start], scores, thresholds, decision, bars, rulings)
             run.outcomes[start] = scored.with_outcomes()
-            run.actions[start] = actions_of(scored, secret_of(policy.config))
+            run.actions[start] = final_actions(scored, secret_of(policy.config))
         if all(np.isnan(scores).all() for scores in run.scores.values()):
             raise UsageError(f"{_OPTION}: it scored no row; give rows from after --trained-until")
         run.wall_seconds = time.perf_counter() - began

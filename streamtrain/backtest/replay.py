@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.backtest.declines import (
-    actions_of,
     can_block,
+    final_actions,
     secret_of,
     simulates_declines,
     with_declines,
@@ -24,6 +24,7 @@ from streamtrain.boosting.engines.contract import Engine
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.settings import Config
 from streamtrain.decisions.actions import Actions
+from streamtrain.decisions.review_budget import ReviewBudget
 from streamtrain.decisions.rulebook import Rulebook
 from streamtrain.decisions.scoring import Scored, Scoring
 from streamtrain.decisions.surges import SurgeFinder, suspects_among
@@ -45,6 +46,7 @@ from streamtrain.records.clock import PartitionClock
 from streamtrain.records.label_parser import AT_ONCE
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, window_starts, with_column, with_order
+from streamtrain.records.times import DAY
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.backends import MemoryStore
 from streamtrain.store.catalog import LabelFile, RowFile
@@ -101,6 +103,12 @@ class Landed:
             count_delays(delays[truth == 1]),
         )
         return cls(windows, by_window, counted, clock, reports, ripeness, is_timed)
+
+    def review_budget(self, config: Config) -> ReviewBudget | None:
+        days = (event_times(rows) // DAY for rows in self.windows.values())
+        numbers, counts = np.unique(np.concatenate(list(days)), return_counts=True)
+        totals = dict(zip(numbers.tolist(), counts.tolist(), strict=True))
+        return ReviewBudget.of(config.decision, totals=totals)
 
     def joined(self, by_window: Mapping[int, NDArray[Any]]) -> NDArray[Any]:
         return np.concatenate([by_window[start] for start in self.windows])
@@ -192,6 +200,7 @@ class _Driver:
         controls: Controls,
     ) -> None:
         self._controls, self._finder = controls, SurgeFinder()
+        self._budget = landed.review_budget(policy.config)
         self._landed, self._config, self._on_window = landed, policy.config, on_window
         self.run, self.logs = Replay(policy), StoreLogs(MemoryStore())
         self._schedule = Schedule.of(policy.config.window)
@@ -230,7 +239,7 @@ class _Driver:
         self._publisher.settle(window.end)
         columns = Columns.of(self.logs.store, state, catalog, self._config, learner.row_schema)
         controls = msgspec.structs.replace(self._controls, bars=state.controls.bars)
-        rulebook = Rulebook.of(controls, learner.row_schema, state.secret)
+        rulebook = Rulebook.of(controls, learner.row_schema, state.secret, self._budget)
         scoring = Scoring.during(
             window, state.versions, learner.cache, self._config, columns, rulebook
         )
@@ -240,7 +249,7 @@ class _Driver:
         run.outcomes[start] = with_column(
             scored.with_outcomes(), "features", self._landed.windows[start]["features"]
         )
-        run.actions[start] = actions_of(scored, state.secret)
+        run.actions[start] = final_actions(scored, state.secret)
         if learner.row_schema.entities:
             found = self._finder.add(
                 suspects_among(scored, scoring, learner.row_schema, state.secret)

@@ -27,8 +27,8 @@ from streamtrain.learning.quality.segments import by_field, commonest, parts_of
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import Floats, event_times, weights_of, with_column, with_segments
 from streamtrain.records.times import iso
-from streamtrain.store.commits.actions import Rule
 from streamtrain.store.commits.measurements import Drift, Quality, RowCounts, Segments
+from streamtrain.store.commits.rules import Rule
 from streamtrain.store.commits.tally import fates_of
 
 

@@ -28,7 +28,7 @@ from streamtrain.backtest.scores import score_table
 from streamtrain.boosting.engines.selection import open_engine
 from streamtrain.config.settings import Config, EngineName, PolicyName
 from streamtrain.config.types import written
-from streamtrain.decisions.rules import read_rules
+from streamtrain.decisions.rule_files import read_rules, refuse_misreadings
 from streamtrain.errors import suggestion
 from streamtrain.labels.advice import fraud_reports
 from streamtrain.labels.files import LabelCounts, LabelFiles, no_labels
@@ -92,7 +92,7 @@ def run_backtest(
             raise UsageError(f"{name} has another task or label, so it cannot be compared")
         configs[unused_name(name, configs)] = other
     controls = dict.fromkeys(configs, NO_CONTROLS)
-    rules = read_rules(rules_path, Schema.of(config)) if rules_path else ()
+    rules = read_rules(rules_path, config) if rules_path else ()
     with_rules = unused_name("rules", configs)
     if rules_path:
         configs[with_rules] = next(iter(configs.values()))
@@ -109,11 +109,15 @@ def run_backtest(
         name = unused_name(path.stem, [*policies, *(model.name for model in fixed)])
         fixed.append(FixedModel.of(name, path, records, missing))
 
-    parsed = _ParsedFiles(records)
+    kept = controls.get(with_rules, NO_CONTROLS).kept_fields(())
+    parsed = _ParsedFiles(records, [name for name, _ in kept])
     entered = {
         name: (parsed.landed(policy.config), policy, controls[name])
         for name, policy in policies.items()
     }
+    if rules:
+        rows = pa.concat_tables(entered[with_rules][0].windows.values())
+        refuse_misreadings(rules, rows, Schema.of(config))
     workers = max(policy.workers for policy in policies.values())
     with (
         tempfile.TemporaryDirectory(prefix="streamtrain-") as scratch,
@@ -182,14 +186,17 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 class _ParsedFiles:
     """Parses the file once for each way of reading it, which most contenders share."""
 
-    def __init__(self, records: RecordFile) -> None:
+    def __init__(self, records: RecordFile, kept_fields: Sequence[str]) -> None:
         self._records = records
+        self._kept_fields = kept_fields
+        records.schema = records.schema.keeping(kept_fields)
         self._landed: dict[object, Landed] = {}
         self.label_counts: LabelCounts | None = None
 
     def landed(self, config: Config) -> Landed:
         given = self._records
         schema = msgspec.structs.replace(Schema.of(config), envelope=given.schema.envelope)
+        schema = schema.keeping(self._kept_fields)
         key = (schema, config.window.size, config.window.unlabelled, most_weight(config))
         if key not in self._landed:
             if self._landed:

@@ -10,7 +10,8 @@ import msgspec
 from connectors.errors import StreamtrainError
 from streamtrain.batch.landed import landed_record
 from streamtrain.config.settings import Config
-from streamtrain.decisions.actions import ACTIONS, NO_RULING
+from streamtrain.decisions.actions import ACTIONS, REVIEW
+from streamtrain.decisions.contract import BY_THE_MODEL, Ruling
 from streamtrain.decisions.rulebook import Rulebook
 from streamtrain.decisions.scoring import Scoring
 from streamtrain.features.columns import Columns
@@ -68,10 +69,10 @@ def _explained(config: Config, record_id: str, logs: StoreLogs) -> Explanation:
         given = (logs.store, state, logs.ingest.state.catalog, config, today)
         row = with_features(row, Columns.of(*given, may_read_all=True).of_activity(row))
     scored = replace(Scoring.by(number, model, config, columns), rulebook=rulebook)(row)
-    action = decided_by = None
+    action = decided_by = ruling = None
     if config.decision.is_set or scored.rulings:
-        action = ACTIONS[scored.decisions(state.secret).actions[0]]
-        decided_by = (scored.rulings or [NO_RULING])[0].decided_by
+        [ruling] = scored.decisions(state.secret)
+        action, decided_by = ACTIONS[ruling.action], ruling.decided_by
     row, [score] = scored.rows, scored.scores.tolist()
     [(*shares, bias)] = model.contributions(model.encoding.encode_table(row)).tolist()
     seen = (column[0].as_py() for column in features_as(row, schema))
@@ -85,11 +86,21 @@ def _explained(config: Config, record_id: str, logs: StoreLogs) -> Explanation:
         bias,
         {name: None if v != v else v for name, v in zip(schema.features, seen, strict=True)},
         served,
-        list(_notes(served, score, schema, is_stated=not math.isnan(stated))),
+        [*_notes(served, score, schema, not math.isnan(stated)), *_notes_on(ruling)],
         action == "block" if action else None,
         action,
         decided_by,
     )
+
+
+def _notes_on(ruling: Ruling | None) -> Iterator[str]:
+    for outcome in ruling.outcomes if ruling else ():
+        if outcome.kind == "error":
+            yield f"the rule {outcome.rule} had an error, and did not match: {outcome.cause}"
+        elif outcome.kind == "missing":
+            yield f"the rule {outcome.rule} lacked a field, and did not match"
+    if ruling and (ruling.action, ruling.decided_by) == (REVIEW, BY_THE_MODEL):
+        yield "a server whose day's share of reviews was spent went by the score instead"
 
 
 def _notes(served: float | None, score: float, schema: Schema, is_stated: bool) -> Iterator[str]:

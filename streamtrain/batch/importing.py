@@ -18,6 +18,7 @@ from streamtrain.records.times import EARLIEST
 from streamtrain.registry.importing import as_model, read_model_file, refuse_sentinels
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.registry.publishing import publish
+from streamtrain.store.authors import author
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.entries import Fit, Imported, TrainerStarted
 from streamtrain.store.logs import StoreLogs
@@ -73,7 +74,7 @@ def import_model(path: Path, config: Config, promote: bool, missing: float | Non
         admission = Admission.of(version, result, control)
         reason = admission.reason(f"imported from {path.name} (SHA-256 {checksum})")
         at = ingest.clock if state.progress.last_plan and ingest.clock else EARLIEST
-        if logs.commits.try_append(Imported(version, settings, at, reason)):
+        if logs.commits.try_append(Imported(version, settings, at, reason, author())):
             notes = _notes(found, config, has_traffic=bool(seen))
             return ImportResult(
                 version=version.number,

@@ -1,45 +1,34 @@
 """The work of `block`, `allow`, `unlist` and `lists`. Only keyed hashes reach the store."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 import numpy as np
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.batch.landed import landed_record
+from streamtrain.batch.chosen_keys import ChosenKeys, HashedKeys, entity_named
+from streamtrain.batch.traffic_share import traffic_share
 from streamtrain.config.settings import Config
 from streamtrain.config.types import parse_duration
-from streamtrain.errors import suggestion
+from streamtrain.decisions.lists import Lists
 from streamtrain.records.entities import Entity
-from streamtrain.records.files.formats import DataFile
-from streamtrain.records.files.key_lists import read_keys
-from streamtrain.records.hashing import NO_KEY, KeyHasher
+from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import Keys
+from streamtrain.records.schema import Schema
 from streamtrain.records.times import NEVER, iso, micros, now
-from streamtrain.records.values import tidied
 from streamtrain.registry import operations
 from streamtrain.store.backends import open_store
+from streamtrain.store.commits import listings
 from streamtrain.store.commits.actions import Listed
-from streamtrain.store.commits.controls import Listing
+from streamtrain.store.commits.listings import Listing
+from streamtrain.store.commits.log import CommitState
 from streamtrain.store.logs import StoreLogs
 
-MAX_KEYS = 5_000_000
 _KEYS_SHOWN = 20
-
-
-@dataclass(frozen=True)
-class ChosenKeys:
-    entity: str
-    """NAME=KEY, or with one of the next two just the name."""
-    record_id: str | None = None
-    file: Path | None = None
-    encoding: str = "utf-8"
+_SHARE_SHOWN = 0.01
 
 
 class ListedKeys(msgspec.Struct, frozen=True):
@@ -51,6 +40,7 @@ class ListedKeys(msgspec.Struct, frozen=True):
     since: str
     until: str | None
     note: str
+    by: str | None
 
 
 def change_list(
@@ -59,31 +49,39 @@ def change_list(
     action: Literal["allow", "block"] | None,
     duration: str | None = None,
     note: str = "",
+    force: bool = False,
 ) -> list[str]:
     """None takes the keys off both lists. Says what was done."""
-    try:
-        term = None if duration is None else micros(parse_duration(duration))
-    except ValueError as error:
-        raise UsageError(f"--for: {error}") from None
-    if term == 0:
-        raise UsageError("--for: give a time above 0, or leave it out to list the key for good")
-    if (key := chosen.entity.partition("=")[2]) and key in note:
+    term = _term(duration)
+    if chosen.key and chosen.key.lower() in note.lower():
         raise UsageError("--note: the log keeps it for ever, so leave the key out of it")
+    ways = (chosen.key is not None, chosen.record_id, chosen.file, chosen.every)
+    if sum(map(bool, ways)) != 1:
+        raise UsageError("give one of --entity NAME=KEY, --of ID and --keys FILE")
     logs = StoreLogs(open_store(config.store))
-    entity, keys = _hashes(config, chosen, logs)
-    current = [each for each in _in_force(logs) if each.fields == entity.fields]
-    listed = {each.action for each in current if is_among(keys, each.keys).any()}
-    if action is None and not listed:
-        raise StreamtrainError(f"that {entity.name} is on no list: check it")
-    if action and len(keys) + sum(len(each.keys) for each in _in_force(logs)) > MAX_KEYS:
-        raise UsageError(f"the lists would have over {MAX_KEYS:,} keys: take some off first")
-    entry = Listed(entity.name, entity.fields, keys.astype("<u8").tobytes(), action, term)
-    lines = [operations.act(logs.store, lambda _: entry, note)]
-    if action == "block" and "allow" in listed:
-        lines.append(
-            "It is allowed too, which comes first: to have it blocked, unlist it and block it again"
-        )
-    return lines
+    hasher = KeyHasher(logs.require_secret(), config.schema.placeholders)
+    if action is None:
+        return _unlist(config, chosen, hasher, logs, note)
+
+    entity = entity_named(config, chosen.name)
+    hashed = HashedKeys.of(chosen.values(entity, config, logs), hasher, to_unlist=False)
+    _check_has_keys(hashed, chosen)
+    entry = Listed(
+        entity.name,
+        entity.fields,
+        hashed.keys.astype("<u8").tobytes(),
+        action,
+        term,
+        prefixes=tuple(sorted(hashed.prefixes)),
+    )
+    remarks = list(_remarks(entry, hashed, _in_force(config, logs)))
+    if action == "block":
+        [alone] = listings.after_listing((), entry, now())
+        share = logs.reading(partial(traffic_share, alone, hasher))
+        if share.is_large and not force:
+            raise UsageError(f"that would block {share}: pass --force if you mean it")
+        remarks += [f"That is {share}"] * (share.share >= _SHARE_SHOWN)
+    return [operations.act(logs.store, partial(_within_the_limit, entry), note), *remarks]
 
 
 def read_lists(config: Config) -> list[ListedKeys]:
@@ -96,50 +94,111 @@ def read_lists(config: Config) -> list[ListedKeys]:
             iso(each.since),
             None if each.until == NEVER else iso(each.until),
             each.note,
+            each.by or None,
         )
-        for each in _in_force(StoreLogs(open_store(config.store)))
+        for each in _in_force(config, StoreLogs(open_store(config.store)))
     ]
 
 
-def key_of(config: Config, given: str) -> tuple[Entity, list[str]]:
-    """From NAME=KEY, with commas between the values of a key of several fields."""
-    name, _, key = given.partition("=")
-    entity = _entity(config, name)
-    fields = entity.fields
-    values = [tidied(value) for value in (key.split(",") if len(fields) > 1 else [key])]
-    if len(values) != len(fields) or not all(values):
-        raise UsageError(f"--entity: write {name}={','.join(field.upper() for field in fields)}")
-    return entity, values
+def _term(duration: str | None) -> int | None:
+    try:
+        term = None if duration is None else micros(parse_duration(duration))
+    except ValueError as error:
+        raise UsageError(f"--for: {error}") from None
+    if term == 0:
+        raise UsageError("--for: give a time above 0, or leave it out to list the key for good")
+    return term
 
 
-def _entity(config: Config, name: str) -> Entity:
-    entities = config.schema.entities
-    if name not in entities:
-        # The name is not repeated, since it may be a key that lacks its NAME=.
-        known = suggestion(name, entities) if entities else "it has none"
-        raise UsageError(f"--entity: schema.entities has no such name; {known}")
-    return Entity(name, entities[name])
+def _check_has_keys(hashed: HashedKeys, chosen: ChosenKeys) -> None:
+    if len(hashed.keys):
+        return
+    if hashed.placeholders:
+        raise UsageError(
+            f'that {chosen.name} is a word for "none", which all who lack one share, so it is no '
+            "key: to stop such payments, write a rule that compares the field with null"
+        )
+    raise UsageError(f"--keys: {chosen.file} is empty; write one key on each line")
 
 
-def _hashes(config: Config, chosen: ChosenKeys, logs: StoreLogs) -> tuple[Entity, Keys]:
-    name, has_key, _ = chosen.entity.partition("=")
-    entity = _entity(config, name)
-    if sum(map(bool, (has_key, chosen.record_id, chosen.file))) != 1:
-        raise UsageError(f"give one of --entity {name}=KEY, --of ID and --keys FILE")
-    hasher = KeyHasher(logs.require_secret())
-    if chosen.record_id:
-        row = logs.reading(partial(landed_record, config, chosen.record_id))
-        if (keys := hasher.of_rows(row, entity.fields))[0] == NO_KEY:
-            raise StreamtrainError(f"that record has no {name}: choose another")
-        return entity, keys
-    if chosen.file is None:
-        return entity, np.array([hasher.of_values(key_of(config, chosen.entity)[1])], np.uint64)
-    hashes = map(hasher.of_values, read_keys(DataFile(chosen.file, chosen.encoding), entity))
-    if not len(keys := distinct(np.fromiter(islice(hashes, MAX_KEYS + 1), np.uint64))):
-        raise UsageError(f"--keys: {chosen.file} is empty; write one key on each line")
-    return entity, keys
-
-
-def _in_force(logs: StoreLogs) -> Sequence[Listing]:
+def _within_the_limit(entry: Listed, state: CommitState) -> Listed:
     moment = now()
-    return [each for each in logs.commits.state.controls.listings if each.until > moment]
+    after = state.controls.after(entry, moment).listings_at(moment)
+    if sum(len(each.keys) for each in after) > listings.MAX_KEYS:
+        most = listings.MAX_KEYS
+        raise UsageError(f"the lists would have over {most:,} keys: take some off first")
+    return entry
+
+
+def _remarks(entry: Listed, hashed: HashedKeys, in_force: list[Listing]) -> Iterator[str]:
+    own = [listing for listing in in_force if entry.fields in listing.all_fields]
+    until = NEVER if entry.duration is None else now() + entry.duration
+    longer = [each for each in own if each.action == entry.action and each.until > until]
+    if count := len(_listed_among(hashed.keys, longer)):
+        yield f"Already {entry.action}ed for longer, which stands: {count:,}"
+    allowed = [listing for listing in own if listing.action == "allow"]
+    if entry.action == "block" and len(_listed_among(hashed.keys, allowed)):
+        yield (
+            "It is allowed too, which comes first: to have it blocked, unlist it and block it again"
+        )
+    if hashed.placeholders:
+        yield f'Left out as words for "none": {hashed.placeholders:,}'
+
+
+def _unlist(
+    config: Config, chosen: ChosenKeys, hasher: KeyHasher, logs: StoreLogs, note: str
+) -> list[str]:
+    """An entity's key may have had other fields when some were listed, or have left the config."""
+    own = [each for each in _in_force(config, logs) if each.entity == chosen.name]
+    entities = list(dict.fromkeys(Entity(chosen.name, each.fields) for each in own))
+    if chosen.name in config.schema.entities or not own:
+        current = entity_named(config, chosen.name)
+        entities = list(dict.fromkeys((current, *entities)))
+    written = _as_written(chosen, entities)
+    lines = []
+    for entity in entities:
+        in_force = [each for each in own if each.fields == entity.fields]
+        if chosen.every:
+            keys = _all_keys(in_force)
+        elif set(entity.fields) <= set(written.fields):
+            places = [written.fields.index(name) for name in entity.fields]
+            parts = ([key[at] for at in places] for key in chosen.values(written, config, logs))
+            keys = _listed_among(HashedKeys.of(parts, hasher, to_unlist=True).keys, in_force)
+        else:
+            continue
+        if len(keys):
+            entry = Listed(entity.name, entity.fields, keys.astype("<u8").tobytes(), None)
+            lines.append(operations.act(logs.store, lambda _, entry=entry: entry, note))  # type: ignore[misc]
+    if chosen.key is not None:
+        [values] = chosen.values(written, config, logs)
+        fields = dict(zip(written.fields, values, strict=True))
+        left = Lists(_in_force(config, StoreLogs(logs.store)), hasher).listings_of(fields, now())
+        if any(listing.prefixes for listing in left):
+            advice = "it is within a listed range: unlist that, or `allow` this address"
+            if not lines:
+                raise StreamtrainError(advice)
+            lines.append(advice.capitalize())
+    if not lines:
+        raise StreamtrainError(f"that {chosen.name} is on no list: check it")
+    return lines
+
+
+def _as_written(chosen: ChosenKeys, entities: list[Entity]) -> Entity:
+    """The first that has as many fields as the key has values."""
+    count = (chosen.key or "").count(",") + 1
+    fitting = (each for each in entities if len(each.fields) == count and chosen.key is not None)
+    return next(fitting, entities[0])
+
+
+def _all_keys(own: list[Listing]) -> Keys:
+    return distinct(np.empty(0, np.uint64), *(listing.keys for listing in own))
+
+
+def _listed_among(keys: Keys, own: list[Listing]) -> Keys:
+    listed = np.frombuffer(b"".join(listing.hashes for listing in own), "<u8")
+    return distinct(listed[is_among(listed, keys)])
+
+
+def _in_force(config: Config, logs: StoreLogs) -> list[Listing]:
+    entities = Schema.of(config).entities
+    return [each.following(entities) for each in logs.commits.state.controls.listings_at(now())]

@@ -35,6 +35,7 @@ from streamtrain.records.times import NEVER, iso
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.registry.publishing import publish
 from streamtrain.store import paths
+from streamtrain.store.authors import author
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.entries import (
     FileEnd,
@@ -188,6 +189,7 @@ class _Registration:
             first=min(self._counts),
             stakes=self._stakes if sets_the_bar else None,
             end=end if end.time < last.end else None,
+            by=author(),
         )
 
     def _sample_state(self, state: CommitState, seed: int) -> SampleState:

@@ -7,7 +7,6 @@ from typing import Annotated
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from streamtrain.config.expressions import Inputs, Kind, inputs_of
 from streamtrain.config.labels import LabelValues
 from streamtrain.config.types import (
     STRICT,
@@ -15,11 +14,14 @@ from streamtrain.config.types import (
     KeyFields,
     NameOrNames,
     Names,
+    Text,
     TimeFormat,
     TimeUnit,
 )
+from streamtrain.expressions.definition import RECORD, Expression, FieldType
 
 MAX_FEATURES, MAX_CLASSES, MAX_ENTITIES, MAX_SEGMENTS = 10_000, 1000, 8, 4
+MAX_PLACEHOLDERS = 1000
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
@@ -72,6 +74,8 @@ class SchemaSettings:
     """What each value of `label` means, if it is a status and not 1 or 0."""
     incumbent_score: str | None = None
     """Another system's score, which is measured beside ours and never learned from."""
+    placeholders: Annotated[tuple[Text, ...], Field(max_length=MAX_PLACEHOLDERS)] = ()
+    """Keys that mean "none", beside the usual ones such as `unknown`."""
 
     def __post_init__(self) -> None:
         self._check_currency()
@@ -105,13 +109,46 @@ class SchemaSettings:
         if self.label_id and not self.id:
             raise ValueError("label_id needs id, the field of a record that it refers to; set that")
 
-    def inputs_of(self, derived: str) -> Inputs:
-        return inputs_of(self.derived[derived], self._kinds_of)
+    def expression_of(self, derived: str) -> Expression:
+        # Only a config with an expression should pay for this import.
+        from streamtrain.expressions.compiler import checked
 
-    def _kinds_of(self, name: str) -> tuple[Kind, ...]:
+        return checked(self.derived[derived], self._derived_input, is_a_test=False)
+
+    def field_type(self, name: str) -> FieldType | None:
+        """What a name is to an expression, or None if the config does not have it.
+
+        Raises ValueError for a field that is known only after a payment has been decided.
+        """
+        if (own := name.removeprefix(RECORD)) in self._later_fields:
+            raise ValueError(f"no request has {own}; leave it out")
+        if name.startswith(RECORD) and name not in self.features:
+            return "raw"
         if name in (self.time, self.amount):
-            return ("event",) if name == self.time else ("amount",)
-        return ("number", "time") if name in self.features and name not in self.categorical else ()
+            return "event" if name == self.time else "amount"
+        if name in self.features and name not in self.categorical:
+            return "feature"
+        if any(name in fields for fields in self.entities.values()):
+            return "key"
+        is_text = name in (*self.features, *self.segments, self.currency, self.id)
+        return "category" if is_text else None
+
+    @property
+    def _later_fields(self) -> set[str | None]:
+        served = {self.served_score, self.served_version, self.pass_chance}
+        return {self.label, self.label_time, self.outcome_observed, *served}
+
+    def _derived_input(self, name: str) -> FieldType:
+        if name in self.derived:
+            raise ValueError(
+                f"it reads {name}, which is derived; "
+                "write that out, or give it a name that no field has"
+            )
+        if name.removeprefix(RECORD) == self.incumbent_score:
+            raise ValueError(f"it reads the incumbent_score {name}; leave it out")
+        kind = self.field_type(name) or "other"
+        # A version's values must not follow a later config's entities and placeholders.
+        return "category" if kind == "key" else kind
 
     def _check_currency(self) -> None:
         if bool(self.currency) != bool(self.rates) or (self.currency and not self.amount):
@@ -133,21 +170,13 @@ class SchemaSettings:
                 )
 
     def _check_derived(self) -> None:
-        later = {self.label, self.label_time, self.served_score, self.served_version}
-        later |= {self.outcome_observed, self.pass_chance, self.incumbent_score}
         keys = (name for fields in self.entities.values() for name in fields)
-        sent = {*later, *keys, *self.segments, *self.required, self.id, self.amount, self.currency}
+        sent = {*self._later_fields, *keys, *self.segments, *self.required, self.time}
+        sent |= {self.id, self.amount, self.currency, self.incumbent_score}
         for name in self.derived:
             try:
-                fields = {field for field, _ in self.inputs_of(name)}
+                self.expression_of(name)
             except ValueError as error:
                 raise ValueError(f"derived.{name}: {error}") from None
-            if name in sent or name == self.time:
+            if name in sent:
                 raise ValueError(f"derived.{name}: only features may list it; rename it")
-            if strays := fields & later:
-                raise ValueError(f"derived.{name}: no request has {strays.pop()}; leave it out")
-            if strays := fields & self.derived.keys():
-                raise ValueError(
-                    f"derived.{name}: it reads {strays.pop()}, which is derived; "
-                    "write that out, or give it a name that no field has"
-                )

@@ -1,32 +1,24 @@
-"""The three things that can become of a payment."""
+"""What can become of a payment."""
 
-from typing import NamedTuple
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamtrain.store.commits.actions import ActionName
+from streamtrain.store.commits.rules import ActionName
 
-ACTIONS: tuple[ActionName, ...] = ("allow", "review", "block")
-ALLOW, REVIEW, BLOCK = range(3)
+ACTIONS: tuple[ActionName, ...] = get_args(ActionName)
+"""An action is stored as its place here, so a new one goes last."""
+ALLOW, REVIEW, BLOCK, CHALLENGE = range(len(ACTIONS))
 UNDECIDED = -1
-BY_THE_MODEL = "model"
+
+CHECKS = (REVIEW, CHALLENGE)
+"""The actions that figures take to stop every fraud, and nothing else."""
+_WEAKEST_FIRST = (REVIEW, CHALLENGE, BLOCK, ALLOW)
 
 Actions = NDArray[np.int8]
 
 
-class Ruling(NamedTuple):
-    """What lists and rules make of one payment."""
-
-    action: int = UNDECIDED
-    decided_by: str = BY_THE_MODEL
-    matched: tuple[str, ...] = ()
-    """Every rule that it matched, whether or not that decided."""
-
-
-NO_RULING = Ruling()
-
-
-def strength(action: ActionName) -> int:
-    """Among lists and among rules, allow beats block, and block beats review."""
-    return ("review", "block", "allow").index(action)
+def strength(action: int) -> int:
+    """Among lists and among rules, the strongest decides."""
+    return _WEAKEST_FIRST.index(action)

@@ -1,6 +1,5 @@
 """Lets a few of the payments that would be flagged pass, so that their labels are learned."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,15 +23,6 @@ def pass_chances(
     return np.where(overrides == UNDECIDED, chances, overrides != BLOCK)
 
 
-def let_through(chances: Floats, ids: Sequence[str | None], secret: bytes) -> tuple[Flags, Floats]:
-    """Which are flagged in the end, and their chances, which are 0 without an id or a secret.
-
-    A keyed hash of the id decides, so a retry gets the same answer and nobody can foresee it.
-    """
-    flagged, chances, hasher = chances < 1, chances.copy(), KeyHasher(secret)
-    for at in np.flatnonzero(flagged & (chances > 0)).tolist():
-        if ids[at] is None or not secret:
-            chances[at] = 0
-        else:
-            flagged[at] = hasher.of_values(["let through", ids[at]]) >= chances[at] * 2**64
-    return flagged, chances
+def is_let_through(hasher: KeyHasher, record_id: str, chance: float) -> bool:
+    """A keyed hash of the id decides, so a retry gets the same answer and nobody can foresee it."""
+    return hasher.of_values(["let through", record_id]) < chance * 2**64

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from streamtrain.boosting.model import Scores
 from streamtrain.config.decision import DecisionSettings
-from streamtrain.decisions.actions import BLOCK, REVIEW, UNDECIDED, Actions
+from streamtrain.decisions.actions import ALLOW, BLOCK, CHECKS, REVIEW, UNDECIDED, Actions
 from streamtrain.decisions.costs import Flags, at_stake, cost_of
 from streamtrain.decisions.histogram import ScoreHistogram, wilson_interval
 from streamtrain.decisions.let_through import pass_chances
@@ -21,8 +21,10 @@ class Outcomes(NamedTuple):
 
     is_flagged: Flags
     is_reviewed: Flags
+    is_checked: Flags
+    """By a review or a challenge, which is taken to stop every fraud and nothing else."""
     passes: Floats
-    """The chance that each goes through. A review is taken to stop every fraud and nothing else."""
+    """The chance that each goes through."""
 
     @classmethod
     def of(
@@ -34,14 +36,13 @@ class Outcomes(NamedTuple):
         amounts: Any,
     ) -> Self:
         passes = pass_chances(decision, flags, amounts, overrides)
-        if overrides is None:
-            return cls(flags, np.zeros(len(flags), bool), passes)
-        is_flagged = np.where(overrides == UNDECIDED, flags, overrides == BLOCK)
-        is_reviewed = overrides == REVIEW
-        return cls(is_flagged, is_reviewed, passes).after_reviews(is_fraud)
+        return cls.of_actions(with_overrides(flags, overrides), passes, is_fraud)
 
-    def after_reviews(self, is_fraud: Flags) -> Self:
-        return self._replace(passes=self.passes * ~(self.is_reviewed & is_fraud))
+    @classmethod
+    def of_actions(cls, actions: Actions, passes: Floats, is_fraud: Flags) -> Self:
+        is_checked = np.isin(actions, CHECKS)
+        passes = passes * ~(is_checked & is_fraud)
+        return cls(actions == BLOCK, actions == REVIEW, is_checked, passes)
 
     def amounts(self, is_fraud: Flags, values: Floats) -> Floats:
         """The fraud that is stopped, the fraud that is missed, and the good money declined."""
@@ -55,6 +56,14 @@ class Outcomes(NamedTuple):
         declined = (1 - self.passes) * cost_of(decision.costs.wrong_decline, amounts)
         reviews = self.is_reviewed * review_cost(decision)
         return np.asarray(np.where(is_fraud, missed, declined) + reviews)
+
+
+def with_overrides(flags: Flags, overrides: Actions | None, passing: int = ALLOW) -> Actions:
+    """Each payment's action, before any is let through. `passing` is that of an unflagged one."""
+    actions = np.where(flags, BLOCK, passing)
+    if overrides is not None:
+        actions = np.where(overrides == UNDECIDED, actions, overrides)
+    return actions.astype(np.int8)
 
 
 def review_cost(decision: DecisionSettings) -> float:
@@ -82,9 +91,9 @@ class DecisionTotals:
         repeats: Floats | int = 1,
     ) -> Self:
         """With `repeats`, each weight is the sum of so many equal rows'."""
-        flags, is_reviewed, _ = outcomes
+        flags, is_reviewed, is_checked, _ = outcomes
         squares = weights**2 / repeats
-        is_held = flags | is_reviewed
+        is_held = flags | is_checked
         caught, missed = weights[is_fraud & is_held], weights[is_fraud & ~is_held]
         counts = (
             weights,

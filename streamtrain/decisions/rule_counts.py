@@ -1,7 +1,7 @@
 """What each rule caught, what it cost in good payments, and what it added over the model."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from streamtrain.config.decision import DecisionSettings
 from streamtrain.decisions.actions import ACTIONS, Actions
+from streamtrain.decisions.contract import RuleOutcome
 from streamtrain.decisions.costs import at_stake
 from streamtrain.decisions.money import Outcomes
 from streamtrain.labels.standing import Labels
 from streamtrain.records.tables import Floats
-from streamtrain.store.commits.actions import Rule
 from streamtrain.store.commits.measurements import RuleCounts
+from streamtrain.store.commits.rules import Rule
 
 
 class RuleResult(RuleCounts, frozen=True, kw_only=True, omit_defaults=False):
@@ -26,6 +27,10 @@ class RuleResult(RuleCounts, frozen=True, kw_only=True, omit_defaults=False):
     trial: bool
     final: bool
     """False while labels may still come for some of its matches."""
+    by: str | None = None
+    """Who applied it as it is now."""
+    notice: str | None = None
+    """Why it may not do what its author meant."""
 
     @classmethod
     def of(cls, rule: Rule, counts: RuleCounts, final: bool) -> Self:
@@ -39,11 +44,19 @@ def count_rule(rule: Rule, rows: pa.Table, known: Labels, decision: DecisionSett
         return RuleCounts()
     matched = rows["matched"].combine_chunks()
     owners = np.asarray(pc.list_parent_indices(matched))
-    places = owners[np.asarray(pc.equal(matched.flatten(), rule.name), bool)]
+    tags = matched.flatten()
+
+    def places_of(kind: Literal["matched", "missing", "error"]) -> NDArray[np.int64]:
+        tag = RuleOutcome(rule.name, rule.identity, kind).tag
+        return np.asarray(owners[np.asarray(pc.equal(tags, tag), bool)])
+
+    places = places_of("matched")
     alone = np.asarray(rows["by_the_model"])[places]
     amounts = at_stake(rows["amount"].take(places))
     repeats = np.ones(len(places), np.int64)
-    return count_matches(ACTIONS.index(rule.then), alone, known[places], amounts, decision, repeats)
+    action = ACTIONS.index(rule.then)
+    counts = count_matches(action, alone, known[places], amounts, decision, repeats)
+    return counts + RuleCounts(errors=len(places_of("error")), missing=len(places_of("missing")))
 
 
 def count_matches(
@@ -97,10 +110,11 @@ def rule_table(results: Iterable[RuleResult], has_costs: bool) -> list[list[str]
         "added frauds",
         "added good",
     ]
-    table = [titles + ["money saved"] * has_costs + ["labels"]]
+    table = [titles + ["money saved"] * has_costs + ["missing", "errors", "labels"]]
     for own in results:
         figures = [own.matched, own.frauds, own.fraud_amount, own.goods, own.good_amount]
         figures += [own.added_frauds, own.added_goods, *[own.saved] * has_costs]
+        figures += [own.missing, own.errors]
         then = own.then + " (trial)" * own.trial
         table.append(
             [own.name, then, *(f"{figure:,.0f}" for figure in figures), finality(own.final)]

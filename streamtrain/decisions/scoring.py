@@ -5,7 +5,8 @@ A server has a second form of the first half, for a few rows at a time. A test h
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,64 +15,20 @@ from numpy.typing import NDArray
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.decision import DecisionSettings
 from streamtrain.config.settings import Config
-from streamtrain.decisions.actions import BLOCK, REVIEW, UNDECIDED, Actions, Ruling
+from streamtrain.decisions.actions import BLOCK, REVIEW, UNDECIDED, Actions
+from streamtrain.decisions.contract import Ruling, actions_of, decide
 from streamtrain.decisions.costs import Flags
 from streamtrain.decisions.flagging import threshold_of, would_flag
-from streamtrain.decisions.let_through import let_through, pass_chances
-from streamtrain.decisions.review import would_review
-from streamtrain.decisions.rulebook import Rulebook
-from streamtrain.records.tables import Floats, event_times, with_column
+from streamtrain.decisions.model import ModelDecider
+from streamtrain.decisions.review import Bars, would_review
+from streamtrain.decisions.rulebook import Rulebook, payments_of
+from streamtrain.records.tables import event_times, with_column
 from streamtrain.records.times import EARLIEST
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.versions import Timeline, VersionSet, scored_by
 
 WithColumns = Callable[[pa.Table], pa.Table]
-
-
-class Decisions(NamedTuple):
-    actions: Actions
-    pass_chances: Floats | None
-    """None unless the config has costs, or lets some through."""
-
-    @property
-    def flagged(self) -> Flags:
-        return np.asarray(self.actions == BLOCK)
-
-
-def overriding(
-    decision: DecisionSettings,
-    scores: Scores,
-    amounts: Any,
-    bars: Any,
-    rulings: Sequence[Ruling] | None,
-) -> Actions | None:
-    """What takes the place of the model's flag: a list, a rule or a review. None if nothing can."""
-    if decision.review is None and rulings is None:
-        return None
-    found = np.where(would_review(decision, scores, amounts, bars), REVIEW, UNDECIDED)
-    if rulings is not None:
-        ruled = np.array([ruling.action for ruling in rulings], np.int8)
-        found = np.where(ruled == UNDECIDED, found, ruled)
-    return found.astype(np.int8)
-
-
-def decide(
-    decision: DecisionSettings,
-    scores: Scores,
-    thresholds: Any,
-    amounts: Any,
-    ids: Sequence[str | None],
-    secret: bytes,
-    overrides: Actions | None = None,
-) -> Decisions:
-    flags, chances = would_flag(decision, scores, amounts, thresholds), None
-    if decision.gives_chances:
-        flags, chances = let_through(pass_chances(decision, flags, amounts, overrides), ids, secret)
-    actions = flags * np.int8(BLOCK)
-    if overrides is not None:
-        actions = np.where(overrides == UNDECIDED, actions, overrides)
-    return Decisions(actions, chances)
 
 
 @dataclass(frozen=True)
@@ -83,38 +40,40 @@ class Scored:
     """NaN where no version was live, or it is damaged."""
     thresholds: NDArray[np.float32]
     decision: DecisionSettings
-    bars: Floats | float = np.nan
-    rulings: list[Ruling] | None = None
+    review_bars: Bars = ()
+    rulings: Sequence[Ruling] | None = None
+    """Of all that comes before the model's own flag, if anything did."""
 
-    @property
-    def overrides(self) -> Actions | None:
-        amounts = np.asarray(self.rows["amount"])
-        return overriding(self.decision, self.scores, amounts, self.bars, self.rulings)
+    @cached_property
+    def overrides(self) -> Actions:
+        """What takes the place of the model's flag: a list, a rule or a review."""
+        if self.rulings is None:
+            return np.full(len(self.rows), UNDECIDED, np.int8)
+        return actions_of(self.rulings)
 
     @property
     def is_ruled_out(self) -> Flags:
         """Whether a list or a rule blocks it."""
-        actions = [ruling.action for ruling in self.rulings or ()]
-        return np.asarray(np.array(actions or [UNDECIDED] * len(self.rows), int) == BLOCK)
+        return np.asarray(self.overrides == BLOCK)
 
-    def decisions(self, secret: bytes) -> Decisions:
-        amounts, ids = np.asarray(self.rows["amount"]), self.rows["id"].to_pylist()
-        given = (self.scores, self.thresholds, amounts, ids, secret, self.overrides)
-        return decide(self.decision, *given)
+    def decisions(self, secret: bytes) -> Sequence[Ruling]:
+        model = [ModelDecider(self.decision, secret)]
+        payments = payments_of(self.rows, self.scores, self.thresholds, model)
+        return decide(model, payments, self.rulings)
 
     def with_outcomes(self) -> pa.Table:
         """The rows, with all that figures need to know of how they were decided."""
         rows = with_column(self.rows, "threshold", self.thresholds)
         if self.scores.ndim > 1:
             return rows
-        overrides, amounts = self.overrides, np.asarray(rows["amount"])
-        undecided = np.full(len(rows), UNDECIDED, np.int8)
-        rows = with_column(rows, "override", undecided if overrides is None else overrides)
+        rows = with_column(rows, "override", self.overrides)
         if self.rulings is None:
             return rows
+        amounts, times = np.asarray(rows["amount"]), event_times(rows)
         alone = would_flag(self.decision, self.scores, amounts, self.thresholds) * np.int8(BLOCK)
-        alone[would_review(self.decision, self.scores, amounts, self.bars)] = REVIEW
-        matched = pa.array([ruling.matched for ruling in self.rulings], pa.list_(pa.string()))
+        alone[would_review(self.decision, self.scores, amounts, times, self.review_bars)] = REVIEW
+        tags = [[outcome.tag for outcome in ruling.outcomes] for ruling in self.rulings]
+        matched = pa.array(tags, pa.list_(pa.string()))
         return with_column(rows, "by_the_model", alone).append_column("matched", matched)
 
 
@@ -168,5 +127,6 @@ class Scoring:
                 thresholds[is_own] = threshold_of(decision, model)
         if self.rulebook is None:
             return Scored(rows, versions, scores, thresholds, decision)
-        ruled = (self.rulebook.bars(rows), self.rulebook.rulings(rows, scores))
-        return Scored(rows, versions, scores, thresholds, decision, *ruled)
+        rulings = self.rulebook.rulings(rows, scores, thresholds, decision)
+        bars = self.rulebook.controls.bars
+        return Scored(rows, versions, scores, thresholds, decision, bars, rulings)

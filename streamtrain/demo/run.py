@@ -18,7 +18,8 @@ from connectors.jars import ensure_jars
 from connectors.kafka.producer import Producer
 from streamtrain.backtest.report.page import render_report
 from streamtrain.backtest.run import run_backtest
-from streamtrain.batch.listing import ChosenKeys, change_list
+from streamtrain.batch.chosen_keys import ChosenKeys
+from streamtrain.batch.listing import change_list
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
 from streamtrain.decisions.histogram import ScoreHistogram

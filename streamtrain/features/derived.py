@@ -1,21 +1,25 @@
 """Derived fields: the value of each one's expression, for a table of rows or for one request."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache, partial
-from typing import Any
+from functools import lru_cache
 
 import pyarrow as pa
 
-from streamtrain.config.expressions import Kind, evaluate
-from streamtrain.records import times, values
-from streamtrain.records.parser import ParsedRequest, further_time, time_reader
+from streamtrain.expressions.definition import record_fields
+from streamtrain.records import values
+from streamtrain.records.fields import Fields
+from streamtrain.records.kept_rows import kept_fields_of
+from streamtrain.records.parser import ParsedRequest
 from streamtrain.records.schema import Derived, Schema
-from streamtrain.records.tables import event_times, feature_columns, key_columns
+from streamtrain.records.tables import event_times
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_ValueOf = Callable[[Fields, int], float | str | None]
+"""It takes a record's kept fields and its time."""
 
 
 @dataclass(frozen=True)
@@ -24,75 +28,61 @@ class DerivedFields:
 
     def __call__(self, rows: pa.Table) -> dict[str, object]:
         """Those that the rows lack."""
-        found: dict[str, object] = {}
-        names = rows.schema.field("features").type.names
-        for derived in (each for each in self.schema.derived if each.stored_name not in names):
-            inputs = [input_column(rows, *each) for each in derived.inputs]
-            given = zip(*inputs, strict=True) if inputs else [()] * len(rows)
-            kind = pa.string() if derived.is_category else pa.float32()
-            value_of = cache(partial(self._value, derived))
-            found[derived.stored_name] = pa.array([value_of(each) for each in given], kind)
-        return found
+        present = rows.schema.field("features").type.names
+        lacking = [each for each in self.schema.derived if each.stored_name not in present]
+        if not lacking:
+            return {}
+        names = record_fields(tuple(each for derived in lacking for each in derived.inputs))
+        records, times = kept_fields_of(rows, names), event_times(rows).tolist()
+        return {
+            derived.stored_name: pa.array(
+                map(_compiled(derived, self.schema), records, times),
+                pa.string() if derived.is_category else pa.float32(),
+            )
+            for derived in lacking
+        }
 
-    def fill(self, request: ParsedRequest) -> None:
-        """Puts each value in its place among the request's features."""
+    def for_requests(self) -> Callable[[ParsedRequest], None]:
+        """Gives what puts each value in its place among a request's features.
+
+        Raises ExpressionError for a field that can never be worked out, so that none is served.
+        """
         for derived in self.schema.derived:
-            given = [self.input_of(request, *each) for each in derived.inputs]
-            request.features[self.schema.features.index(derived.name)] = self._value(derived, given)
+            from streamtrain.expressions.syntax import parse
 
-    def input_of(self, request: ParsedRequest, field: str, kind: Kind) -> object:
-        if kind == "event":
-            return request.time
-        if kind == "amount":
-            return values.as_float32(request.amount)
-        if kind == "number":
-            return values.as_float32(request.features[self.schema.features.index(field)])
-        return request.keys[self.schema.key_fields.index(field)]
+            parse(derived.expression)
+        places = [
+            (self.schema.features.index(derived.name), _compiled(derived, self.schema))
+            for derived in self.schema.derived
+        ]
 
-    def _value(self, derived: Derived, given: Sequence[Any]) -> float | str | None:
-        """Missing where an input is, or where CEL has an error."""
-        pairs = zip(derived.inputs, given, strict=True)
-        try:
-            typed = {field: self.typed(value, kind) for (field, kind), value in pairs}
-            result = evaluate(derived.expression, typed)
-        except (ValueError, OverflowError):
-            result = None
-        if isinstance(result, datetime | timedelta):
-            result = (result - _EPOCH if isinstance(result, datetime) else result).total_seconds()
-        found = values.as_kind(result, derived.is_category)
-        return math.nan if found is None and not derived.is_category else found
+        def fill(request: ParsedRequest) -> None:
+            for at, value_of in places:
+                request.features[at] = value_of(request.kept, request.time)
 
-    def typed(self, value: Any, kind: Kind) -> object:
-        if value is None or value != value:
-            return None
-        if kind == "flag":
-            return values.parse_flag(value)
-        if kind == "time":
-            return _moment(time_reader(self.schema, times.NEVER)(value))
-        if kind == "any":
-            return self._by_its_spelling(value)
-        return _moment(value) if kind == "event" else value
-
-    def _by_its_spelling(self, text: str) -> object:
-        if values.NUMBER.fullmatch(text):
-            # A double would take two long card numbers for the same.
-            return int(text) if text.isdecimal() and 2**53 < int(text) < 2**63 else float(text)
-        if text.lower() in ("true", "false"):
-            return text.lower() == "true"
-        then = further_time(text, self.schema) if any(map(str.isdigit, text)) else None
-        return text if then is None else _moment(then)
+        return fill
 
 
-def _moment(instant: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=instant)
+@lru_cache(maxsize=256)
+def _compiled(derived: Derived, schema: Schema) -> _ValueOf:
+    # Only a config with an expression should pay for these imports.
+    from streamtrain.expressions.compiler import value_tree
+    from streamtrain.records.evaluation import Evaluator
+    from streamtrain.records.untyped_values import UntypedEvaluator
+
+    is_category = derived.is_category
+    if not derived.is_typed:
+        untyped = UntypedEvaluator(derived.expression, derived.inputs, schema, is_a_rule=False)
+        return lambda fields, time: _as_a_feature(untyped.result(fields, time, {}), is_category)
+    typed = Evaluator([value_tree(derived.definition)], schema)
+    return lambda fields, time: _as_a_feature(typed.results(fields, time)[0], is_category)
 
 
-def input_column(rows: pa.Table, field: str, kind: Kind) -> Iterable[object]:
-    if kind == "event":
-        return list(event_times(rows).tolist())
-    if kind == "amount":
-        return list(rows["amount"].to_pylist())
-    if kind != "number":
-        return list(key_columns(rows, [field])[0].to_pylist())
-    landed = feature_columns(rows).get(field)
-    return [None] * len(rows) if landed is None else list(landed.to_pylist())
+def _as_a_feature(result: object, is_category: bool) -> float | str | None:
+    """Missing where CEL has an error, as it does for a field that is not there."""
+    if isinstance(result, datetime):
+        result -= _EPOCH
+    if isinstance(result, timedelta):
+        result = result.total_seconds()
+    value = values.as_kind(result, is_category)
+    return math.nan if value is None and not is_category else value

@@ -98,7 +98,7 @@ class MemoryColumns:
         starts = np.minimum(window_starts(rows, self.window_size), self.served_time)
         found, amounts = dict[str, object](), np.asarray(rows["amount"])
         for name, entity in self.memory.entities.items():
-            keys = KeyHasher(self.secret).of_rows(rows, entity.fields)
+            keys = KeyHasher(self.secret, placeholders=None).of_rows(rows, entity.fields)
             values = np.full((len(rows), len(FIGURES)), np.nan, np.float32)
             for start in np.unique(starts).tolist():
                 if state := state_at(self.memory, entity, start):

@@ -164,7 +164,8 @@ class LandingWriter:
         schema = self._schema_of(topic)
         payloads, undecoded = as_json(chunk["value"], _headers(chunk), self.registry, topic)
         if schema.features:
-            parsed = parse_records(payloads, schema, times.now())
+            fields = self.door.fields_kept_since(int(_sent_at(chunk).min()))
+            parsed = parse_records(payloads, schema.keeping(fields), times.now())
         else:
             sent_at, offsets = _sent_at(chunk).tolist(), chunk["offset"].to_pylist()
             parsed = parse_labels(payloads, sent_at, schema, times.now(), offsets)
@@ -195,7 +196,7 @@ def land_through_the_door(
     """None if another writer has taken the entry's offsets or files meanwhile."""
     while True:
         # 1. Write the files. Until an entry lists them, they do not count.
-        door, begun_at = logs.door()
+        door, begun_at = logs.door_for_landing()
         entry = msgspec.structs.replace(write(door), begun_at=begun_at)
         # 2. Commit, unless an erasure has begun meanwhile.
         if logs.append(entry, trainer):

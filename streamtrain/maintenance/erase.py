@@ -7,12 +7,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from connectors.errors import SchemaRegistryError, UsageError
-from streamtrain.batch.listing import key_of
+from streamtrain.batch.chosen_keys import key_of
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.maintenance.parts import parts_of
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.json_text import shown
+from streamtrain.records.key_spelling import canonical, key_text, words_for_none
 from streamtrain.records.remains import is_distinctive
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import micros, now
@@ -40,12 +41,25 @@ def erase_records(
     if any(text and text in note for text in (*ids, *(e.partition("=")[2] for e in entities))):
         raise UsageError("--note: the log keeps it for ever, so leave out what is being erased")
     logs, keys = StoreLogs(open_store(config.store)), [key_of(config, given) for given in entities]
+    none = words_for_none(config.schema.placeholders)
+    for entity, values in keys:
+        if any(key_text(value, none) is None for value in values):
+            raise UsageError(
+                f'--entity: that {entity.name} is a word for "none", which many share; use --id'
+            )
     secret = logs.require_secret()
     hasher, asked_at = KeyHasher(secret), now()
-    texts = (*ids, *(value for _, values in keys for value in values))
+    written = [value for _, values in keys for value in values]
+    texts = (*ids, *written, *map(canonical, written))
+    spellings = [hasher.of_each_spelling(values) for _, values in keys]
+    erased_keys = (
+        actions.ErasedKey(entity.name, entity.fields, each, asked_at, each != hashes[0])
+        for (entity, _), hashes in zip(keys, spellings, strict=True)
+        for each in hashes
+    )
     action = actions.Erased(
         tuple(Door(secret).hashes(keys_of_ids(ids))),
-        tuple(actions.ErasedKey(e.name, e.fields, hasher.of_values(v), asked_at) for e, v in keys),
+        tuple(erased_keys),
         tuple(sorted({len(text.encode()) for text in texts if is_distinctive(text)})),
     )
     # Searched first, or the trainer could erase a record before it was found.
@@ -53,8 +67,14 @@ def erase_records(
     unmatched = _unmatched(config, logs, action, listed)
     operations.act(logs.store, lambda _: action, note)
     names = dict(zip(action.ids, (f"the id {shown(each)}" for each in ids), strict=True))
-    for key, (_, values) in zip(action.keys, keys, strict=True):
-        names[key.hash] = f"the {key.entity} that ends in {shown(values[-1][-_SHOWN_OF_A_KEY:])}"
+    for (entity, values), (own, *others) in zip(keys, spellings, strict=True):
+        names[own] = f"the {entity.name} that ends in {shown(values[-1][-_SHOWN_OF_A_KEY:])}"
+        # What is found under either spelling is found.
+        if not unmatched.issuperset(others):
+            unmatched.discard(own)
+        if listed.intersection(others):
+            listed.add(own)
+    unmatched, listed = unmatched & names.keys(), listed & names.keys()
     lines = [
         f"Nothing matched {name}: check it" for each, name in names.items() if each in unmatched
     ]

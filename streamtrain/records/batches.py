@@ -107,6 +107,11 @@ def _parse_bare(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed:
         if not (is_filled := has_a_feature(batch, schema)).all():
             batch, positions = batch.filter(is_filled), positions[is_filled]
         table, is_odd = plain_part(batch, schema, wall_clock)
+        if schema.kept_fields:
+            kept = map(
+                RecordParser(schema).kept_text, payloads.take(positions[~is_odd]).to_pylist()
+            )
+            table = with_column(table, "record", pa.array(kept, pa.binary()))
         parts = [(table, positions[~is_odd])]
     is_left = np.ones(len(payloads), bool)
     for _, positions in parts:

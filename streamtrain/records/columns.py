@@ -35,12 +35,14 @@ class _NotPlain(Exception):
 
 def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Table | None:
     """The batch as records, or None if any value needs the parser to read or reject it."""
+    if schema.kept_fields:
+        return None
     table, is_odd = plain_part(batch, schema, wall_clock)
     return None if is_odd.any() else table
 
 
 def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[pa.Table, Mask]:
-    """The rows that need no parser, as records, and which rows are left for it."""
+    """The rows that need no parser, as records with no kept fields, and which are left for it."""
     is_odd = np.zeros(len(batch), bool)
     present = set(batch.schema.names)
 
@@ -113,6 +115,7 @@ def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[
             "pass_chance": read(schema.pass_chance, _chances),
             "served_version": read(schema.served_version, _numbers),
             "incumbent_score": read(schema.incumbent_score, _numbers),
+            "record": pa.nulls(len(batch), pa.binary()),
         }
         if fields := schema.key_fields:
             columns["keys"] = pa.StructArray.from_arrays(

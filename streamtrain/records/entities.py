@@ -41,6 +41,10 @@ class Figure(NamedTuple):
     partner: KeyFields = ()
 
     @property
+    def keys(self) -> tuple[KeyFields, ...]:
+        return (self.key, self.partner) if self.partner else (self.key,)
+
+    @property
     def stored_name(self) -> str:
         return f"activity {list(self.key)} {self.name.format(list(self.partner))}"
 
@@ -69,6 +73,15 @@ def activity_columns(entities: tuple[Entity, ...], has_amount: bool) -> dict[str
                 shown = f"activity.{entity.name}.{name.format(names[-1])}"
                 found[shown] = ActivityColumn(Figure(key, name, partner), family, names)
     return found
+
+
+def same_entity(old: Entity, entities: Sequence[Entity]) -> Entity | None:
+    """What it is in another config: the one with its key's fields, or else with its name."""
+    if old in entities:
+        return old
+    by_fields = (each for each in entities if each.fields == old.fields)
+    by_name = (each for each in entities if each.name == old.name)
+    return next(by_fields, None) or next(by_name, None)
 
 
 def distinct_keys(entities: Sequence[Entity]) -> tuple[KeyFields, ...]:

@@ -7,9 +7,11 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from streamtrain.errors import RecordRejected
+from streamtrain.expressions.definition import AMOUNT
 from streamtrain.records import periods, times, values
 from streamtrain.records.fields import FieldFinder, Fields
-from streamtrain.records.json_text import check_size, decode_json, shown
+from streamtrain.records.json_text import check_size, decode_json, encode_json, shown
+from streamtrain.records.kept_fields import fields_in
 from streamtrain.records.reasons import missing_required, no_features
 from streamtrain.records.schema import Schema
 
@@ -37,6 +39,8 @@ class Record(NamedTuple):
     pass_chance: float = math.nan
     served_version: float = math.nan
     incumbent_score: float = math.nan
+    record: bytes | None = None
+    """The schema's `kept_fields`, as JSON."""
     keys: KeyValues = ()
 
 
@@ -46,6 +50,7 @@ class ParsedRequest(NamedTuple):
     amount: float
     id: str | None
     time: int
+    kept: Fields
 
 
 class RecordParser:
@@ -66,12 +71,15 @@ class RecordParser:
         self._amount_at = schema.features.index(schema.amount or "") if is_a_feature else None
         self._required = [(name, name in numeric) for name in schema.required]
         self._read_label, self._key_fields = label_reader(schema), schema.key_fields
+        self._kept = tuple(name for name in schema.kept_fields if name != AMOUNT)
+        self._keeps_amount = AMOUNT in schema.kept_fields
         is_binary = schema.task == "binary"
         self._read_score = values.parse_probability if is_binary else values.parse_number
 
     def record(self, payload: bytes, wall_clock: int) -> Record:
         schema, read_time = self._schema, label_time_reader(self._schema, wall_clock)
-        fields, features = self._fields_and_features(decoded_record(payload), wall_clock)
+        decoded = record_object(decoded_record(payload))
+        fields, features = self._fields_and_features(decoded, wall_clock)
         observed = read_optional(fields, schema.outcome_observed, values.parse_flag, None)
         return Record(
             time=self._time(fields, wall_clock) if self._needs_time else 0,
@@ -89,6 +97,7 @@ class RecordParser:
             incumbent_score=read_optional(
                 fields, schema.incumbent_score, values.parse_number, math.nan
             ),
+            record=self._kept_text(decoded, fields),
             keys=self._keys(fields),
         )
 
@@ -101,8 +110,36 @@ class RecordParser:
         schema, now = self._schema, times.now()
         fields, features = self._fields_and_features(decoded, now)
         given_id = read_field(fields, schema.id, values.parse_text) if schema.id else None
-        time = self._time(fields, now) if self._needs_time else 0
-        return ParsedRequest(features, self._keys(fields), self._amount(fields), given_id, time)
+        time = self._time(fields, now) if self._needs_time else self._time_if_any(fields, now)
+        kept = self._kept_of(record_object(decoded), fields)
+        keys, amount = self._keys(fields), self._amount(fields)
+        return ParsedRequest(features, keys, amount, given_id, time, kept)
+
+    def kept_text(self, payload: bytes) -> bytes | None:
+        """A record's `record`, where the rest has been parsed some quicker way."""
+        decoded = record_object(decode_json(payload))
+        return self._kept_text(decoded, self._finder.flat(decoded) if self._keeps_amount else {})
+
+    def _kept_text(self, record: Fields, fields: Fields) -> bytes | None:
+        kept = self._kept_of(record, fields)
+        return encode_json(kept) if kept else None
+
+    def _kept_of(self, record: Fields, fields: Fields) -> Fields:
+        kept = fields_in(record, self._kept)
+        if not (self._keeps_amount and self._schema.amount):
+            return kept
+        if not math.isnan(amount := self._amount(fields)):
+            kept[AMOUNT] = amount
+        elif read_field(fields, self._schema.amount, values.parse_number) > 0:
+            kept[AMOUNT] = math.inf
+        return kept
+
+    def _time_if_any(self, fields: Fields, wall_clock: int) -> int:
+        """A request is not refused for a time that nothing needs."""
+        try:
+            return self._time(fields, wall_clock)
+        except RecordRejected:
+            return wall_clock
 
     def _amount(self, fields: Fields) -> float:
         """In the one currency. In another that has no rate, it is missing."""
@@ -123,7 +160,8 @@ class RecordParser:
         self, decoded: object, wall_clock: int
     ) -> tuple[Fields, FeatureValues]:
         fields = self._finder.flat(record := record_object(decoded))
-        if self._feature_names is not None and self._feature_names.isdisjoint(fields):
+        telling = self._feature_names
+        if telling is not None and telling.isdisjoint(fields) and not self._feeds_derived(record):
             raise no_features(record, self._schema)
         for name, is_number in self._required:
             value = fields.get(name)
@@ -144,6 +182,11 @@ class RecordParser:
         if self._schema.currency and self._amount_at is not None:
             features[self._amount_at] = self._amount(fields)
         return fields, features
+
+    def _feeds_derived(self, record: Fields) -> bool:
+        """Where every feature is derived, it is enough that a record has one of their inputs."""
+        sent = set(self._schema.sent_features).difference(self._schema.retired)
+        return not sent and bool(fields_in(record, self._kept))
 
     def _number(self, fields: Fields, name: str, wall_clock: int) -> float:
         """A further time is the seconds before the event."""

@@ -7,9 +7,9 @@ from typing import Self
 
 import msgspec
 
-from streamtrain.config.expressions import Inputs
 from streamtrain.config.settings import Config, Task
 from streamtrain.config.types import Envelope, TimeUnit
+from streamtrain.expressions.definition import AMOUNT, Expression, Inputs, record_fields
 from streamtrain.records.entities import ActivityColumn, Entity, activity_columns
 from streamtrain.records.feeds import Feed, Words, words_of
 
@@ -19,15 +19,21 @@ class Derived(msgspec.Struct, frozen=True):
     expression: str
     inputs: Inputs
     is_category: bool
+    is_typed: bool = False
+    """False for one that was stored before expressions had types. It keeps its old values."""
+
+    @property
+    def definition(self) -> Expression:
+        return Expression(self.expression, self.inputs)
 
     @property
     def stored_name(self) -> str:
         """By its definition, so that a version keeps its own when the config gives another."""
-        return f"{'category' if self.is_category else 'number'} = {self.expression}"
-
-    @property
-    def text_fields(self) -> tuple[str, ...]:
-        return tuple(n for n, kind in self.inputs if kind not in ("event", "amount", "number"))
+        # Types changed nothing for one that only takes the event's time apart.
+        is_of_the_time = all(kind == "event" for _, kind in self.inputs)
+        is_as_untyped = not self.is_typed or (is_of_the_time and "string" not in self.expression)
+        kind = "category" if self.is_category else "number"
+        return f"{kind} {'=' if is_as_untyped else ':='} {self.expression}"
 
 
 def segment_column(name: str) -> str:
@@ -73,6 +79,9 @@ class Schema(msgspec.Struct, frozen=True):
     is_request: bool = False
     """Its records need no time, and one without is scored at the wall clock."""
     incumbent_score: str | None = None
+    placeholders: tuple[str, ...] = ()
+    also_kept: tuple[str, ...] = ()
+    """What rules and lists read of a record."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -80,7 +89,13 @@ class Schema(msgspec.Struct, frozen=True):
         given["entities"] = tuple(Entity(*entity) for entity in config.schema.entities.items())
         given["rates"] = tuple((c.strip().upper(), r) for c, r in config.schema.rates.items())
         derived = [
-            Derived(name, text, config.schema.inputs_of(name), name in config.schema.categorical)
+            Derived(
+                name,
+                text,
+                config.schema.expression_of(name).inputs,
+                name in config.schema.categorical,
+                is_typed=True,
+            )
             for name, text in config.schema.derived.items()
         ]
         given["derived"] = tuple(each for each in derived if each.name in given["features"])
@@ -141,9 +156,27 @@ class Schema(msgspec.Struct, frozen=True):
     def key_fields(self) -> tuple[str, ...]:
         """The fields that are landed as text, whether or not they are features."""
         of_entities = (name for entity in self.entities for name in entity.fields)
-        of_derived = (name for each in (*self.derived, *self.unlisted) for name in each.text_fields)
-        named = (*of_entities, *self.segments, *of_derived, self.currency)
+        named = (*of_entities, *self.segments, self.currency)
         return tuple(dict.fromkeys(filter(None, named)))
+
+    @property
+    def derived_inputs(self) -> Inputs:
+        return tuple(each for derived in (*self.derived, *self.unlisted) for each in derived.inputs)
+
+    @property
+    def kept_fields(self) -> tuple[str, ...]:
+        """Those that are landed as they were sent."""
+        return tuple(dict.fromkeys((*record_fields(self.derived_inputs), *self.also_kept)))
+
+    def keeping(self, names: Iterable[str]) -> "Schema":
+        return msgspec.structs.replace(self, also_kept=tuple(names))
+
+    @property
+    def kept_columns(self) -> tuple[str, ...]:
+        """The kept fields, by the names that a record has for them."""
+        of_amount = (self.amount, self.currency) if AMOUNT in self.kept_fields else ()
+        own = (name for name in self.kept_fields if name != AMOUNT)
+        return tuple(dict.fromkeys(filter(None, (*of_amount, *own))))
 
     @property
     def sent_features(self) -> tuple[str, ...]:
@@ -177,6 +210,7 @@ class Schema(msgspec.Struct, frozen=True):
             categorical=self.categorical + texts,
             derived=(),
             unlisted=(),
+            also_kept=(),
         )
 
     def for_labels(self, feed: Feed | None = None) -> "Schema":
@@ -231,6 +265,7 @@ class Schema(msgspec.Struct, frozen=True):
             required=tuple(name for name in reader.required if name not in unknown_yet),
             envelope=reader.envelope,
             is_request=True,
+            placeholders=reader.placeholders,
         )
 
     def also_for(self, older: "Schema") -> "Schema":

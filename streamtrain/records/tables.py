@@ -37,6 +37,7 @@ def table_schema(schema: Schema) -> pa.Schema:
         "pass_chance": pa.float32(),
         "served_version": pa.float32(),
         "incumbent_score": pa.float32(),
+        "record": pa.binary(),
     }
     # Parquet cannot hold a struct with no field.
     if schema.key_fields:

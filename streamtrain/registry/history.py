@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from streamtrain.config.types import written
 from streamtrain.records.times import iso
+from streamtrain.store.authors import TRAINER
 from streamtrain.store.backends import Store
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.entries import (
@@ -41,6 +42,8 @@ class VersionSummary(msgspec.Struct, frozen=True, tag_field="event", tag="versio
     rmse: float | None
     quality: Quality
     gate: Comparison | None
+    by: str | None
+    """Who made it, if that was recorded."""
 
 
 class Event(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,6 +53,7 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True):
     window_start: str | None = None
     label_check: LabelCheck | None = None
     action: actions.AnyAction | None = None
+    by: str | None = None
 
 
 def read_history(store: Store, after: int = 0) -> list[VersionSummary]:
@@ -70,25 +74,22 @@ def read_events(store: Store, after: int = 0) -> list[VersionSummary | Event]:
                 events.append(Event(kind, time, entry.reason, iso(start), entry.label_check))
             if entry.version:
                 places[entry.version.number] = len(events)
-                events.append(
-                    _summary(
-                        entry.version, entry.plan.window.start, entry.reason, entry.quality, time
-                    )
-                )
+                events.append(_summary(entry, entry.version, time))
         elif isinstance(entry, Registered | Imported):
             places[entry.version.number] = len(events)
-            last = entry.window.start if isinstance(entry, Registered) else None
-            events.append(_summary(entry.version, last, entry.reason, Quality(), time))
+            events.append(_summary(entry, entry.version, time))
         elif isinstance(entry, Restated):
-            events.append(Event(entry.event, time, entry.reason))
+            events.append(Event(entry.event, time, entry.reason, by=entry.by or None))
         elif isinstance(entry, actions.AnyAction):
             reason = "; ".join(filter(None, (describe_action(entry), entry.note)))
             shown = replace(entry, hashes=b"") if isinstance(entry, actions.Listed) else entry
-            events.append(Event(str(entry.__struct_config__.tag), time, reason, action=shown))
+            kind = str(entry.__struct_config__.tag)
+            events.append(Event(kind, time, reason, action=shown, by=entry.by or None))
             if isinstance(entry, actions.RolledBack | actions.Promoted) and entry.version in places:
                 summary = events[places[entry.version]]
                 if isinstance(summary, VersionSummary) and not summary.promoted:
-                    reason = f"{summary.reason}; an operator made it live at {time}"
+                    who = f" ({entry.by})" if entry.by else ""
+                    reason = f"{summary.reason}; an operator made it live at {time}{who}"
                     events[places[entry.version]] = replace(summary, promoted=True, reason=reason)
     return events
 
@@ -103,12 +104,16 @@ def describe_action(action: actions.AnyAction) -> str:
         case actions.Shadowed(version=chosen):
             return f"version {chosen} is scored beside the live one" if chosen else "shadow is off"
         case actions.Erased(ids=ids, keys=keys):
-            return f"{len(ids)} ids and {len(keys)} entities' keys are to be erased"
+            count = sum(not key.is_second_spelling for key in keys)
+            return f"{len(ids)} ids and {count} entities' keys are to be erased"
         case actions.RulesApplied(rules=rules):
             on_trial = sum(rule.trial for rule in rules)
             return f"rules in force: {len(rules) - on_trial}; on trial: {on_trial}"
         case actions.Listed(entity=entity, hashes=hashes, action=name, duration=duration):
-            whom = f"{len(hashes) // 8:,} keys of {entity} are" if hashes[8:] else f"1 {entity} is"
+            one, many = (
+                (f"range of {entity}", "keys and ranges") if action.prefixes else (entity, "keys")
+            )
+            whom = f"{len(hashes) // 8:,} {many} of {entity} are" if hashes[8:] else f"1 {one} is"
             term = f"for {written(timedelta(microseconds=duration))}" if duration else "for good"
             return f"{whom} {name}ed {term}" if name else f"{whom} off the lists"
         case actions.Paused():
@@ -124,18 +129,23 @@ def describe_action(action: actions.AnyAction) -> str:
 
 
 def _summary(
-    version: Version, start: int | None, reason: str, quality: Quality, time: str
+    entry: WindowCommitted | Registered | Imported, version: Version, time: str
 ) -> VersionSummary:
+    if isinstance(entry, WindowCommitted):
+        start, quality, by = iso(entry.plan.window.start), entry.quality, TRAINER
+    else:
+        start = iso(entry.window.start) if isinstance(entry, Registered) else time
+        quality, by = Quality(), entry.by
     return VersionSummary(
         version=version.number,
         parent=version.parent,
-        window_start=time if start is None else iso(start),
+        window_start=start,
         mode=version.fit.mode,
         engine=version.fit.engine,
         rounds=version.fit.rounds,
         kept_rounds=version.fit.kept_rounds,
         promoted=version.promoted,
-        reason=reason,
+        reason=entry.reason,
         time=time,
         train_seconds=version.fit.seconds,
         train_rows=version.fit.rows,
@@ -144,4 +154,5 @@ def _summary(
         rmse=quality.rmse,
         quality=quality,
         gate=version.comparison,
+        by=by or None,
     )

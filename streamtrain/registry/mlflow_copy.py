@@ -4,7 +4,7 @@ import json
 import platform
 import zipfile
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, distributions, version
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,12 @@ from streamtrain.records.schema import Schema
 from streamtrain.registry.export import write_exported
 
 PACKAGES = (
-    "common-expression-language",
+    "cel-expr-python",
+    "google-re2",
     "msgspec",
     "numpy",
     "pandas",
+    "protobuf",
     "pyarrow",
     "pydantic",
 )
@@ -102,7 +104,9 @@ def _column(name: str, required: bool = True) -> dict[str, Any]:
 
 def _write_environment(folder: Path) -> None:
     python = platform.python_version()
-    pins = [f"{name}=={version(name)}" for name in ("mlflow-skinny", _xgboost(), *PACKAGES)]
+    # CEL has no build for the newest Python.
+    installed = (name for name in PACKAGES if any(distributions(name=name)))
+    pins = [f"{name}=={version(name)}" for name in ("mlflow-skinny", _xgboost(), *installed)]
     (folder / _REQUIREMENTS).write_text("\n".join(pins) + "\n")
     virtualenv = {
         "python": python,

@@ -8,6 +8,7 @@ from connectors.errors import StreamtrainError, UsageError
 from streamtrain.records import times
 from streamtrain.registry.history import describe_action
 from streamtrain.registry.models import read_model
+from streamtrain.store.authors import author
 from streamtrain.store.backends import Store
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.actions import AnyAction
@@ -28,7 +29,8 @@ def act(store: Store, choose: Choice, note: str) -> str:
         ):
             read_model(store, logs.commits.state.versions.kept[action.version])
         clock = ingest.clock
-        if logs.commits.try_append(replace(action, at=clock or times.EARLIEST, note=note)):
+        signed = replace(action, at=clock or times.EARLIEST, note=note, by=author())
+        if logs.commits.try_append(signed):
             return describe_action(action)
         logs.refresh()
 

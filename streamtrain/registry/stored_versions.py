@@ -79,6 +79,6 @@ def _named(
     found, hasher = {}, KeyHasher(secret)
     for name, field in encoding.categories.items():
         if erased := {key.hash for key in keys if key.fields == (name,)}:
-            hashes = ((category, hasher.of_values([category])) for category in field.codes)
+            hashes = ((c, each) for c in field.codes for each in hasher.of_each_spelling([c]))
             found[name] = {category: each for category, each in hashes if each in erased}
     return found

@@ -8,6 +8,7 @@ import structlog
 
 from connectors.errors import StreamtrainError
 from streamtrain.config.settings import Config
+from streamtrain.decisions.review_budget import ReviewBudget
 from streamtrain.errors import DamageError
 from streamtrain.features.activity.guard import Guard
 from streamtrain.records.schema import Schema
@@ -19,13 +20,14 @@ from streamtrain.serving.scoring.scorer import Scorer
 from streamtrain.store.backends import FolderStore, Store
 from streamtrain.store.commits.entries import ModelFiles, Version
 from streamtrain.store.commits.log import CommitLog
-from streamtrain.store.holes import read_past_holes
 from streamtrain.store.ingest_log import IngestLog
+from streamtrain.store.stranded_controls import may_rename, refuse_stranding
 
 _POLL_SECONDS = 0.1
 _REMOTE_POLL_SECONDS = 0.5  # each request to S3 is paid for
 _RETRY_SECONDS = 2.0
 _HOLE_SECONDS = 60  # looking for a hole in the log takes a listing
+_REVIEWS_AT_THE_START = 10
 
 log = structlog.get_logger()
 
@@ -45,10 +47,12 @@ class Follower:
         self._followed, self.in_force = (-1, -1), InForce()
         self._last_fault: str | None = None
         self._look_for_holes_at = 0.0
+        self._is_log_read = self._has_controls = False
+        self._budget = ReviewBudget.of(config.decision, _REVIEWS_AT_THE_START)
 
     @property
     def has_fault(self) -> bool:
-        return bool(self._last_fault and self._commits.state.live)
+        return bool(self._last_fault and (self._commits.state.live or not self._is_log_read))
 
     def follow(self, stop: threading.Event) -> None:
         pause = _POLL_SECONDS if isinstance(self._store, FolderStore) else _REMOTE_POLL_SECONDS
@@ -58,7 +62,6 @@ class Follower:
     def poll(self) -> bool:
         """False if something could not be read, in which case the old version keeps serving."""
         faults, self._retired = [], None
-        # A log that cannot be read to its end may still name a version that can be served.
         for action in (
             self._refresh,
             self._follow_memory,
@@ -84,9 +87,12 @@ class Follower:
     def _refresh(self) -> None:
         if is_due := time.monotonic() >= self._look_for_holes_at:
             self._look_for_holes_at = time.monotonic() + _HOLE_SECONDS
+        self._is_log_read = False
         self._commits.refresh(look_for_holes=is_due)
+        self._is_log_read = True
         kept = self._commits.state.versions.kept.values()
-        if self._reader.entities or any(version.families for version in kept):
+        is_ruled_on = any(rule.entities for rule in self._commits.state.controls.rules)
+        if self._reader.entities or is_ruled_on or any(version.families for version in kept):
             self._ingest.refresh(look_for_holes=is_due)
 
     def _follow_memory(self) -> None:
@@ -108,7 +114,13 @@ class Follower:
                 self._followed = entries
 
     def _follow_controls(self) -> None:
-        self.in_force.follow(self._commits.state.controls, self._reader, self.served)
+        controls, self._has_controls = self._commits.state.controls, False
+        self.in_force.follow(controls, self._reader, self.served)
+        self._metrics.observe_controls(self.in_force.names, self.in_force.unapplied)
+        started = self._commits.state.started
+        if self.scorer is None and started and may_rename(started.schema, self._reader):
+            refuse_stranding(controls, started.schema, self._reader)
+        self._has_controls = True
 
     def _follow_shadow(self) -> None:
         """One that cannot be loaded is tried once, and is no fault of the server's."""
@@ -118,21 +130,23 @@ class Follower:
             return
         self.shadow, self._shadow_files = None, files
         try:
-            self.shadow = self._load(wanted) if wanted else None
+            self.shadow = self._load(wanted, None) if wanted else None
         except Exception as error:  # noqa: BLE001
             log.warning("cannot load the shadow", reason=str(error))
         self._metrics.observe_shadow_version(self.shadow.version.number if self.shadow else 0)
 
-    def _load(self, version: Version) -> Scorer:
+    def _load(self, version: Version, budget: ReviewBudget | None) -> Scorer:
         """Raises if its columns cannot be supplied, so that no version scores blind."""
         # Checking the reference scores also warms the booster.
         model = read_model(self._store, version)
-        return Scorer(version, model, self._decision, self._reader, self.served, self.in_force)
+        given = (self._decision, self._reader, self.served, self.in_force, budget)
+        return Scorer(version, model, *given)
 
     def _swap_to_live(self) -> None:
+        # A server that lacked a block or a rule would allow what must be stopped.
+        if self.scorer is None and not (self._is_log_read and self._has_controls):
+            return
         versions = self._commits.state.versions
-        if self.scorer is None and self._last_fault and not versions.live:
-            versions = read_past_holes(self._commits).state.versions
         try:
             self._swap_to(versions.live)
         except DamageError:
@@ -145,7 +159,7 @@ class Follower:
     def _swap_to(self, live: Version | None) -> None:
         if live is None or (self.scorer and self.scorer.version.model == live.model):
             return
-        loaded = self._load(live)
+        loaded = self._load(live, self._budget)
         self._metrics.expect_features(loaded.encoding.schema.features)
         self._retired, self.scorer = self.scorer, loaded
         self._metrics.observe_swap(self.scorer)

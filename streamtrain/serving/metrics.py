@@ -1,12 +1,13 @@
 """The server's Prometheus metrics."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from streamtrain.decisions.actions import BLOCK, REVIEW, UNDECIDED
+from streamtrain.decisions.actions import BLOCK, CHALLENGE, REVIEW
+from streamtrain.decisions.contract import BY_THE_MODEL
 from streamtrain.features.activity.channels import channels_of
 from streamtrain.records.entities import Entity
 from streamtrain.serving.scoring.activity import ServedActivity
@@ -47,9 +48,24 @@ class ServerMetrics:
         # Each starts at 0, since a rate cannot see the first count of a new series.
         self._requests = {status: requests.labels(model, status) for status in _STATUSES}
         self._scored = self._counter("scored_rows", "Rows scored").labels(model)
-        self._flagged = self._counter("flagged_rows", "Rows flagged").labels(model)
-        self._reviewed = self._counter("reviewed_rows", "Rows sent for review").labels(model)
-        self._matches = self._counter("rule_matches", "Rows that a rule matched", "rule")
+        self._by_action = {
+            BLOCK: self._counter("flagged_rows", "Rows flagged").labels(model),
+            REVIEW: self._counter("reviewed_rows", "Rows sent for review").labels(model),
+            CHALLENGE: self._counter("challenged_rows", "Rows challenged").labels(model),
+        }
+        self._by_outcome = {
+            "matched": self._counter("rule_matches", "Rows that a rule matched", "rule"),
+            "error": self._counter("rule_errors", "Rows on which a rule failed", "rule"),
+            "missing": self._counter(
+                "rule_missing_fields",
+                "Rows that a rule could not decide for lack of a field",
+                "rule",
+            ),
+        }
+        self._unapplied = self._gauge(
+            "control_unapplied", "1 while a rule or a list lacks something that it reads", "control"
+        )
+        self._controls: set[str] = set()
         self._overruled = self._counter("ruled_rows", "Rows that a list or rule decided", "by")
         self._missing = self._counter(
             "missing_values",
@@ -91,9 +107,17 @@ class ServerMetrics:
             return
         self._shadow_rows.inc(len(result.scores))
         self._shadow_scores.inc(float(np.fmax(result.scores, 0).sum()))
-        self._shadow_flagged.inc(
-            0 if result.actions is None else int((result.actions == BLOCK).sum())
-        )
+        self._shadow_flagged.inc(sum(ruling.action == BLOCK for ruling in result.rulings or ()))
+
+    def observe_controls(self, names: Collection[str], unapplied: Collection[str]) -> None:
+        """`names` are those of the rules and lists in force, as answers have them."""
+        for name in self._controls.difference(names):
+            self._unapplied.remove(self._model, name)
+        for name in names:
+            self._unapplied.labels(self._model, name).set(name in unapplied)
+            if name.startswith("rule:"):
+                self._by_outcome["error"].labels(self._model, name.removeprefix("rule:"))
+        self._controls = set(names)
 
     def observe_activity(self, served: ServedActivity, entities: Iterable[Entity]) -> None:
         if (activity := served.activity) is None:
@@ -131,16 +155,13 @@ class ServerMetrics:
         self._scored.inc(len(result.scores))
         for name, rows in result.missing.items() if result.missing else ():
             self._missing_by_name[name].inc(rows)
-        if result.actions is not None:
-            actions = result.actions.tolist()
-            self._flagged.inc(actions.count(BLOCK))
-            if reviews := actions.count(REVIEW):
-                self._reviewed.inc(reviews)
         for ruling in result.rulings or ():
-            for name in ruling.matched:
-                self._matches.labels(self._model, name).inc()
-            if ruling.action != UNDECIDED:
+            if counter := self._by_action.get(ruling.action):
+                counter.inc()
+            if ruling.decided_by != BY_THE_MODEL:
                 self._overruled.labels(self._model, ruling.decided_by).inc()
+            for outcome in ruling.outcomes:
+                self._by_outcome[outcome.kind].labels(self._model, outcome.rule).inc()
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"streamtrain_{name}", meaning, ["model", *labels], registry=self.registry)

@@ -94,7 +94,7 @@ class Routes:
         if scorer is None:
             advice = "wait for the trainer's first fit"
             if self._follower.has_fault:
-                advice = "it cannot be loaded with its columns, and the server's log says why"
+                advice = "its columns, lists or rules cannot be loaded; the server's log says why"
             raise HttpError(503, f"no version is live yet: {advice}")
         if version is not None and version != str(scorer.version.number):
             raise HttpError(

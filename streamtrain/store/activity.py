@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from streamtrain.records.entities import KeyFields
+from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.times import EARLIEST
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.runs import Run
@@ -23,6 +24,12 @@ class ActivityLayout(msgspec.Struct, frozen=True):
     lag: int
     label_delay: int
     feeds: tuple[int, ...] = ()
+    placeholders: tuple[str, ...] | None = None
+    """The config's words for "none". None where keys are hashed as they were written."""
+
+    @property
+    def hasher(self) -> KeyHasher:
+        return KeyHasher(self.secret, self.placeholders)
 
 
 class ActivityFile(SortedFile, frozen=True):

@@ -24,6 +24,7 @@ from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, feature_columns
 from streamtrain.records.times import EARLIEST
 from streamtrain.records.values import tidied
+from streamtrain.store.commits.controls import Controls, KeptFields
 from streamtrain.store.commits.erasures import Erasures
 from streamtrain.store.commits.log import CommitState
 
@@ -45,8 +46,11 @@ class Match:
 class Door:
     """Its cost for a row does not grow with the erasures. A task can take it along."""
 
-    def __init__(self, secret: bytes = b"", erasures: Erasures | None = None) -> None:
+    def __init__(
+        self, secret: bytes = b"", erasures: Erasures | None = None, kept: KeptFields = ()
+    ) -> None:
         erasures = erasures or Erasures()
+        self._kept = kept
         self.requests, self._secret, self._lengths = erasures.requests, secret, erasures.lengths
         self._ids = np.sort(np.fromiter(erasures.ids, np.uint64, len(erasures.ids)))
         self._quick_ids = np.unique(self._ids & _QUICK_BITS)
@@ -56,8 +60,14 @@ class Door:
         self._last = max((key.until for key in erasures.keys), default=EARLIEST)
 
     @classmethod
-    def of(cls, state: CommitState) -> "Door":
-        return _door(state.secret, state.erasures)
+    def of(cls, state: CommitState, controls: Controls | None = None) -> "Door":
+        entities = state.started.schema.entities if state.started else ()
+        kept = (controls or state.controls).kept_fields(entities)
+        return _door(state.secret, state.erasures, kept)
+
+    def fields_kept_since(self, sent_at: int) -> list[str]:
+        """What rules and lists have read of records that were sent then or later."""
+        return [name for name, until in self._kept if until > sent_at]
 
     def __bool__(self) -> bool:
         return bool(len(self._ids) or self._until)
@@ -80,7 +90,8 @@ class Door:
             times = np.minimum(times, rows["sent_at"])
         early = np.flatnonzero(times <= self._last)
         for entity, until in self._until.items() if len(early) else ():
-            _match_keys(found, early, self._key_hashes(rows.take(early), entity), times, until)
+            for hashes in self._key_hashes(rows.take(early), entity):
+                _match_keys(found, early, hashes, times, until)
         found.traced.update(self.hashes(keys[found.is_erased & has_id & ~by_id]))
         return found
 
@@ -135,16 +146,18 @@ class Door:
         hasher, named = KeyHasher(self._secret), set()
         for entity, until in self._until.items():
             values = ([*map(tidied, remains.values(name))] for name in entity.fields)
-            hashes = map(hasher.of_values, islice(product(*values), _MOST_GUESSES))
+            guesses = islice(product(*values), _MOST_GUESSES)
+            hashes = (each for guess in guesses for each in hasher.of_each_spelling(guess))
             named |= {each for each in hashes if each in until and time <= until[each]}
         return named
 
-    def _key_hashes(self, rows: pa.Table, entity: Entity) -> Keys:
-        """A sampled row has only the hash."""
-        hashes = KeyHasher(self._secret).of_rows(rows, entity.fields)
-        if (kept := feature_columns(rows).get(entity.key_column)) is None:
-            return hashes
-        return np.where(hashes == NO_KEY, kept.cast(pa.uint64()).fill_null(NO_KEY), hashes)
+    def _key_hashes(self, rows: pa.Table, entity: Entity) -> list[Keys]:
+        """In the one spelling, and as written, as older erasures have it. A sample has a hash."""
+        hashers = (KeyHasher(self._secret), KeyHasher(self._secret, placeholders=None))
+        hashes = [hasher.of_rows(rows, entity.fields) for hasher in hashers]
+        if (kept := feature_columns(rows).get(entity.key_column)) is not None:
+            hashes.append(np.asarray(kept.cast(pa.uint64()).fill_null(NO_KEY)))
+        return hashes
 
     def _quick(self, keys: Keys) -> Keys:
         return mix(keys, KeyHasher(self._secret).of_values(["quick"])) & _QUICK_BITS
@@ -165,8 +178,8 @@ def keys_of_ids(ids: Sequence[str]) -> Keys:
 
 
 @lru_cache(maxsize=1)
-def _door(secret: bytes, erasures: Erasures) -> Door:
-    return Door(secret, erasures)
+def _door(secret: bytes, erasures: Erasures, kept: KeptFields) -> Door:
+    return Door(secret, erasures, kept)
 
 
 def _is_in_sorted(values: Keys, in_order: Keys) -> NDArray[np.bool_]:

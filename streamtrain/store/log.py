@@ -11,6 +11,7 @@ from connectors.errors import StoreError
 from streamtrain.errors import DamageError
 from streamtrain.records import times
 from streamtrain.store import paths
+from streamtrain.store.authors import author
 from streamtrain.store.backends import Store
 from streamtrain.store.formats import from_json, to_json
 
@@ -35,10 +36,11 @@ class Restated(msgspec.Struct, frozen=True, tag="repair"):
     state: msgspec.Raw
     reason: str
     event: str = "repair"
+    by: str = ""
 
     @classmethod
     def of(cls, state: "LogState", reason: str, event: str = "repair") -> Self:
-        return cls(msgspec.Raw(to_json(state)), reason, event)
+        return cls(msgspec.Raw(to_json(state)), reason, event, author())
 
 
 Repair = Lost | Restated
@@ -143,5 +145,5 @@ class Log(Generic[E, S]):
 
     def _check_in_place(self, number: int) -> None:
         """A volume that has gone away looks just like a log with nothing new."""
-        if number:
-            self.store.get(self.path(number))
+        if number and not self.store.exists(self.path(number)):
+            raise self.store.missing(self.path(number))

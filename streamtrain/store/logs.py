@@ -6,12 +6,14 @@ from typing import TypeVar
 from connectors.errors import StreamtrainError
 from streamtrain.errors import ConfigError, DamageError, Fenced
 from streamtrain.store.backends import Store
+from streamtrain.store.commits.actions import RulesApplied
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.commits.log import CommitLog, CommitState
 from streamtrain.store.door import Door
 from streamtrain.store.ingest_log import Ingested, IngestLog, IngestStarted
 from streamtrain.store.log import Restated
 from streamtrain.store.renamed_feeds import refuse_renames
+from streamtrain.store.stranded_controls import refuse_stranding
 
 T = TypeVar("T")
 
@@ -94,6 +96,19 @@ class StoreLogs:
             self.commits.refresh()
         return Door.of(self.commits.state), ingest.entries
 
+    def door_for_landing(self) -> tuple[Door, int]:
+        """It also keeps the fields of a rule that was applied just now.
+
+        It reads ahead without a refresh, since a step may be under way on the state as it is.
+        """
+        door, begun_at = self.door()
+        state = self.commits.state
+        controls = state.controls
+        for logged in self.commits.read(state.entries, look_for_holes=False):
+            if isinstance(logged.entry, RulesApplied):
+                controls = controls.after(logged.entry, logged.wall_time)
+        return door if controls is state.controls else Door.of(state, controls), begun_at
+
     def require_secret(self) -> bytes:
         if not (secret := self.commits.state.secret):
             raise StreamtrainError(
@@ -107,6 +122,7 @@ class StoreLogs:
         stored = state.started
         if stored is None:
             return
+        refuse_stranding(state.controls, stored.schema, wanted.schema)
         # Activity keeps the labels of a registered file.
         if ingest.counts["label"] or (state.versions.count and stored.schema.entities):
             refuse_renames(stored.schema.feeds, wanted.schema.feeds)

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamtrain.records.tables import plain_labels, with_column
+from streamtrain.records.json_text import encode_json
+from streamtrain.records.tables import feature_columns, plain_labels, with_column, with_features
 from streamtrain.records.times import EARLIEST, NEVER
 from streamtrain.records.values import tidied
 from streamtrain.store.cutoffs import EVERY_ENTRY, Moment, RowRange
@@ -30,6 +31,8 @@ def document(body: Json, stored_format: int) -> Json:
     """A log entry, a log's state, a manifest or a sample's state, as today's format has it."""
     if stored_format < 3:
         body = _document_as_format_3(body)
+    if stored_format < 4 and body.get("entry", {}).get("type") == "list":
+        body["entry"]["replaces"] = True
     return body
 
 
@@ -82,11 +85,28 @@ def _table_as_format_3(rows: pa.Table) -> pa.Table:
 
 
 def _table_as_format_4(rows: pa.Table) -> pa.Table:
+    if "features" in rows.column_names:
+        rows = _with_typed_names(rows)
     if "served_version" not in rows.column_names:
         return rows
     place = rows.column_names.index("served_version") + 1
     unknown = np.full(len(rows), np.nan, np.float32)
-    return rows.add_column(place, "incumbent_score", pa.array(unknown))
+    rows = rows.add_column(place, "incumbent_score", pa.array(unknown))
+    # Derived fields' inputs were landed among the keys.
+    keys = rows["keys"].to_pylist() if "keys" in rows.column_names else [None] * len(rows)
+    kept = (own and encode_json({n: v for n, v in own.items() if v is not None}) for own in keys)
+    return rows.add_column(place + 1, "record", pa.array(kept, pa.binary()))
+
+
+def _with_typed_names(rows: pa.Table) -> pa.Table:
+    """A sampled row cannot work a derived field out again, so its old value stands for the new."""
+    columns = feature_columns(rows)
+    typed = {
+        name.replace(" = ", " := ", 1): column.combine_chunks()
+        for name, column in columns.items()
+        if name.startswith(("number = ", "category = "))
+    }
+    return with_features(rows, typed) if typed else rows
 
 
 def in_order_of_landing(rows: pa.Table, entry: int) -> pa.Table:

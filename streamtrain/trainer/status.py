@@ -11,13 +11,19 @@ from streamtrain.features.activity.summary import ActivitySummary, summarise
 from streamtrain.ingest.offset_poller import Topics, fetch_topics
 from streamtrain.ingest.offsets import lags
 from streamtrain.labels.advice import FraudReports, fraud_reports
-from streamtrain.learning.monitoring.summary import Span, current_figures, shadow_quality
+from streamtrain.learning.monitoring.summary import (
+    Span,
+    current_figures,
+    rule_results,
+    shadow_quality,
+)
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import iso
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.measurements import ShadowQuality
 from streamtrain.store.ingest_log import IngestState
 from streamtrain.store.logs import StoreLogs
+from streamtrain.store.stranded_controls import unapplied
 from streamtrain.trainer.surge_watch import recent_surges
 from streamtrain.trainer.waiting import waiting_for
 
@@ -58,6 +64,10 @@ class Status(msgspec.Struct, frozen=True):
     auc_drift_significant: bool
     provisional_windows: Span | None
     final_windows: Span | None
+    unapplied: dict[str, str]
+    """The rules and lists that lack something which they read, each with the reason."""
+    rule_errors: dict[str, int]
+    """The payments on which each rule in force has failed."""
 
 
 def read_status(config: Config) -> Status:
@@ -96,6 +106,8 @@ def read_status(config: Config) -> Status:
         auc_drift_significant=bool(summary.drift and summary.drift.is_significant),
         provisional_windows=summary.provisional,
         final_windows=summary.final,
+        unapplied=unapplied(state, Schema.of(config)),
+        rule_errors={r.name: r.errors for r in rule_results(state, ingest.monitoring) if r.errors},
     )
 
 

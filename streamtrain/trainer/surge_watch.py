@@ -119,7 +119,7 @@ def is_stopped(surge: Surge, logs: StoreLogs, config: Config) -> bool:
     workers = Workers(store, micros(config.window.size), row_schema)
     tables = [workers.read(listed, [surge.until]) for listed in _files(logs, [surge.until])]
     rows = pa.concat_tables([workers.no_rows(), *tables])
-    keys = KeyHasher(state.secret).of_rows(rows, entity.fields)
+    keys = KeyHasher(state.secret, schema.placeholders).of_rows(rows, entity.fields)
     rows = rows.filter((event_times(rows) == surge.until) & (keys == surge.key))
     if not rows:
         return False

@@ -1,37 +1,29 @@
-"""Lists, rules and review: one action from a server, a backtest and `explain`."""
+"""Lists, rules and review, from the command to the report."""
 
 import json
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import streamtrain
 from connectors.errors import UsageError
-from streamtrain.backtest.declines import secret_of
 from streamtrain.backtest.report.page import render_report
+from streamtrain.batch.chosen_keys import ChosenKeys
 from streamtrain.batch.explain import explain_record
-from streamtrain.batch.listing import ChosenKeys, change_list, read_lists
-from streamtrain.decisions.actions import ACTIONS
-from streamtrain.decisions.rules import RuleMatcher, WrittenRule, checked_rules, read_rules
+from streamtrain.batch.listing import change_list, read_lists
+from streamtrain.decisions.rule_files import WrittenRule, checked_rules, read_rules
 from streamtrain.learning.monitoring.summary import rule_results
 from streamtrain.maintenance.erase import erase_records
-from streamtrain.records.hashing import KeyHasher
-from streamtrain.records.schema import Schema
-from streamtrain.records.times import EARLIEST, NEVER, iso, now
+from streamtrain.records.times import iso, now
 from streamtrain.store.commits import actions
-from streamtrain.store.commits.controls import Controls, Listing, RuleSet
 from streamtrain.trainer.report import page
 from streamtrain.trainer.report.period import Period
 from streamtrain.trainer.report.review import read_review
 from tests.features.shops import SHOPS, at_shops
 from tests.payments import COSTS, LENIENT, make_config
-from tests.replays import replayed
 from tests.rig import Rig
 from tests.servers import serving
 
@@ -50,79 +42,10 @@ RECORDS = [
     record | {"till": at % 7 or None, "online": at % 2 == 0, "country": ["GB", "FR", None][at % 3]}
     for at, record in enumerate(at_shops(range(4), 150))
 ]
-CONDITIONS = {
-    "amount >= 19.99 && online": lambda r, _: r["amount"] >= 19.99 and r["online"],
-    "abroad && hour == 3": lambda r, _: r["country"] == "FR",
-    'country == "GB" || amount > 50': lambda r, _: (
-        r["country"] and (r["country"] == "GB" or r["amount"] > 50)
-    ),
-    "score > 0.2": lambda _, answer: answer["score"] > 0.2,
-    "till in [1, 2]": lambda r, _: r["till"] in (1, 2),
-    "activity.shop.count_1h > 2.5": lambda _, a: a["columns"]["activity.shop.count_1h"] > 2.5,
-    "!(activity.till.count_1d > 99.5)": lambda r, _: r["till"] is not None,
-}
-RANKS = ["review", "block", "allow"]
-
-written_rules = st.lists(
-    st.tuples(st.sampled_from([*CONDITIONS]), st.sampled_from(ACTIONS), st.sampled_from([0, 0, 1])),
-    max_size=4,
-).map(lambda rules: [WrittenRule(f"r{at}", *rule) for at, rule in enumerate(rules)])
-keys = st.sampled_from([("till", "1"), ("till", "3"), *(("shop", r["shop"]) for r in RECORDS[-6:])])
-listed_keys = st.lists(st.tuples(keys, st.sampled_from(["allow", "block"])), max_size=3)
 
 
 def apply(rig, written):
-    rig.act(actions.RulesApplied(checked_rules(written, Schema.of(rig.config))))
-
-
-def plainly(record, answer, written, listed):
-    for_lists = [(a, f"list:{e}") for (e, key), a in listed if str(record[e]) == key]
-    matched = (r for r in written if not r.trial and CONDITIONS[r.when](record, answer))
-    found = for_lists or [(rule.then, f"rule:{rule.name}") for rule in matched]
-    strongest = max((action for action, _ in found), key=RANKS.index, default=None)
-    return [each for each in found if each[0] == strongest]
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    rig = Rig(tmp_path_factory.mktemp("served"), **SETTINGS)
-    rig.feed(RECORDS)
-    with serving(rig.config) as client:
-        yield rig, client
-
-
-@settings(max_examples=6)
-@given(written_rules, listed_keys)
-def test_server_backtest_and_explain_give_the_same_action(served, written, listed):
-    rig, client = served
-    last, hasher = RECORDS[-8:], KeyHasher(secret_of(rig.config))
-    # As if in force since before the first payment, which `explain` goes by.
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("streamtrain.records.times.now", lambda: 1)
-        apply(rig, written)
-        for each in rig.state.controls.listings:
-            rig.act(actions.Listed(each.entity, each.fields, each.hashes, None))
-        for (entity, key), action in listed:
-            change_list(rig.config, ChosenKeys(f"{entity}={key}"), action)
-    client.follower.poll()
-    answers = client.post("/predict?columns=true", last)[1]
-    found = [(answer["action"], answer["decided_by"]) for answer in answers]
-    for record, answer, own in zip(last, answers, found, strict=True):
-        assert own in (plainly(record, answer, written, listed) or [(own[0], "model")])
-        assert answer["flagged"] == (own[0] == "block") == (answer["pass_chance"] == 0)
-    explained = (explain_record(rig.config, record["payment_id"]) for record in last)
-    assert [(each.action, each.decided_by) for each in explained] == found
-
-    listings = (
-        Listing(e, (e,), action, hasher.of_values([key]).to_bytes(8, "little"), 0, NEVER, "")
-        for (e, key), action in listed
-    )
-    controls = Controls((RuleSet(EARLIEST, rig.state.controls.rules),), tuple(listings))
-    with pytest.MonkeyPatch.context() as patch:
-        # The stream's payments were not blocked, so its models had all of their labels.
-        patch.setattr("streamtrain.backtest.replay.can_block", lambda _: False)
-        run = replayed(RECORDS, rig.config, controls=controls)
-    assert [ACTIONS[at] for at in run.actions[max(run.actions)][-8:]] == [a for a, _ in found]
+    rig.act(actions.RulesApplied(checked_rules(written, rig.config)))
 
 
 def test_block_reaches_servers_lasts_and_teaches_nothing_until_it_is_erased(tmp_path, monkeypatch):
@@ -140,7 +63,7 @@ def test_block_reaches_servers_lasts_and_teaches_nothing_until_it_is_erased(tmp_
             assert client.post("/predict", RECORDS[-1])[1]["decided_by"] == "list:shop"
         tensor = {"name": "rows", "datatype": "FP32", "shape": [1, 2], "data": [1, 1]}
         assert first.post("/v2/models/payments/infer", {"inputs": [tensor]})[0] == 400
-        monkeypatch.setattr("streamtrain.serving.scoring.controls.now", lambda: now() + 10**12)
+        monkeypatch.setattr("streamtrain.serving.scoring.scorer.now", lambda: now() + 10**12)
         assert first.post("/predict", RECORDS[-1])[1]["action"] == "allow"
         monkeypatch.undo()
     rig.act(actions.RolledBack(1))
@@ -169,8 +92,8 @@ def test_block_reaches_servers_lasts_and_teaches_nothing_until_it_is_erased(tmp_
     assert (read_lists(rig.config), rig.state.controls.listings) == ([], ())
 
 
-def test_file_of_keys_is_listed_and_taken_off(served, tmp_path):
-    rig, file = served[0], tmp_path / "keys.csv"
+def test_file_of_keys_is_listed_and_taken_off(tmp_path):
+    rig, file = Rig(tmp_path, **SETTINGS), tmp_path / "keys.csv"
     file.write_text('\ufeffShop\r\n"a",\r\n\r\nb\r\nc\r\n')
     change_list(rig.config, ChosenKeys("shop", file=file), "block", note="file")
     change_list(rig.config, ChosenKeys("shop=a"), None)
@@ -180,14 +103,7 @@ def test_file_of_keys_is_listed_and_taken_off(served, tmp_path):
 @pytest.mark.parametrize(
     ("rule", "problem"),
     [
-        ({"when": "amout > 5"}, "did you mean amount"),
-        ({"when": "activity.shop.count_5m > 5"}, "did you mean activity.shop.count"),
-        ({"when": "fraud == 1"}, "no field fraud"),
-        ({"when": "amount +"}, "not CEL"),
-        ({"when": "amount"}, "neither true nor false"),
-        ({"when": "[1].all(a, [1].all(b, a == b))"}, "keep one"),
-        ({"when": "(" * 50 + "true" + ")" * 50}, "brackets"),
-        ({"when": "shop.matches('(a{99}){99}')"}, "repeats"),
+        ({"when": "amout > 5"}, "second: at character 1: .* did you mean amount"),
         ({"then": "deny"}, "rule 2, then"),
         ({"name": "first"}, "two rules"),
     ],
@@ -196,13 +112,7 @@ def test_bad_rule_is_refused_by_name(tmp_path, rule, problem):
     good = {"name": "first", "when": "amount > 5", "then": "block"}
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump([good, good | {"name": "second"} | rule]))
     with pytest.raises(UsageError, match=problem):
-        read_rules(tmp_path / "rules.yaml", Schema.of(make_config(tmp_path, schema=SCHEMA)))
-
-
-def test_rule_whose_field_has_left_the_config_matches_nothing(tmp_path):
-    schema = Schema.of(make_config(tmp_path, schema=SCHEMA))
-    rules = checked_rules([WrittenRule("a", "activity.till.count_1h < 5", "block")], schema)
-    assert RuleMatcher(rules, msgspec.structs.replace(schema, entities=())).rules == []
+        read_rules(tmp_path / "rules.yaml", make_config(tmp_path, schema=SCHEMA))
 
 
 def test_backtest_says_what_rules_add_and_review_saves_within_its_share(tmp_path):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from streamtrain.batch.explain import explain_record
 from streamtrain.batch.score import StoredModel
+from streamtrain.decisions.actions import BLOCK
 from streamtrain.decisions.flagging import would_flag
 from streamtrain.store.commits.versions import scored_by
 from tests.features.shops import SHOPS, at_shops
@@ -57,11 +58,12 @@ def test_server_scores_and_decides_any_request_as_the_one_function_does(served, 
     answers = client.post("/predict", records)[1]
     scored = StoredModel.of(rig.config, None)(as_table(records, rig.config))
     decisions = scored.decisions(rig.state.secret)
-    flagged, chances = decisions.flagged, decisions.pass_chances
+    flagged = np.array([ruling.action == BLOCK for ruling in decisions])
     assert [answer["score"] for answer in answers] == pytest.approx(scored.scores, abs=1e-6)
     is_clear = ~np.isclose(scored.scores, scored.thresholds, atol=1e-6)
     assert (np.array([answer["flagged"] for answer in answers]) == flagged)[is_clear].all()
-    expected = [None] * len(records) if chances is None else chances.tolist()
+    has_chances = rig.config.decision.gives_chances
+    expected = [ruling.pass_chance if has_chances else None for ruling in decisions]
     assert [answer.get("pass_chance") for answer in answers] == expected
 
 

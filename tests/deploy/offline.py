@@ -15,12 +15,13 @@ import yaml
 
 from connectors.kafka.broker import embedded_broker
 from connectors.processes import child_process
-from streamtrain.decisions.rules import WrittenRule, checked_rules
+from streamtrain.decisions.rule_files import WrittenRule, checked_rules
 from streamtrain.registry import operations
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import RulesApplied
 from streamtrain.store.commits.log import CommitLog
 from tests.deploy.manifests import K8S, MONITORING, pod_of, render, run_container
+from tests.payments import make_config
 from tests.services import fetched
 from tests.streaming import wait_until
 from tests.tools import tool
@@ -105,9 +106,8 @@ def test_dev_overlay(tmp_path):
             if (
                 state := CommitLog(store).refresh()
             ).versions.count > 2 and not state.versions.shadow:
-                rules = checked_rules(
-                    [WrittenRule("large", "amount > 100", "review")], state.started.schema
-                )
+                large = WrittenRule("large", "amount > 100", "review")
+                rules = checked_rules([large], make_config(tmp_path / "operator"))
                 operations.act(store, lambda _: RulesApplied(rules), "")
                 operations.act(store, partial(operations.shadow, 1), "")
             while queries and samples(queries[-1]):

@@ -48,6 +48,8 @@ SERVER = {
     "activity_behind_seconds": steady(0, 3),
     "activity_clock_skew_seconds": steady(-2),
     "scored_rows_total": rising(1000),
+    'control_unapplied,control="rule:r"': "0+0x100 1 1 0+0x200",  # during a rollout
+    'rule_errors_total,rule="r"': steady(0, 1),
     'missing_values_total,feature="f"': rising(600, 700),
     "flagged_rows_total": rising(10, 13),
     'requests_total,code="200"': rising(1000),
@@ -93,6 +95,8 @@ CASES = [
     (None, {}, {"activity_behind_seconds": "0+0x240 55 0+0x60"}),  # the trainer restarts
     ("ClockSkew", {}, {"activity_clock_skew_seconds": steady(-2, 3600)}),
     ("ClockSkew", {}, {"activity_clock_skew_seconds": steady(-2, -3600)}),
+    ("ControlNotApplied", {}, {'control_unapplied,control="rule:r"': steady(0, 1)}),
+    ("RuleErrors", {}, {'rule_errors_total,rule="r"': rising(0, 2)}),
     ("ServerCannotLoad", {}, {"model_stale": steady(0, 1)}),
     ("ServingErrors", {}, {'requests_total,code="503"': rising(1, 50)}),
     ("ServingSlow", {}, {'request_duration_seconds_bucket,le="0.005"': rising(999, 500)}),

@@ -41,6 +41,8 @@ RECORD = {
     "mcc": 5411,
     "items": "4",
     "vip": "yes",
+    "price": 19.99,
+    "basket": [{"kind": "book"}, {"kind": "gift_card"}],
     "signup": "2025-03-01T15:00:00Z",
 }
 MONEY = {"amount": "amount", "currency": "currency", "rates": {"USD": 1, "JPY": 0.0067}}
@@ -71,6 +73,12 @@ def values_of(rows, schema):
         ("has(card.issuer)", 0),
         ("card.issuer == country", nan),
         ("amount / (items - items)", nan),
+        ("amount / 100", 0.067),
+        ("price >= 19.99 && price == 19.99", 1),
+        ("email == null", 1),
+        ('time.getHours("Asia/Tokyo")', 0),
+        ("size(basket)", 2),
+        ('record.basket.exists(item, item.kind == "gift_card")', 1),
     ],
 )
 def test_expression_has_one_value_in_a_table_and_in_a_request(tmp_path, expression, value):
@@ -79,15 +87,15 @@ def test_expression_has_one_value_in_a_table_and_in_a_request(tmp_path, expressi
         rows = parse_records(pa.array([encode_json(RECORD)] * copies), schema, now()).table
         assert values_of(rows, schema)[0] == pytest.approx([value] * copies, nan_ok=True)
     scoring = schema.for_scoring(schema)
-    DerivedFields(scoring).fill(request := RecordParser(scoring).request(RECORD))
+    DerivedFields(scoring).for_requests()(request := RecordParser(scoring).request(RECORD))
     assert request.features == pytest.approx([value, 6.7], nan_ok=True)
 
 
 @pytest.mark.parametrize(
     ("given", "said"),
     [
-        ({"derived": {"x": "amount >"}}, "derived.x: it is not CEL"),
-        ({"derived": {"x": "amount / 100"}}, "write 100.0 and not 100"),
+        ({"derived": {"x": "amount >"}}, "derived.x: at character 9: it is not CEL"),
+        ({"derived": {"x": "amount + 'x'"}}, "text stands where a number is needed"),
         ({"derived": {"x": "shout(country)"}}, "shout"),
         ({"derived": {"x": "[amount]"}}, "neither a number nor text"),
         ({"derived": {"x": "fraud == 1"}}, "no request has fraud"),

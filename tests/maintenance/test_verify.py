@@ -68,9 +68,10 @@ def test_hole_in_the_commit_log_is_named_by_all_and_mended(tmp_path):
         read_history(open_store(config.store))
     assert f"{hole} is missing" in streamtrain("verify", "-c", path, exit_code=1).stdout
     with serving(config) as client:
-        assert (client.post("/predict", {"amount": 1})[0], client.metric("model_stale")) == (200, 1)
+        assert (client.post("/predict", {"amount": 1})[0], client.metric("model_stale")) == (503, 1)
         assert "version 1 is live" in streamtrain("verify", "-c", path, "--repair").stdout
         assert client.follower.poll()
+        assert client.post("/predict", {"amount": 1})[0] == 200
     assert register(payments([0]), config).version == 4
     assert [version.version for version in read_history(open_store(config.store))] == [1, 3, 4]
 

@@ -121,4 +121,5 @@ def test_environment_has_all_that_the_pyfunc_imports():
     others = {"streamtrain", "connectors", "xgboost", "boto3", *sys.stdlib_module_names}
     outside = {name.partition(".")[0] for name in reached} - others - {"pydantic_core"}
     providers = packages_distributions()
+    providers["google"] = ["protobuf"]  # many packages share that name
     assert {providers[name][0].replace("_", "-") for name in outside} <= set(PACKAGES)

@@ -13,10 +13,10 @@ import msgspec
 
 from connectors.spark.session import borrowed_session
 from streamtrain import XGBoostClassifier
-from streamtrain.batch.listing import ChosenKeys, change_list
-from streamtrain.decisions.rules import WrittenRule, checked_rules
+from streamtrain.batch.chosen_keys import ChosenKeys
+from streamtrain.batch.listing import change_list
+from streamtrain.decisions.rule_files import WrittenRule, checked_rules
 from streamtrain.ingest.dead_letters import list_reasons
-from streamtrain.records.schema import Schema
 from streamtrain.records.times import iso
 from streamtrain.registry import operations
 from streamtrain.registry.export import export_version
@@ -95,7 +95,7 @@ def feed_hour(rig, hour):
 def fill(rig):
     register(at_shops([0, 1]), rig.config)
     rig.config.store.with_name("history.parquet").unlink()
-    rig.act(actions.RulesApplied(checked_rules(RULES, Schema.of(rig.config))))
+    rig.act(actions.RulesApplied(checked_rules(RULES, rig.config)))
     choices = {
         3: [actions.Paused()],
         4: [partial(operations.promote, 2, True), partial(operations.rollback, 1, False)],

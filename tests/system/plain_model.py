@@ -66,11 +66,13 @@ class PlainModel:
         """For each, the first hour that its erasure does not cover."""
         self.listed, self.rule = set(), None
         """Cards with their actions, and the action of a rule that every payment matches."""
+        self.blocked_devices = set()
+        """By their cards, each of which has a device of its own."""
         self.figures, self.final_before = {}, -HORIZON
 
     def action(self, card):
         listed = [action for action in ("allow", "block") if (card, action) in self.listed]
-        return listed[0] if listed else self.rule
+        return listed[0] if listed else "block" if card in self.blocked_devices else self.rule
 
     def add(self, hour, card, is_observed=True):
         name = str(len(self.payments))

@@ -6,6 +6,7 @@ It drives the trainer's own landing, steps and maintenance on a real folder, in 
 
 import os
 import tempfile
+import time
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -23,9 +24,12 @@ from hypothesis.stateful import (
 )
 from msgspec.structs import asdict
 
-from streamtrain.batch.listing import ChosenKeys, change_list
+from streamtrain.batch.chosen_keys import ChosenKeys
+from streamtrain.batch.listing import change_list
 from streamtrain.decisions.actions import ACTIONS, UNDECIDED
-from streamtrain.decisions.rules import WrittenRule, checked_rules
+from streamtrain.decisions.contract import Payments, decide
+from streamtrain.decisions.rule_files import WrittenRule, checked_rules
+from streamtrain.errors import ConfigError
 from streamtrain.ingest.dead_letters import replay_dead_letters
 from streamtrain.learning import step
 from streamtrain.learning.label_check import LabelCheckResult
@@ -33,8 +37,7 @@ from streamtrain.maintenance.erase import erase_records
 from streamtrain.maintenance.parts import PARTS, listed_paths
 from streamtrain.maintenance.repair import repair_store
 from streamtrain.maintenance.verify import examine
-from streamtrain.records.schema import Schema
-from streamtrain.records.times import NEVER, iso, parse_time
+from streamtrain.records.times import NEVER, iso, now, parse_time
 from streamtrain.serving.follower import Follower
 from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.store.commits import actions
@@ -59,6 +62,7 @@ SEED = int(os.environ.get("SEED", 0))
 PARTS_OF_A_RUN = max(SEQUENCES // 100, 2)
 
 CARDS = [f"4000{number:012}" for number in range(6)]
+DEVICE_NAMES, DEVICE_FIELDS = ["device", "gadget"], ["device_id", "fingerprint"]
 VERDICTS = {"ok": 0, "fraud": 1, "unsure": "ignore"}
 RECENT_HOURS = 7
 NO_KILL = 10**6
@@ -77,6 +81,10 @@ def hour_of(start):
     return (start - FIRST_HOUR) // HOUR
 
 
+def device_of(card):
+    return f"2001:db8::a{CARDS.index(card)}"
+
+
 def one_of(choices, pick):
     return choices[pick % len(choices)]
 
@@ -91,6 +99,7 @@ class System(RuleBasedStateMachine):
             {"t": [], "labels": [], "reviews": []},
         )
         self.hour, self.holds, self.commits_seen = 0, False, 0
+        self.device = DEVICE_NAMES[0], DEVICE_FIELDS[0]
         self.mendable, self.untraceable, self.has_lost_ids = {}, set(), False
         # Windows this small are never implausible, so the test says which to hold.
         held = LabelCheckResult(LabelCheck(1, 1, 0, 0, "high"), is_held=True)
@@ -111,7 +120,7 @@ class System(RuleBasedStateMachine):
                 "outcome_observed": "approved",
                 "amount": "amount",
                 "served_score": "served",
-                "entities": {"card": ["card"]},
+                "entities": self.entities(*self.device),
                 "required": ["country"],
             },
             window={
@@ -123,13 +132,21 @@ class System(RuleBasedStateMachine):
             gate=LENIENT,
             decision={"costs": COSTS},
         )
-        self.follower = Follower(self.rig.store, self.rig.config, ServerMetrics("payments"))
-        self.patch.setattr(self.follower, "_swap_to_live", lambda: None)  # no model is asked
+        self.start_a_server()
         self.traces = Traces(self.rig.config.store)
-        self.server = Following(self.rig.store, self.rig.config)
+        of_cards = replace(self.rig.config.schema, entities={"card": ["card"]})
+        self.server = Following(self.rig.store, replace(self.rig.config, schema=of_cards))
         self.maybe_not_in_trail, self.maybe_lost_figures = set(), set()
+        self.rule_reads_the_device = False
         for _ in range(3):
             self.an_hour_passes(holds=False, kill=NO_KILL)
+
+    def entities(self, device_name, device_field):
+        return {"card": ["card"], device_name: [device_field]}
+
+    def start_a_server(self):
+        self.follower = Follower(self.rig.store, self.rig.config, ServerMetrics("payments"))
+        self.patch.setattr(self.follower, "_swap_to_live", lambda: None)  # no model is asked
 
     def teardown(self):
         if not hasattr(self, "patch"):
@@ -159,6 +176,7 @@ class System(RuleBasedStateMachine):
             "payment_id": name,
             "time": iso(instant(payment.hour + 0.5)),
             "card": payment.card,
+            self.device[1]: device_of(payment.card),
             "amount": len(name),
             "country": "GB",
             "served": served_score(name),
@@ -313,17 +331,62 @@ class System(RuleBasedStateMachine):
     def a_card_is_listed_or_taken_off(self, card, action):
         own = {(card, "allow"), (card, "block")}
         if action or own & self.model.listed:
-            change_list(self.rig.config, ChosenKeys(f"card={card}"), action)
+            change_list(self.rig.config, ChosenKeys(f"card={card}"), action, force=True)
         self.model.listed = (
             self.model.listed | {(card, action)} if action else self.model.listed - own
         )
         self.check_a_servers_actions()
 
-    @rule(action=st.sampled_from([*ACTIONS, None]))
-    def the_rules_change(self, action):
-        written = [WrittenRule("any", "activity.card.count_1h >= 0", action)] if action else []
-        self.rig.act(actions.RulesApplied(checked_rules(written, Schema.of(self.rig.config))))
+    @rule(of=st.sets(cards, min_size=1), term=st.sampled_from([None, "1d", "1ms"]))
+    def a_list_of_devices_is_loaded(self, of, term):
+        """In another spelling than records have. A term of 1 ms ends before anyone asks."""
+        file = self.rig.folder / "devices.txt"
+        file.write_text("\n".join(device_of(card).upper() for card in sorted(of) * 2))
+        change_list(
+            self.rig.config, ChosenKeys(self.device[0], file=file), "block", term, force=True
+        )
+        time.sleep(0.002)
+        self.model.blocked_devices |= of if term != "1ms" else set()
+        held = [key for each in self.rig.state.controls.listings for key in each.keys.tolist()]
+        assert len(held) <= 3 * len(CARDS)
+        self.check_a_servers_actions()
+
+    @rule(action=st.sampled_from([*ACTIONS, None]), reads_the_device=st.booleans())
+    def the_rules_change(self, action, reads_the_device):
+        when = f"activity.{self.device[0] if reads_the_device else 'card'}.count_1h >= 0"
+        written = [WrittenRule("any", when, action)] if action else []
+        self.rig.act(actions.RulesApplied(checked_rules(written, self.rig.config)))
         self.model.rule = action
+        self.rule_reads_the_device = bool(action) and reads_the_device
+        self.check_a_servers_actions()
+
+    @rule(
+        name=st.sampled_from(DEVICE_NAMES),
+        field=st.sampled_from(DEVICE_FIELDS),
+        server_restarts=st.booleans(),
+    )
+    def the_device_or_its_field_is_renamed(self, name, field, server_restarts):
+        is_in_use = self.model.blocked_devices or self.rule_reads_the_device
+        is_unrecognisable = name != self.device[0] and field != self.device[1]
+        try:
+            self.rig.restart(schema={"entities": self.entities(name, field)})
+        except ConfigError:
+            event("a rename is refused")
+            assert is_in_use
+            assert is_unrecognisable
+            self.rig.restart(schema={"entities": self.entities(*self.device)})
+        else:
+            event("a rename is taken")
+            self.device = name, field
+        self.rig.publisher.publish()
+        if server_restarts:
+            self.start_a_server()
+        self.check_a_servers_actions()
+
+    @rule()
+    def the_server_restarts(self):
+        self.rig.logs.commits.save_snapshot(every=5)
+        self.start_a_server()
         self.check_a_servers_actions()
 
     def restorable(self):
@@ -496,9 +559,9 @@ class System(RuleBasedStateMachine):
     def check_activity_equals_a_count_from_scratch(self):
         whole, sure = self.model.activity(), self.model.activity(self.maybe_not_in_trail)
         for card in CARDS:
-            asked, time = Paid(self.hour * 3600, {"card": card}, 2), instant(self.hour)
+            asked = Paid(self.hour * 3600, {"card": card}, 2)
             most, least = (plain_columns(asked, each, 5, DELAY * 3600) for each in (whole, sure))
-            found = self.server.columns(asked.keys, time, asked.amount)
+            found = self.server.columns(asked.keys, instant(self.hour), asked.amount)
             if most["activity.card.count_30d"] == least["activity.card.count_30d"]:
                 assert found == pytest.approx(most, rel=1e-4, abs=1e-3, nan_ok=True)
             for name in (n for n in most if n.split(".")[-1].startswith(("count_", "reports_"))):
@@ -527,8 +590,15 @@ class System(RuleBasedStateMachine):
     def check_a_servers_actions(self):
         self.follower.poll()
         for card in CARDS:
-            case = self.follower.in_force.case({"card": card, "time": iso(instant(self.hour))})
-            action = case.ruling(0).action if case else UNDECIDED
+            record = {
+                "card": card,
+                self.device[1]: device_of(card),
+                "time": iso(instant(self.hour)),
+            }
+            action = UNDECIDED
+            if case := self.follower.in_force.case(record):
+                columns = ([None], [case.time], [now()], [1], np.zeros(1), None, [case.fields])
+                action = decide(case.controls.deciders, Payments(*columns))[0].action
             assert (None if action == UNDECIDED else ACTIONS[action]) == self.model.action(card)
 
     def check_the_index_follows_from_the_facts(self):

@@ -6,10 +6,10 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from connectors.errors import UsageError
-from streamtrain.batch.listing import ChosenKeys, change_list
-from streamtrain.decisions.rules import WrittenRule, checked_rules
+from streamtrain.batch.chosen_keys import ChosenKeys
+from streamtrain.batch.listing import change_list
+from streamtrain.decisions.rule_files import WrittenRule, checked_rules
 from streamtrain.demo import simulator
-from streamtrain.records.schema import Schema
 from streamtrain.store.commits import actions
 from streamtrain.trainer.report.page import render_report
 from streamtrain.trainer.report.period import Period
@@ -116,7 +116,7 @@ def test_regression_has_its_steps_figures_and_counts_its_rules_matches(tmp_path)
     changes = {"kafka": {"label_topic": None}, "decision": {"costs": None}, "window": window}
     rig = DisputedRig(tmp_path, task="regression", schema=schema, **changes)
     written = [WrittenRule("high", "x > 2", "review")]
-    rig.act(actions.RulesApplied(checked_rules(written, Schema.of(rig.config))))
+    rig.act(actions.RulesApplied(checked_rules(written, rig.config)))
     for hour in range(4):
         rig.run_hour(hour_of_payments(hour)[0])
     review = rig.review()
@@ -143,5 +143,5 @@ def test_report_urges_a_block_only_until_it_is_made(tmp_path, control):
         change_list(rig.config, ChosenKeys(f"terminal={terminal}"), "block")
     else:
         written = [WrittenRule("stop", f'terminal == "{terminal}"', "block", control != "rule")]
-        rig.act(actions.RulesApplied(checked_rules(written, Schema.of(rig.config))))
+        rig.act(actions.RulesApplied(checked_rules(written, rig.config)))
     assert blocks_urged() == before - (control != "trial rule")

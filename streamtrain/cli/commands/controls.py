@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from connectors.errors import UsageError
-from streamtrain.cli.options import AsJson, ConfigPath, FileEncoding, Note, store_of
+from streamtrain.cli.options import AsJson, ConfigPath, FileEncoding, Note
 from streamtrain.cli.output import prepare_output, print_json, print_table, say, warn
 from streamtrain.config.loading import load_config
 
@@ -18,6 +18,7 @@ KeyFile = Annotated[
     Path | None, typer.Option(help="A file with one key on each line, or a CSV of them.")
 ]
 Term = Annotated[str | None, typer.Option("--for", help="Such as 7d.", show_default="for good")]
+Force = Annotated[bool, typer.Option("--force", help="Block even a large share of recent traffic.")]
 
 commands = typer.Typer()
 
@@ -32,11 +33,13 @@ def _listing(action: Literal["allow", "block"], summary: str) -> None:
         term: Term = None,
         note: Note = "",
         encoding: FileEncoding = "utf-8",
+        force: Force = False,
     ) -> None:
-        from streamtrain.batch.listing import ChosenKeys, change_list
+        from streamtrain.batch.chosen_keys import ChosenKeys
+        from streamtrain.batch.listing import change_list
 
         chosen = ChosenKeys(entity, of, keys, encoding)
-        say(*change_list(load_config(config_path), chosen, action, term, note))
+        say(*change_list(load_config(config_path), chosen, action, term, note, force))
 
 
 _listing("block", "Block a key's payments, whatever they score.")
@@ -51,11 +54,13 @@ def unlist(
     keys: KeyFile = None,
     note: Note = "",
     encoding: FileEncoding = "utf-8",
+    every: Annotated[bool, typer.Option("--all", help="Every key of the entity.")] = False,
 ) -> None:
     """Take a key off the lists."""
-    from streamtrain.batch.listing import ChosenKeys, change_list
+    from streamtrain.batch.chosen_keys import ChosenKeys
+    from streamtrain.batch.listing import change_list
 
-    chosen = ChosenKeys(entity, of, keys, encoding)
+    chosen = ChosenKeys(entity, of, keys, encoding, every)
     say(*change_list(load_config(config_path), chosen, None, note=note))
 
 
@@ -77,11 +82,12 @@ def lists(config_path: ConfigPath, as_json: AsJson = False) -> None:
                 e.hashes[0] if e.keys == 1 else f"{e.keys:,} keys",
                 e.since,
                 e.until,
+                e.by,
                 e.note,
             )
             for e in found
         )
-        print_table([("entity", "action", "key", "since", "until", "note"), *rows])
+        print_table([("entity", "action", "key", "since", "until", "by", "note"), *rows])
 
 
 @commands.command()
@@ -95,28 +101,20 @@ def rules(
 ) -> None:
     """Show the rules in force and what they have matched, or replace them."""
     from streamtrain.decisions.rule_counts import rule_table
-    from streamtrain.decisions.rules import read_rules, stranded
-    from streamtrain.learning.monitoring.summary import rule_results
-    from streamtrain.records.schema import Schema
-    from streamtrain.registry.operations import act
-    from streamtrain.store.commits.actions import RulesApplied
-    from streamtrain.store.logs import StoreLogs
+    from streamtrain.trainer.rules import apply_rules, rules_in_force
 
-    config, store, done = load_config(config_path), store_of(config_path), []
-    if apply:
-        checked = RulesApplied(read_rules(apply, Schema.of(config)))
-        done.append(act(store, lambda _: checked, note))
-    logs = StoreLogs(store)
-    warn(stranded(logs.commits.state.controls.rules, Schema.of(config)))
-    results = rule_results(logs.commits.state, logs.ingest.state.monitoring)
+    config = load_config(config_path)
+    done = [apply_rules(config, apply, note)] if apply else []
+    results = rules_in_force(config)
+    warn(f"the rule {rule.name}: {rule.notice}" for rule in results if rule.notice)
     if as_json:
         print_json(results)
     elif done or not results:
         say(*done or ["No rule is in force"])
     else:
         table = rule_table(results, bool(config.decision.costs))
-        conditions = ["when", *(rule.when for rule in results)]
-        print_table([*row, when] for row, when in zip(table, conditions, strict=True))
+        more = [("by", "when"), *((rule.by, rule.when) for rule in results)]
+        print_table([*row, *rest] for row, rest in zip(table, more, strict=True))
 
 
 @commands.command()

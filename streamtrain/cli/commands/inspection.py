@@ -71,6 +71,8 @@ def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
             ("late labels", "{learned:,} learned, {expired:,} expired".format(**found.late_labels)),
             ("fraud reports", found.fraud_reports and found.fraud_reports.advice),
             ("activity", found.activity and _activity(found.activity)),
+            *(("may not apply", f"{name}: {why}") for name, why in found.unapplied.items()),
+            *(("rule with errors", f"{name}: {n:,}") for name, n in found.rule_errors.items()),
             *(("surge", str(surge)) for surge in found.surges),
             ("held windows", ", ".join(found.held_windows) or None),
             ("windows done", found.windows),
@@ -104,7 +106,7 @@ def history(
     elif not versions:
         say(f"{config.store} has no version yet")
     elif events:
-        columns = ["time", "event", "version", "window_start", "promoted", "reason"]
+        columns = ["time", "event", "version", "window_start", "promoted", "by", "reason"]
         print_table([columns, *(map(msgspec.to_builtins(row).get, columns) for row in versions)])
     else:
         measures = ["rmse"] if config.task == "regression" else ["auc", "auc_drift"]

@@ -11,6 +11,7 @@ from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError
 from streamtrain.features.activity.guard import Guard
 from streamtrain.features.activity.joining import GROUP_ROWS, LabelFinder, News, add, news_in
+from streamtrain.features.activity.respelling import respell
 from streamtrain.features.activity.restating import first_landed, restate, take_out
 from streamtrain.features.activity.settling import PAYMENTS_AT_A_TIME, Settling
 from streamtrain.features.activity.trail import WITH_ID, Trail
@@ -31,7 +32,8 @@ def layout_of(config: Config, schema: Schema, secret: bytes) -> ActivityLayout |
     """None with no entity. A row never sees itself, so there is always some lag."""
     lag, delay = max(micros(config.activity.lag), 1), micros(config.window.label_delay)
     keys, feeds = distinct_keys(schema.entities), tuple(feed.number for feed in config.labels)
-    return ActivityLayout(secret, keys, lag, delay, feeds) if keys else None
+    placeholders = config.schema.placeholders
+    return ActivityLayout(secret, keys, lag, delay, feeds, placeholders) if keys else None
 
 
 class Publisher:
@@ -126,8 +128,16 @@ class Publisher:
             return
         keys = wanted.keys if may_drop else tuple(sorted({*wanted.keys, *old.layout.keys}))
         trail.update(layout=replace(wanted, keys=keys))
-        if not set(keys) <= set(old.layout.keys):
+        is_changed = replace(old.layout, placeholders=wanted.placeholders) != trail.layout
+        if old.layout.placeholders != wanted.placeholders:
+            is_changed |= respell(trail, old.layout, self._catalog, self._workers)
+        # The landed rows have what the trail lacks: a new entity, or a word that is a key again.
+        has_fewer_words = not set(old.layout.placeholders or ()) <= set(wanted.placeholders or ())
+        if has_fewer_words or not set(keys) <= set(old.layout.keys):
             restate(trail, self._catalog, self._workers, door, self._config)
+        elif not is_changed:
+            trail.update(edition=trail.state.edition + 1)
+            return
         self._settling(trail).rebuild(columns_from=first_landed(self._catalog))
 
     def _publish(self, through: int, trail: Trail, door: Door) -> None:

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from streamtrain.features.activity.figures import row_width
 from streamtrain.records.entities import KeyFields
-from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.key_sets import order_by
 from streamtrain.records.keys import Keys, float_bits, id_keys, mix
 from streamtrain.records.tables import event_times
@@ -56,7 +55,7 @@ def payments_of(rows: pa.Table, layout: ActivityLayout) -> Records:
     found["key"] = np.where(
         found["kind"] == WITH_ID, id_keys(rows), content_key(found["time"], found["amount"])
     )
-    hasher = KeyHasher(layout.secret)
+    hasher = layout.hasher
     for at, fields in enumerate(layout.keys if rows else ()):
         found["keys"][:, at] = hasher.of_rows(rows, fields)
     return found

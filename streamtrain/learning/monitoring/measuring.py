@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.config.settings import Config
-from streamtrain.decisions.actions import ACTIONS, BLOCK, REVIEW, UNDECIDED
+from streamtrain.decisions.actions import ACTIONS, UNDECIDED
 from streamtrain.decisions.money import DecisionTotals, Outcomes
 from streamtrain.decisions.rule_counts import count_matches
 from streamtrain.labels.standing import Labels
@@ -22,6 +22,7 @@ from streamtrain.learning.quality.incumbent_score import IncumbentComparison, Ra
 from streamtrain.learning.quality.segments import by_field
 from streamtrain.records.tables import Floats, weights_of
 from streamtrain.store.commits.measurements import Quality, RuleCounts, Segments
+from streamtrain.store.commits.rules import action_in
 from streamtrain.store.monitoring import WindowFigures
 
 
@@ -69,14 +70,17 @@ def segments_of(totals: pa.Table, config: Config, outlook: Outlook | None = None
 
 
 def rule_counts(totals: pa.Table, config: Config) -> dict[str, RuleCounts]:
-    counts = {}
-    for (identity,), cells in groups(totals, cell_totals.RULE):
-        _, then, _ = identity.split(" ")
-        action = [*map(str, ACTIONS)].index(then)
+    counts: dict[str, RuleCounts] = {}
+    for (identity, kind), cells in groups(totals, cell_totals.RULE):
         alone, rows = np.asarray(cells["action"]), np.asarray(cells["rows"])
-        counts[identity] = count_matches(
-            action, alone, _labels(cells), _amounts(cells), config.decision, repeats=rows
-        )
+        if kind == "matched":
+            action = ACTIONS.index(action_in(identity))
+            given = (alone, _labels(cells), _amounts(cells), config.decision)
+            own = count_matches(action, *given, repeats=rows)
+        else:
+            total = int(rows.sum())
+            own = RuleCounts(errors=total) if kind == "error" else RuleCounts(missing=total)
+        counts[identity] = counts.get(identity, RuleCounts()) + own
     return counts
 
 
@@ -119,9 +123,8 @@ def _summed(cells: pa.Table, known: Labels, weights: Floats, config: Config) -> 
 
 
 def _outcomes(cells: pa.Table, is_fraud: NDArray[np.bool_]) -> Outcomes:
-    actions = np.asarray(cells["action"])
-    unreviewed = Outcomes(actions == BLOCK, actions == REVIEW, np.asarray(cells["pass_chance"]))
-    return unreviewed.after_reviews(is_fraud)
+    actions, passes = np.asarray(cells["action"]), np.asarray(cells["pass_chance"])
+    return Outcomes.of_actions(actions, passes, is_fraud)
 
 
 def _ranking(cells: pa.Table, config: Config) -> Ranking:

@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.config.schema import SchemaSettings
-from streamtrain.decisions.actions import ALLOW, BLOCK, REVIEW, UNDECIDED
+from streamtrain.decisions.actions import ALLOW, UNDECIDED
+from streamtrain.decisions.contract import SEPARATOR
 from streamtrain.decisions.costs import at_stake
 from streamtrain.decisions.flagging import would_flag
-from streamtrain.decisions.money import Outcomes
+from streamtrain.decisions.let_through import pass_chances
+from streamtrain.decisions.money import with_overrides
 from streamtrain.decisions.scoring import Scored
 from streamtrain.learning.quality.segments import SegmentValues, parts_of
 from streamtrain.learning.scan import as_served
@@ -26,7 +28,6 @@ from streamtrain.records.tables import TIME, event_times, weights_of
 from streamtrain.store import paths
 from streamtrain.store.backends import Store
 from streamtrain.store.catalog import RowFile
-from streamtrain.store.commits.controls import Controls
 
 PREDICTIONS = pa.schema(
     {
@@ -53,25 +54,19 @@ PREDICTIONS = pa.schema(
 """`key` is the id's hash, or NO_ID. `duplicate` tells a record from its duplicates, and only the
 earliest `is_counted`. `age` is when the label came, in windows since maturity."""
 NO_ID = 0
-SEPARATOR = "\x00"
 FILE_ROWS = 32_768
 _SMALL_ROWS = 2048
 
 
 def predictions_of(
-    scored: Scored, controls: Controls | None, segments: SegmentValues, schema: SchemaSettings
+    scored: Scored, counts_rules: bool, segments: SegmentValues, schema: SchemaSettings
 ) -> dict[str, object]:
-    """The columns that follow from scoring, which no later event changes.
-
-    Without `controls`, no rule's matches are counted.
-    """
+    """The columns that follow from scoring, which no later event changes."""
     expects_served_scores = bool(schema.served_score)
     rows, decision = scored.with_outcomes(), scored.decision
     amounts = np.asarray(rows["amount"])
     scores = as_served(rows, scored.scores) if expects_served_scores else scored.scores
     flags = would_flag(decision, scores, amounts, scored.thresholds)
-    no_frauds = np.zeros(len(rows), bool)
-    outcomes = Outcomes.of(decision, flags, np.asarray(rows["override"]), no_frauds, amounts)
     passing = ALLOW if decision.is_set or scored.rulings else UNDECIDED
     observed = np.asarray(rows["observed"])
     if not schema.outcome_observed:
@@ -85,11 +80,11 @@ def predictions_of(
         "score": scores,
         "lacks_served_score": np.isnan(np.asarray(rows["served_score"])) & expects_served_scores,
         "incumbent_score": rows["incumbent_score"],
-        "action": np.select([outcomes.is_flagged, outcomes.is_reviewed], [BLOCK, REVIEW], passing),
-        "pass_chance": outcomes.passes,
+        "action": with_overrides(flags, scored.overrides, passing),
+        "pass_chance": pass_chances(decision, flags, amounts, scored.overrides),
         "by_the_model": rows["by_the_model"] if has_rulings else np.full(len(rows), UNDECIDED),
         "segments": _segments(rows, segments),
-        "rules": _matched_rules(scored, controls),
+        "rules": rows["matched"] if has_rulings and counts_rules else _no_rules(len(rows)),
     }
 
 
@@ -105,17 +100,8 @@ def _segments(rows: pa.Table, segments: SegmentValues) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, pa.array(names, pa.string()).take(codes.ravel()))
 
 
-def _matched_rules(scored: Scored, controls: Controls | None) -> pa.Array:
-    kind = PREDICTIONS.field("rules").type
-    if not (scored.rulings and controls):
-        offsets = np.zeros(len(scored.rows) + 1, np.int32)
-        return pa.ListArray.from_arrays(offsets, pa.array([], pa.string()))
-    identities = [{rule.name: rule.identity for rule in each.rules} for each in controls.rule_sets]
-    in_force = controls.rule_sets_at(np.asarray(scored.rows["sent_at"])).tolist()
-    pairs = zip(scored.rulings, in_force, strict=True)
-    return pa.array(
-        [[identities[at][name] for name in ruling.matched] for ruling, at in pairs], kind
-    )
+def _no_rules(rows: int) -> pa.Array:
+    return pa.ListArray.from_arrays(np.zeros(rows + 1, np.int32), pa.array([], pa.string()))
 
 
 @dataclass(frozen=True)

@@ -80,9 +80,7 @@ class WindowScoring:
         hashes = np.zeros(len(landed), np.uint64)
         hashes[has_id] = duplicate_hashes(own)
         scored = self.scoring(weighed(landed, self.labeller.rules))
-        rulebook = self.scoring.rulebook
-        controls = rulebook.controls if rulebook and self.counts_rules else None
-        columns = predictions_of(scored, controls, self.segments, schema) | {
+        columns = predictions_of(scored, self.counts_rules, self.segments, schema) | {
             # Without an id a row cannot be erased, so it must not be traceable by its time.
             "time": pa.array(np.where(has_id, event_times(landed), self._start), TIME),
             "key": np.where(has_id, id_keys(landed), np.uint64(NO_ID)),

@@ -98,7 +98,10 @@ def rule_results(commits: CommitState, state: MonitoringState) -> list[RuleResul
     for rule in commits.controls.rules:
         earlier = commits.controls.measured.get(rule.name, RuleCounts())
         counts = earlier + counted.get(rule.identity, RuleCounts())
-        results.append(RuleResult.of(rule, counts, final=rule.identity not in provisional))
+        result = RuleResult.of(rule, counts, final=rule.identity not in provisional)
+        results.append(
+            msgspec.structs.replace(result, by=commits.controls.applied_in(rule).by or None)
+        )
     return results
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamtrain.learning.monitoring.predictions import SEPARATOR
+from streamtrain.decisions.contract import SEPARATOR
 from streamtrain.records.tables import labels, weights_of, with_column
 
 # The kinds of group. A row is in one of the first two, and in any number of the others.
@@ -86,7 +86,7 @@ def group(totals: pa.Table, kind: str) -> pa.Table:
 
 
 def groups(totals: pa.Table, kind: str) -> Iterator[tuple[list[str], pa.Table]]:
-    """Each segment's field and value, or each rule's identity, with its cells."""
+    """Each segment's field and value, or each rule's identity and outcome, with its cells."""
     own = totals.filter(pc.starts_with(totals["group"], kind + SEPARATOR))
     for name in sorted(own["group"].unique().to_pylist()):
         yield name.split(SEPARATOR, 2)[1:], group(own, name)

@@ -179,7 +179,7 @@ class RecordFile:
         head = list(islice(rows, TITLE_ROWS))
         if not head:
             return
-        known = {folded(name) for name in schema.columns}
+        known = {folded(name) for name in (*schema.columns, *schema.kept_columns)}
         matches = [(len(known & set(map(folded, cells))), len(cells)) for _, cells in head]
         header_at = matches.index(max(matches))
         if not max(matches)[0] and any(map(NUMBER.fullmatch, head[0][1])):
@@ -189,7 +189,8 @@ class RecordFile:
         numeric += [n for n in (schema.time, schema.label_time) if schema.time_unit and n in names]
         # A row to score may have every feature missing, as a request's may.
         always = dict.fromkeys(schema.telling_fields[:1] if schema.is_request else ())
-        used = {*schema.fields, *chain(*map(parents_of, schema.fields))}
+        read = (*schema.fields, *schema.kept_columns)
+        used = {*read, *chain(*map(parents_of, read))}
         keys = [*filter(None, [schema.id]), *chain(*(entity.fields for entity in schema.entities))]
         for number, cells in chain(head[header_at + 1 :], rows):
             if cells == header:  # files joined end to end

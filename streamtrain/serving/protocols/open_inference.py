@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamtrain.decisions.actions import ACTIONS, BLOCK
+from streamtrain.decisions.contract import actions_of
 from streamtrain.errors import RecordRejected, suggestion
 from streamtrain.records.encoding import Matrix
 from streamtrain.serving.http.messages import Reply
 from streamtrain.serving.protocols.bodies import decode_body
-from streamtrain.serving.protocols.tensors import Tensor, TensorOptions, as_numbers
-from streamtrain.serving.scoring.scorer import Payments, Query, Result, Scorer, check_rows
+from streamtrain.serving.protocols.tensors import Tensor, TensorOptions, as_cells, as_numbers
+from streamtrain.serving.scoring.scorer import Pending, Query, Result, Scorer, check_rows
 
 JSON_LENGTH = b"inference-header-content-length"
 
@@ -48,7 +49,7 @@ def model_metadata(scorer: Scorer, name: str) -> dict[str, object]:
     texts = {*categories, *schema.key_fields, schema.id, *scorer.further_fields} - set(
         schema.numeric_fields
     )
-    times = schema.time_fields * schema.needs_time
+    times = schema.time_fields * scorer.reads_the_time
     texts.update(times)
     return {
         "name": name,
@@ -85,7 +86,7 @@ def read_tensors(
         explain |= wanted.name in _REASONS
     check_rows(request.inputs[0].shape[0], max_rows, explain)
     features = _features(scorer, request.inputs, raw)
-    return Query(*features, explain, partial(_render, name, scorer.version.number, request))
+    return Query(*features, explain, partial(_render, name, scorer, request))
 
 
 def _output_shapes(scorer: Scorer) -> dict[str, list[int]]:
@@ -113,7 +114,7 @@ def _split(body: bytes, json_length: bytes | None) -> tuple[InferenceRequest, by
         raise RecordRejected(f"not an inference request: {error}") from None
 
 
-def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> tuple[Matrix, Payments]:
+def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> tuple[Matrix, list[Pending]]:
     values, at = {}, 0
     for tensor in inputs:
         start, at = at, at + (tensor.binary_size or 0)
@@ -130,30 +131,40 @@ def _features(scorer: Scorer, inputs: list[Tensor], raw: bytes) -> tuple[Matrix,
         raise first.fault(
             f"send numbers shaped [rows, {len(columns)}], or an input for each feature"
         )
-    return scorer.from_matrix(as_numbers(values[first.name], columns))
+    cells = partial(as_cells, values[first.name], scorer.reads_exact_values)
+    return scorer.from_matrix(as_numbers(values[first.name], columns), cells)
 
 
 def _named_features(
     scorer: Scorer, inputs: list[Tensor], values: dict[str, list[Any] | NDArray[Any]]
-) -> tuple[Matrix, Payments]:
+) -> tuple[Matrix, list[Pending]]:
     rows = inputs[0].shape[0]
     for tensor in inputs:
         if tensor.shape not in ([rows], [rows, 1]):
             raise tensor.fault(f"give each feature the same shape, [{rows}]")
-    columns = (
-        found.tolist() if isinstance(found, np.ndarray) else found for found in values.values()
-    )
+    columns = (_column(scorer, name, cells) for name, cells in values.items())
     return scorer.encode(dict(zip(values, row, strict=True)) for row in zip(*columns, strict=True))
 
 
-def _render(name: str, version: int, request: InferenceRequest, result: Result) -> Reply:
+def _column(scorer: Scorer, name: str, values: list[Any] | NDArray[Any]) -> list[Any]:
+    """tritonclient sends None and NaN as their names, unless the version has such a category."""
+    cells = as_cells(values, scorer.reads_exact_values)
+    if isinstance(values, np.ndarray):
+        return cells
+    known = scorer.encoding.categories.get(name)
+    absent = [word for word in ("None", "nan") if not (known and word in known.codes)]
+    return [None if cell in absent else cell for cell in cells]
+
+
+def _render(name: str, scorer: Scorer, request: InferenceRequest, result: Result) -> Reply:
     arrays: dict[str, NDArray[Any]] = {"score": result.scores}
-    if result.actions is not None:
-        arrays["flagged"] = result.actions == BLOCK
-        arrays["action"] = np.array(ACTIONS, object)[result.actions]
-        arrays["decided_by"] = np.array(result.decided_by, object)
-    if result.pass_chances is not None:
-        arrays["pass_chance"] = result.pass_chances.astype(np.float32)
+    if (rulings := result.rulings) is not None:
+        actions = actions_of(rulings)
+        arrays["flagged"] = actions == BLOCK
+        arrays["action"] = np.array(ACTIONS, object)[actions]
+        arrays["decided_by"] = np.array([ruling.decided_by for ruling in rulings], object)
+        if scorer.decision.gives_chances:
+            arrays["pass_chance"] = np.array([each.pass_chance for each in rulings], np.float32)
     if (shares := result.contributions) is not None:
         arrays |= {"contributions": shares[:, :-1], "bias": shares[:, -1]}
     outputs, raw = [], b""
@@ -172,7 +183,7 @@ def _render(name: str, version: int, request: InferenceRequest, result: Result) 
         else:
             output["data"] = array.ravel().tolist()
         outputs.append(output)
-    document = {"model_name": name, "model_version": str(version), "outputs": outputs}
+    document = {"model_name": name, "model_version": str(scorer.version.number), "outputs": outputs}
     head = msgspec.json.encode(document if request.id is None else document | {"id": request.id})
     if all("data" in output for output in outputs):
         return Reply(200, head)

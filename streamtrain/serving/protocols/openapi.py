@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from streamtrain.decisions.actions import ACTIONS
 from streamtrain.serving.protocols.open_inference import InferenceRequest, server_metadata
 
 Document = dict[str, Any]
@@ -17,7 +18,7 @@ _ANSWER = {
         "score": _NUMBERS,
         "version": {"type": "integer"},
         "flagged": {"type": "boolean"},
-        "action": {"enum": ["allow", "review", "block"]},
+        "action": {"enum": ACTIONS},
         "decided_by": {"type": "string"},
         "pass_chance": {"type": "number"},
         "contributions": {"type": "object", "additionalProperties": _NUMBERS},

@@ -40,14 +40,12 @@ def _render(
 ) -> Reply:
     number = scorer.version.number
     answers = [{"score": score, "version": number} for score in result.scores.tolist()]
-    if result.actions is not None:
-        for answer, action, by in zip(
-            answers, result.actions.tolist(), result.decided_by, strict=True
-        ):
-            answer |= {"flagged": action == BLOCK, "action": ACTIONS[action], "decided_by": by}
-    if result.pass_chances is not None:
-        for answer, chance in zip(answers, result.pass_chances.tolist(), strict=True):
-            answer["pass_chance"] = chance
+    for answer, ruling in zip(answers, result.rulings or (), strict=False):
+        answer["flagged"] = ruling.action == BLOCK
+        answer["action"] = ACTIONS[ruling.action]
+        answer["decided_by"] = ruling.decided_by
+        if scorer.decision.gives_chances:
+            answer["pass_chance"] = ruling.pass_chance
     if result.contributions is not None:
         for answer, (*shares, bias) in zip(answers, result.contributions.tolist(), strict=True):
             by_name = dict(zip(scorer.encoding.schema.features, shares, strict=True))

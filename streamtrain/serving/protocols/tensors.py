@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamtrain.errors import RecordRejected
+from streamtrain.records.kept_rows import as_written
 from streamtrain.records.values import parse_number
 
 _TYPES = {
@@ -81,6 +82,15 @@ def _texts(raw: bytes) -> list[str]:
             raise ValueError
         texts.append(raw[start:at].decode())
     return texts
+
+
+def as_cells(values: list[Any] | NDArray[Any], must_be_exact: bool) -> list[Any]:
+    """To a rule, a 32-bit 19.99 must be 19.99. A model takes either for the same."""
+    if not isinstance(values, np.ndarray):
+        return values
+    if must_be_exact and values.dtype == np.float32:
+        return as_written(values)
+    return list(values.tolist())
 
 
 def as_numbers(values: list[Any] | NDArray[Any], columns: tuple[str, ...]) -> NDArray[np.float32]:

@@ -8,6 +8,7 @@ from streamtrain.features import frozen_memory
 from streamtrain.features.activity.figures import figure_places
 from streamtrain.features.activity.lookup import check_published
 from streamtrain.features.activity.one_row import RowReader
+from streamtrain.records.entities import Figure
 from streamtrain.records.hashing import NO_KEY, KeyHasher
 from streamtrain.records.parser import ParsedRequest
 from streamtrain.records.schema import Schema
@@ -51,7 +52,10 @@ class ServedState:
         """`read` is what requests are parsed by. Raises if the columns cannot be supplied."""
         if defined.frozen_columns:
             return self._of_memory(names, read)
-        return _ActivityOfRequests(self.activity, names, defined, read)
+        return self.activity_for([defined.activity[name].figure for name in names], read)
+
+    def activity_for(self, figures: Sequence[Figure], read: Schema) -> RequestColumns:
+        return _ActivityOfRequests(self.activity, figures, read)
 
     def _of_memory(self, names: Sequence[str], read: Schema) -> RequestColumns:
         frozen_memory.check_kept(self._memory.keys(), tuple(names))
@@ -77,11 +81,9 @@ class ServedState:
 
 
 class _ActivityOfRequests:
-    def __init__(
-        self, served: ServedActivity, names: Sequence[str], defined: Schema, read: Schema
-    ) -> None:
+    def __init__(self, served: ServedActivity, figures: Sequence[Figure], read: Schema) -> None:
         self._served, self._read = served, read
-        self._figures = [defined.activity[name].figure for name in names]
+        self._figures = figures
         check_published(served.reader.layout if served.reader else None, read.entities)
         assert served.reader is not None
         self._plan = self._planned(served.reader)
@@ -108,4 +110,4 @@ class _ActivityOfRequests:
         place_of = self._read.key_fields.index
         fields = [[*map(place_of, key)] if key in wanted else [] for key in layout.keys]
         places = [figure_places(layout)[figure] for figure in self._figures]
-        return reader, KeyHasher(layout.secret).of_values, fields, places
+        return reader, layout.hasher.of_key, fields, places

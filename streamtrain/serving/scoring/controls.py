@@ -1,24 +1,26 @@
-"""The lists and rules in force, for requests. decisions.rulebook has them for landed rows."""
+"""Puts requests before the deciders. decisions.rulebook does so for landed rows."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streamtrain.config.expressions import Kind
-from streamtrain.decisions.actions import NO_RULING, Ruling
-from streamtrain.decisions.lists import Lists
-from streamtrain.decisions.rulebook import combined
-from streamtrain.decisions.rules import SCORE, RuleMatcher
-from streamtrain.features.derived import DerivedFields
-from streamtrain.records.hashing import KeyHasher
+import structlog
+from msgspec.structs import replace
+
+from streamtrain.decisions.contract import needs_of
+from streamtrain.decisions.deciders import control_deciders
+from streamtrain.records.entities import Entity, Figure
+from streamtrain.records.fields import Fields
 from streamtrain.records.parser import RecordParser
-from streamtrain.records.schema import Derived, Schema
-from streamtrain.records.times import now
+from streamtrain.records.schema import Schema
+from streamtrain.records.times import EARLIEST, NEVER, now
 from streamtrain.records.values import as_float32
 from streamtrain.serving.scoring.columns import ServedState
-from streamtrain.store.commits.actions import Rule
-from streamtrain.store.commits.controls import Controls, Listing
+from streamtrain.store.commits.controls import Controls, RuleSet
+from streamtrain.store.commits.rules import Rule
+from streamtrain.store.stranded_controls import Reasons, stranded
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -26,107 +28,94 @@ class InForce:
     """Shared by a server's versions, so that a swap or a rollback changes none of it."""
 
     controls: "ServedControls | None" = None
-    review_bar: float = math.nan
+    review_bars: tuple[tuple[int, float], ...] = ()
+    names: tuple[str, ...] = ()
+    """Of the rules and lists, as answers have them."""
+    unapplied: Reasons = field(default_factory=dict)
+    """Those of them that lack something which they read."""
     _built_from: object = None
 
     def case(self, record: object) -> "Case | None":
         return controls.case(record) if (controls := self.controls) else None
 
     def follow(self, state: Controls, reader: Schema, served: ServedState) -> None:
-        self.review_bar = state.bars[-1][1] if state.bars else math.nan
+        self.review_bars = tuple((EARLIEST, bar) for _, bar in state.bars[-1:])
         layout = served.activity.reader and served.activity.reader.layout
-        if (sources := (state.rules, state.listings, layout)) != self._built_from:
-            listings = [each for each in state.listings if each.until > now()]
-            is_needed = state.rules or listings
-            self.controls = (
-                ServedControls(state.rules, listings, reader, served) if is_needed else None
-            )
-            self._built_from = sources
+        listings = state.listings_at(now())
+        if (sources := (state.rules, listings, layout)) == self._built_from:
+            return
+        # What has been logged is in force, even if its author's clock was ahead of ours.
+        current = Controls(
+            rule_sets=(RuleSet(EARLIEST, state.rules),),
+            listings=tuple(replace(listing, since=EARLIEST) for listing in listings),
+        )
+        is_needed = state.rules or listings
+        self.controls = ServedControls(current, reader, served) if is_needed else None
+        unapplied = stranded(current, reader) | _unpublished(state.rules, reader, served)
+        for control, reason in unapplied.items() - self.unapplied.items():
+            log.error("a rule or a list may not apply", control=control, reason=reason)
+        self.names = (*(rule.control for rule in state.rules), *{each.control for each in listings})
+        self.unapplied = unapplied
+        self._built_from = sources
 
 
 class Case(NamedTuple):
     """A payment that has been read, and waits for its score."""
 
     controls: "ServedControls"
-    listed: Ruling | None
-    values: list[object]
-
-    def ruling(self, score: float) -> Ruling:
-        matcher, at = self.controls.matcher, self.controls.score_at
-        if at is not None:
-            self.values[at] = score
-        return combined(self.listed, matcher.ruling(self.values) if matcher.rules else NO_RULING)
+    fields: Fields
+    time: int
 
 
 class ServedControls:
-    def __init__(
-        self,
-        rules: Sequence[Rule],
-        listings: Sequence[Listing],
-        reader: Schema,
-        served: ServedState,
-    ) -> None:
-        """A rule whose activity has not been published yet is missing it, and is left out."""
-        published = served.activity.reader.layout.keys if served.activity.reader else ()
-        waiting = {
-            n
-            for n, c in reader.activity.items()
-            if {c.figure.key, c.figure.partner or c.figure.key} - {*published}
-        }
-        usable = (rule for rule in rules if waiting.isdisjoint(name for name, _ in rule.inputs))
-        self.matcher, self._lists = RuleMatcher(usable, reader), Lists(listings)
-        self._lists.prepare()
-        inputs = self.matcher.inputs
-        self.score_at = next((at for at, (name, _) in enumerate(inputs) if name == SCORE), None)
-        self._activity_at = [at for at, (name, _) in enumerate(inputs) if name in reader.activity]
-        self._fields = [
-            (at, *each)
-            for at, each in enumerate(inputs)
-            if at not in (self.score_at, *self._activity_at)
-        ]
-        names = [inputs[at][0] for at in self._activity_at]
-        self.schema = schema = _schema_for(
-            reader, [each[1:] for each in self._fields], names, self._lists
-        )
-        self._parser, self._inputs = (
-            RecordParser(schema, needs_a_feature=False),
-            DerivedFields(schema),
-        )
-        self._columns = served.columns_for(names, reader, schema) if names else None
-        self._hashed = KeyHasher(served.secret).of_values
-        self._keys_at = [[*map(schema.key_fields.index, fields)] for fields in self._lists.fields]
+    def __init__(self, controls: Controls, reader: Schema, served: ServedState) -> None:
+        """Activity that has not been published is missing to the rules that read it."""
+        self.deciders = control_deciders(controls, reader, served.secret, EARLIEST, NEVER)
+        kinds = (kind for rule in controls.rules for _, kind in rule.definition.all_inputs)
+        self.reads_the_time = "event" in kinds or any(r.activity_columns for r in controls.rules)
+        fields, figures = needs_of(self.deciders)
+        figures = tuple(figure for figure in figures if _is_published(figure, served))
+        self.schema = _schema_for(reader, fields, figures)
+        self._parser = RecordParser(self.schema, needs_a_feature=False)
+        self._stored_names = [figure.stored_name for figure in figures]
+        self._columns = served.activity_for(figures, self.schema) if figures else None
 
     def case(self, record: object) -> Case:
-        request, values = (
-            self._parser.request(record),
-            list[object]([None] * len(self.matcher.inputs)),
-        )
-        for at, name, kind in self._fields:
-            values[at] = self._inputs.input_of(request, name, kind)
-        for at, value in zip(
-            self._activity_at, self._columns(request) if self._columns else (), strict=True
-        ):
-            values[at] = as_float32(value)
-        keys = [self._hashed([request.keys[at] for at in places]) for places in self._keys_at]
-        return Case(self, self._lists.ruling(keys, now()), values)
+        request = self._parser.request(record)
+        if self._columns is None:
+            return Case(self, request.kept, request.time)
+        activity = zip(self._stored_names, map(as_float32, self._columns(request)), strict=True)
+        return Case(self, {**request.kept, **dict(activity)}, request.time)
 
 
-def _schema_for(
-    reader: Schema, inputs: list[tuple[str, Kind]], activity: list[str], lists: Lists
-) -> Schema:
-    keys: list[tuple[str, Kind]] = [(name, "text") for fields in lists.fields for name in fields]
+def _is_published(figure: Figure | None, served: ServedState) -> bool:
+    published = served.activity.reader.layout.keys if served.activity.reader else ()
+    return figure is not None and all(key in published for key in figure.keys)
+
+
+def _unpublished(rules: Sequence[Rule], reader: Schema, served: ServedState) -> Reasons:
+    return {
+        rule.control: f"it reads {column}, which the trainer has not published"
+        for rule in rules
+        for column, figure in rule.figures(reader.entities).items()
+        if not _is_published(figure, served)
+    }
+
+
+def _schema_for(reader: Schema, fields: Sequence[str], figures: Sequence[Figure]) -> Schema:
+    keys = dict.fromkeys(key for figure in figures for key in figure.keys)
     return Schema(
         reader.task,
         reader.time,
         None,
-        tuple(name for name, kind in inputs if kind == "number"),
+        (),
         time_unit=reader.time_unit,
         time_format=reader.time_format,
         time_origin=reader.time_origin,
         amount=reader.amount,
         currency=reader.currency,
         rates=reader.rates,
-        entities=reader.remembering(activity).entities_used,
-        derived=(Derived("", "", (*inputs, *keys), is_category=False),),
+        entities=tuple(Entity(", ".join(key), key) for key in keys),
         is_request=True,
+        also_kept=tuple(fields),
     )

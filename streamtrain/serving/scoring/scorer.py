@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,9 +15,11 @@ import structlog
 from connectors.errors import StreamtrainError
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.config.decision import DecisionSettings
-from streamtrain.decisions.actions import NO_RULING, Actions, Ruling
+from streamtrain.decisions.contract import Decider, Payments, Ruling, decide
 from streamtrain.decisions.flagging import threshold_of
-from streamtrain.decisions.scoring import Decisions, decide, overriding
+from streamtrain.decisions.model import ModelDecider
+from streamtrain.decisions.review import ReviewDecider
+from streamtrain.decisions.review_budget import ReviewBudget
 from streamtrain.errors import RecordRejected
 from streamtrain.features.derived import DerivedFields
 from streamtrain.records.encoding import Matrix
@@ -25,8 +29,7 @@ from streamtrain.records.json_text import decode_json, encode_json
 from streamtrain.records.parser import FeatureValues, RecordParser
 from streamtrain.records.reasons import missing_required
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import Floats
-from streamtrain.records.times import iso
+from streamtrain.records.times import iso, now
 from streamtrain.serving.http.messages import HttpError, Reply
 from streamtrain.serving.scoring.columns import RequestColumns, ServedState
 from streamtrain.serving.scoring.controls import Case, InForce
@@ -55,30 +58,28 @@ def check_rows(rows: int, max_rows: int, explain: bool) -> None:
         )
 
 
-Payments = list[tuple[float, str | None, Case | None]]
-"""Each row's amount and id, and what lists and rules need of it."""
+class Pending(NamedTuple):
+    """What a row's decision needs, besides its score."""
+
+    amount: float = math.nan
+    id: str | None = None
+    time: int = 0
+    case: Case | None = None
 
 
 @dataclass(slots=True)
 class Result:
     scores: Scores
-    actions: Actions | None
+    rulings: Sequence[Ruling] | None
+    """None if nothing decides."""
     contributions: Scores | None
     """To the margin, by row and feature (and class), with the bias as a last feature."""
     missing: Mapping[str, int] | None = None
     """How many of the rows lack each feature, if any does."""
-    pass_chances: Floats | None = None
-    rulings: list[Ruling] | None = None
-
-    @property
-    def decided_by(self) -> list[str]:
-        return [ruling.decided_by for ruling in self.rulings or [NO_RULING] * len(self.scores)]
 
     def part(self, start: int, end: int) -> "Result":
-        actions = None if self.actions is None else self.actions[start:end]
-        chances = None if self.pass_chances is None else self.pass_chances[start:end]
-        rulings = self.rulings and self.rulings[start:end]
-        return Result(self.scores[start:end], actions, None, None, chances, rulings)
+        rulings = None if self.rulings is None else self.rulings[start:end]
+        return Result(self.scores[start:end], rulings, None)
 
 
 @dataclass(slots=True)
@@ -86,7 +87,7 @@ class Query:
     """A request in either protocol, once it has been read."""
 
     features: Matrix
-    payments: Payments
+    payments: list[Pending]
     explain: bool
     render: Callable[[Result], Reply]
 
@@ -102,8 +103,11 @@ class Scorer:
         reader: Schema,
         served: ServedState,
         in_force: InForce,
+        budget: ReviewBudget | None,
     ) -> None:
         self._in_force = in_force
+        self._budget = budget
+        self._by_the_model = ModelDecider(decision, served.secret)
         self.version, self.encoding, self._model = version, model.encoding, model
         self.threshold, self.decision = threshold_of(decision, model), decision
         self._has_flags = self.threshold is not None or decision.costs is not None
@@ -116,7 +120,7 @@ class Scorer:
         self.schema = schema
         self._parser, self._served, self._reader = RecordParser(schema), served, reader
         own = model.encoding.schema
-        self._derived = DerivedFields(schema)
+        self._fill_derived = DerivedFields(schema).for_requests()
         self._columns = served.columns_for(own.remembered, own, schema) if own.remembered else None
         self._is_plain = not (own.remembered or own.derived or decision.gives_chances)
         self._required = [at for at, name in enumerate(schema.features) if name in schema.required]
@@ -143,20 +147,29 @@ class Scorer:
 
     @property
     def further_fields(self) -> tuple[str, ...]:
-        """Those that only lists and rules read."""
+        """Those that only derived fields, lists and rules read."""
         controls = self._in_force.controls
-        return (
-            tuple(n for n in controls.schema.columns if n not in self.schema.columns)
-            if controls
-            else ()
+        of_controls = (
+            (*controls.schema.kept_columns, *controls.schema.key_fields) if controls else ()
         )
+        names = dict.fromkeys((*self.schema.kept_columns, *of_controls))
+        return tuple(name for name in names if name not in self.schema.columns)
 
-    def encode_one(self, record: object) -> tuple[Matrix, Payments]:
-        payments: Payments = []
+    @property
+    def reads_the_time(self) -> bool:
+        controls = self._in_force.controls
+        return self.schema.needs_time or bool(controls and controls.reads_the_time)
+
+    @property
+    def reads_exact_values(self) -> bool:
+        return bool(self.schema.derived or self._in_force.controls)
+
+    def encode_one(self, record: object) -> tuple[Matrix, list[Pending]]:
+        payments: list[Pending] = []
         return self.encoding.encode_values([self._features(record, payments)]), payments
 
-    def encode(self, records: Iterable[object]) -> tuple[Matrix, Payments]:
-        rows, payments = [], Payments()
+    def encode(self, records: Iterable[object]) -> tuple[Matrix, list[Pending]]:
+        rows, payments = [], list[Pending]()
         for position, record in enumerate(records):
             try:
                 rows.append(self._features(record, payments))
@@ -203,22 +216,30 @@ class Scorer:
             return decode_json(unwrap(encode_json(record), self.schema.envelope).row or b"null")
         return record
 
-    def _features(self, record: object, payments: Payments) -> FeatureValues:
+    def _features(self, record: object, payments: list[Pending]) -> FeatureValues:
         record = self._opened(record)
         if self._is_plain:
             features = self._parser.features(record)
-            payments.append((math.nan, None, self._in_force.case(record)))
+            payments.append(Pending(case=self._in_force.case(record)))
             return features
         request = self._parser.request(record)
-        payments.append((request.amount, request.id, self._in_force.case(record)))
-        self._derived.fill(request)
+        case = self._in_force.case(record)
+        payments.append(Pending(request.amount, request.id, request.time, case))
+        self._fill_derived(request)
         return [*request.features, *self._columns(request)] if self._columns else request.features
 
-    def from_matrix(self, features: Matrix) -> tuple[Matrix, Payments]:
-        """A code that this version has not given out is missing. A matrix has no id."""
+    def from_matrix(
+        self, features: Matrix, cells: Callable[[], list[Any]]
+    ) -> tuple[Matrix, list[Pending]]:
+        """A code that this version has not given out is missing. A matrix has no id.
+
+        `cells` gives its values as they were sent, which rules read.
+        """
         controls = self._in_force.controls
         own = self.schema.key_fields or (self.schema.derived and self.schema.columns)
-        if fields := own or (controls and controls.schema.key_fields) or self.further_fields:
+        read = (*controls.schema.kept_columns, *controls.schema.key_fields) if controls else ()
+        texts = [name for name in read if name not in self.schema.numeric_fields]
+        if fields := own or texts or self.further_fields:
             raise RecordRejected(
                 f"a decision needs {fields[0]}, which one tensor of numbers cannot hold: "
                 "send an input for each field"
@@ -226,25 +247,26 @@ class Scorer:
         for column in self._required:
             if np.isnan(features[:, column]).any():
                 raise missing_required(self.schema.features[column])
-        payments: Payments = [(math.nan, None, None)] * len(features)
+        payments = [Pending()] * len(features)
         if self.decision.gives_chances or controls:
-            records = (
-                dict(zip(self.schema.features, row, strict=True)) for row in features.tolist()
-            )
-            payments = [
-                (
-                    each.get(self.schema.amount or "", math.nan),
-                    None,
-                    self._in_force.case(each),
-                )
-                for each in records
-            ]
+            payments = self._pending(features, cells())
         self.encoding.without_missing(features)
         for column, known in self._codes.items():
             codes = features[:, column]
             nearest = known[np.searchsorted(known[:-1], codes)]
             codes[(nearest != codes) | (codes < 0)] = np.nan
         return features, payments
+
+    def _pending(self, features: Matrix, cells: list[Any]) -> list[Pending]:
+        names, time = self.schema.features, now()
+        amounts = [math.nan] * len(features)
+        if self.schema.amount in names:
+            amounts = features[:, names.index(self.schema.amount)].tolist()
+        rows = (cells[at : at + len(names)] for at in range(0, len(cells), len(names)))
+        cases = (self._in_force.case(dict(zip(names, row, strict=True))) for row in rows)
+        return [
+            Pending(amount, None, time, case) for amount, case in zip(amounts, cases, strict=True)
+        ]
 
     def score(self, features: Matrix) -> Scores:
         if self._fast and len(features) <= FEW_ROWS:
@@ -254,7 +276,7 @@ class Scorer:
     def result(
         self,
         features: Matrix,
-        payments: Payments,
+        payments: list[Pending],
         explain: bool,
         on_progress: Callable[[], None] = lambda: None,
     ) -> Result:
@@ -266,16 +288,12 @@ class Scorer:
         # XGBoost loses the shape of its output when it is given no row.
         features = features if rows else np.zeros((1, features.shape[1]), np.float32)
         scores = self.score(features)[:rows]
-        rulings = self._rulings(scores, payments)
-        is_decided = self._has_flags or rulings is not None
-        actions, chances = self._decide(scores, payments, rulings) if is_decided else (None, None)
+        is_decided = self._has_flags or any(payment.case for payment in payments)
         return Result(
             scores,
-            actions,
+            self._rulings(scores, payments) if is_decided else None,
             self._explain(features, on_progress)[:rows] if explain else None,
             missing,
-            chances,
-            rulings,
         )
 
     def _explain(self, features: Matrix, on_progress: Callable[[], None]) -> Scores:
@@ -285,16 +303,22 @@ class Scorer:
             parts.append(self._model.contributions(features[start : start + _EXPLAINED_AT_A_TIME]))
         return np.concatenate(parts)
 
-    def _rulings(self, scores: Scores, payments: Payments) -> list[Ruling] | None:
-        if not any(case for _, _, case in payments):
-            return None
-        pairs = zip(payments, scores.tolist(), strict=True)
-        return [case.ruling(score) if case else NO_RULING for (_, _, case), score in pairs]
-
-    def _decide(
-        self, scores: Scores, payments: Payments, rulings: list[Ruling] | None
-    ) -> Decisions:
-        amounts, ids, _ = zip(*payments, strict=True) if payments else ((), (), ())
-        overrides = overriding(self.decision, scores, amounts, self._in_force.review_bar, rulings)
-        given = (self.threshold, amounts, ids, self._served.secret, overrides)
-        return decide(self.decision, scores, *given)
+    def _rulings(self, scores: Scores, pending: list[Pending]) -> list[Ruling]:
+        last: list[Decider] = [self._by_the_model]
+        if self.decision.review:
+            last.insert(0, ReviewDecider(self.decision, self._in_force.review_bars, self._budget))
+        rulings: list[Ruling] = []
+        # The lists and rules may have changed while a batch was being read.
+        for controls, run in groupby(pending, lambda each: each.case and each.case.controls):
+            amounts, ids, times, cases = zip(*run, strict=True)
+            payments = Payments(
+                ids=ids,
+                times=[case.time for case in cases] if controls else times,
+                sent_at=[now()] * len(ids),
+                amounts=amounts,
+                scores=scores[len(rulings) : len(rulings) + len(ids)],
+                thresholds=self.threshold,
+                fields=[case.fields if case else {} for case in cases],
+            )
+            rulings += decide([*controls.deciders, *last] if controls else last, payments)
+        return rulings

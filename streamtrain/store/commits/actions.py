@@ -4,16 +4,15 @@ from typing import Literal
 
 import msgspec
 
-from streamtrain.config.expressions import Inputs
-from streamtrain.records.keys import hash_text
-
-ActionName = Literal["allow", "review", "block"]
+from streamtrain.records.key_spelling import Prefix
+from streamtrain.store.commits.rules import Rule
 
 
 class Action(msgspec.Struct, frozen=True, kw_only=True):
     at: int = 0
     """The stream clock when the action was taken."""
     note: str = ""
+    by: str = ""
 
 
 class RolledBack(Action, frozen=True, tag="rollback"):
@@ -58,6 +57,7 @@ class ErasedKey(msgspec.Struct, frozen=True):
     hash: int
     until: int
     """The last event time that it covers."""
+    is_second_spelling: bool = False
 
 
 class Erased(Action, frozen=True, tag="erase"):
@@ -66,21 +66,6 @@ class Erased(Action, frozen=True, tag="erase"):
     ids: tuple[int, ...]
     keys: tuple[ErasedKey, ...]
     lengths: tuple[int, ...] = ()
-
-
-class Rule(msgspec.Struct, frozen=True):
-    name: str
-    when: str
-    then: ActionName
-    trial: bool
-    expression: str
-    """`when` with its derived fields written out, so that no later config can change it."""
-    inputs: Inputs
-
-    @property
-    def identity(self) -> str:
-        """What its matches are counted under. Any change to the rule starts a new count."""
-        return f"{self.name} {self.then} {hash_text(f'{self.trial} {self.expression}'):016x}"
 
 
 class RulesApplied(Action, frozen=True, tag="rules"):
@@ -95,6 +80,10 @@ class Listed(Action, frozen=True, tag="list"):
     action: Literal["allow", "block"] | None
     """None takes them off both lists."""
     duration: int | None = None
+    prefixes: tuple[Prefix, ...] = ()
+    """The sizes of the ranges of addresses among them."""
+    replaces: bool = False
+    """Whether it ends the time that its keys were listed for, even a longer one."""
 
 
 AnyAction = (Shadowed | Erased | RolledBack | Promoted | Paused | Resumed) | (

@@ -3,44 +3,31 @@
 Each keeps its past, so that a step and `explain` can say what was in force for an earlier payment.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Literal
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
-from streamtrain.records.key_sets import is_among
-from streamtrain.records.keys import Keys
-from streamtrain.records.times import DAY, NEVER
-from streamtrain.store.commits.actions import Erased, Listed, Rule, RulesApplied
+from streamtrain.expressions.definition import record_fields
+from streamtrain.records.entities import Entity
+from streamtrain.records.times import NEVER
+from streamtrain.store.commits.actions import Erased, Listed, RulesApplied
 from streamtrain.store.commits.entries import Entry, Registered, WindowClosed, WindowCommitted
+from streamtrain.store.commits.listings import Listing, after_erasing, after_listing
 from streamtrain.store.commits.measurements import RuleCounts, Stakes
+from streamtrain.store.commits.rules import Rule
 
-_REMEMBERED = 400 * DAY
 _RULE_SETS_KEPT, _BARS_KEPT = 200, 2000
+
+KeptFields = tuple[tuple[str, int], ...]
+"""Fields, each with the wall time until which a rule or a list has read it."""
 
 
 class RuleSet(msgspec.Struct, frozen=True):
     since: int
     rules: tuple[Rule, ...]
-
-
-class Listing(msgspec.Struct, frozen=True):
-    """Keys that were listed together. Its times, like a rule set's, are by the wall clock."""
-
-    entity: str
-    fields: tuple[str, ...]
-    action: Literal["allow", "block"]
-    hashes: bytes
-    since: int
-    until: int
-    note: str
-
-    @property
-    def keys(self) -> Keys:
-        return np.frombuffer(self.hashes, "<u8")
+    by: str = ""
 
 
 class Controls(msgspec.Struct, frozen=True):
@@ -56,25 +43,62 @@ class Controls(msgspec.Struct, frozen=True):
     def rules(self) -> tuple[Rule, ...]:
         return self.rule_sets[-1].rules if self.rule_sets else ()
 
-    def rule_sets_at(self, sent_at: NDArray[np.int64]) -> NDArray[np.intp]:
-        """The place of the set that was in force at each time, or -1."""
-        return np.searchsorted([each.since for each in self.rule_sets], sent_at, "right") - 1
+    def listings_at(self, moment: int) -> list[Listing]:
+        return [listing for listing in self.listings if listing.until > moment]
+
+    def rule_sets_during(self, first: int, last: int) -> list[RuleSet]:
+        periods = zip(self.rule_sets, self._ends, strict=False)
+        return [each for each, end in periods if each.since <= last and first < end]
+
+    def applied_in(self, rule: Rule) -> RuleSet:
+        """The set that brought a rule that is in force, as it is now."""
+        first = self.rule_sets[-1]
+        for earlier in reversed(self.rule_sets):
+            if all(each.identity != rule.identity for each in earlier.rules):
+                break
+            first = earlier
+        return first
+
+    def kept_fields(self, entities: Sequence[Entity]) -> KeptFields:
+        """The keys of `entities` are landed anyway."""
+        last_read: dict[str, int] = {}
+        for rule_set, end in zip(self.rule_sets, self._ends, strict=False):
+            for rule in rule_set.rules:
+                last_read |= dict.fromkeys(record_fields(rule.definition.all_inputs), end)
+        keys = {entity.fields for entity in entities}
+        for listing in self.listings:
+            for name in (n for fields in listing.all_fields if fields not in keys for n in fields):
+                last_read[name] = max(listing.until, last_read.get(name, 0))
+        return tuple(last_read.items())
+
+    @property
+    def _ends(self) -> list[int]:
+        return [*(each.since for each in self.rule_sets[1:]), NEVER]
+
+    def following(self, entities: Sequence[Entity]) -> "Controls":
+        """After a change of config, which may have renamed an entity or its key's fields."""
+        rule_sets = (
+            replace(each, rules=tuple(rule.following(entities) for rule in each.rules))
+            for each in self.rule_sets
+        )
+        listings = (listing.following(entities) for listing in self.listings)
+        return replace(self, rule_sets=tuple(rule_sets), listings=tuple(listings))
 
     def after(self, entry: Entry, now: int) -> "Controls":
         match entry:
             case RulesApplied(rules=rules):
-                same = {rule.name for rule in rules if rule in self.rules}
+                before = {rule.identity for rule in self.rules}
+                same = {rule.name for rule in rules if rule.identity in before}
                 return replace(
                     self,
-                    rule_sets=(*self.rule_sets, RuleSet(now, rules))[-_RULE_SETS_KEPT:],
+                    rule_sets=(*self.rule_sets, RuleSet(now, rules, entry.by))[-_RULE_SETS_KEPT:],
                     measured={name: n for name, n in self.measured.items() if name in same},
                 )
             case Listed():
-                return replace(self, listings=tuple(self._listed(entry, now)))
+                return replace(self, listings=after_listing(self.listings, entry, now))
             case Erased(keys=keys) if keys:
                 erased = np.array([key.hash for key in keys], np.uint64)
-                kept = (_parted(each, erased, lambda _: None) for each in self.listings)
-                return replace(self, listings=tuple(part for parts in kept for part in parts))
+                return replace(self, listings=after_erasing(self.listings, erased))
             case WindowCommitted(rules=found) if found:
                 names = {rule.name for rule in self.rules}.intersection(found)
                 more = {name: self.measured.get(name, RuleCounts()) + found[name] for name in names}
@@ -84,36 +108,8 @@ class Controls(msgspec.Struct, frozen=True):
                 return self._with_bar(since, entry.stakes, entry.stakes.bar)
         return self
 
-    def _listed(self, entry: Listed, now: int) -> Iterator[Listing]:
-        """A key that is listed again has only its new time."""
-        keys = np.frombuffer(entry.hashes, "<u8")
-        for each in self.listings:
-            is_replaced = each.fields == entry.fields and entry.action in (None, each.action)
-            if each.until > now and is_replaced:
-                yield from _parted(each, keys, lambda ended: replace(ended, until=now))
-            elif each.until > now - _REMEMBERED:
-                yield each
-        if entry.action:
-            until = NEVER if entry.duration is None else now + entry.duration
-            given = (entry.entity, entry.fields, entry.action, entry.hashes)
-            yield Listing(*given, now, until, entry.note)
-
     def _with_bar(self, since: int, stakes: Stakes, bar: float) -> "Controls":
         bars = tuple(each for each in self.bars if each[0] < since)
         if not bars or bars[-1][1] != bar:
             bars = (*bars, (since, bar))
         return replace(self, stakes=stakes, bars=bars[-_BARS_KEPT:])
-
-
-def _parted(
-    listing: Listing, keys: Keys, change: Callable[[Listing], Listing | None]
-) -> Iterator[Listing]:
-    """Its other keys as they are, and what `change` makes of those among `keys`."""
-    if len(keys) == 1 and keys.tobytes() not in listing.hashes:  # by far the commonest
-        yield listing
-        return
-    own = listing.keys
-    if not (is_named := is_among(own, keys)).all():
-        yield replace(listing, hashes=own[~is_named].tobytes()) if is_named.any() else listing
-    if is_named.any() and (changed := change(replace(listing, hashes=own[is_named].tobytes()))):
-        yield changed

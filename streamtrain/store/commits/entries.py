@@ -233,6 +233,7 @@ class Registered(msgspec.Struct, frozen=True, tag="register"):
     stakes: Stakes | None = None
     end: FileEnd | None = None
     """None if the file stands for the whole of its last window."""
+    by: str = ""
 
     @property
     def brings_rows(self) -> bool:
@@ -252,6 +253,7 @@ class Imported(msgspec.Struct, frozen=True, tag="import"):
     at: int
     """The stream time from which the version is live, if it is promoted."""
     reason: str
+    by: str = ""
 
 
 class Traced(msgspec.Struct, frozen=True, tag="traced"):

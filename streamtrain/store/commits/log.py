@@ -53,8 +53,9 @@ class CommitState(LogState, frozen=True):
     def after(self, logged: Logged[Entry]) -> "CommitState":
         entry = logged.entry
         versions = self.versions.after(entry, logged.wall_time, self.progress.last_plan)
+        own = self._own_fields_after(entry, logged.number)
         return replace(
-            self._own_fields_after(entry, logged.number),
+            own,
             progress=self.progress.after(entry),
             versions=versions.tainted() if self._excludes_learned_rows(entry) else versions,
             trend=self.trend.after(entry, self.held),
@@ -63,8 +64,15 @@ class CommitState(LogState, frozen=True):
             secret=self._secret_after(entry),
             memory=self._memory_after(entry, versions),
             tally=self.tally.after(entry),
-            controls=self.controls.after(entry, logged.wall_time),
+            controls=self._controls_under(own.started).after(entry, logged.wall_time),
         )
+
+    def _controls_under(self, started: TrainerStarted | None) -> Controls:
+        """Rules and lists follow a trainer's new names for entities and their fields."""
+        if started is None or self.started is None or started is self.started:
+            return self.controls
+        before, after = self.started.schema.entities, started.schema.entities
+        return self.controls.following(before).following(after)
 
     def _own_fields_after(self, entry: Entry, number: int) -> "CommitState":
         """Those that only hold what the latest entry of some kind said."""

@@ -69,6 +69,10 @@ class RuleCounts(msgspec.Struct, frozen=True, omit_defaults=True):
     added_goods: int = 0
     saved: float = 0
     """On those, by `decision.costs`."""
+    errors: int = 0
+    """The payments on which it failed, and so did not match."""
+    missing: int = 0
+    """Those that it could not decide, for lack of a field."""
 
     def __add__(self, other: "RuleCounts") -> "RuleCounts":
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)

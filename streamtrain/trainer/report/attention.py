@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 
 from streamtrain.config.settings import Config
-from streamtrain.decisions.rules import stranded
 from streamtrain.learning.monitoring.auc_drift import ALARMING_DRIFT
-from streamtrain.records.schema import Schema
 from streamtrain.records.times import micros, now
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.status import Status
@@ -57,7 +55,7 @@ def needs_attention(config: Config, status: Status, logs: StoreLogs) -> Iterator
         yield f"{letters:,} records were rejected: `streamtrain dead-letters` says why."
     if config.kafka and status.lag is None:
         yield "Kafka could not be reached when this page was written."
-    yield from (
-        f"{text[0].upper()}{text[1:]}."
-        for text in stranded(state.controls.rules, Schema.of(config))
-    )
+    for control, reason in status.unapplied.items():
+        yield f"The {control.replace(':', ' ', 1)} may not apply, since {reason}."
+    for name, errors in status.rule_errors.items():
+        yield f"The rule {name} has failed on {errors:,} payments: `streamtrain explain` says why."

@@ -187,7 +187,7 @@ def _rules(
     results = []
     for identity, rule in rules.items():
         counts = counted.get(identity, RuleCounts())
-        is_in_force = rule in controls.rules
+        is_in_force = any(each.identity == identity for each in controls.rules)
         if is_in_force and rule.name in controls.measured:
             counts += logged.get(rule.name, RuleCounts())
         if is_in_force or counts.matched:

@@ -12,13 +12,12 @@ from msgspec.structs import asdict
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import streamtrain
-from streamtrain.decisions.rules import WrittenRule, checked_rules
+from streamtrain.decisions.rule_files import WrittenRule, checked_rules
 from streamtrain.learning.monitoring import scoring
 from streamtrain.learning.monitoring.summary import rule_results
 from streamtrain.maintenance.parts import listed_paths
 from streamtrain.maintenance.repair import repair_store
 from streamtrain.maintenance.verify import examine
-from streamtrain.records.schema import Schema
 from streamtrain.store.backends import Store
 from streamtrain.store.commits import actions
 from streamtrain.trainer import spark_workers
@@ -41,7 +40,7 @@ def defined(figures, names=None):
 
 
 def apply(rig, *rules):
-    rig.act(actions.RulesApplied(checked_rules(rules, Schema.of(rig.config))))
+    rig.act(actions.RulesApplied(checked_rules(rules, rig.config)))
 
 
 def test_disputes_restate_a_window_until_its_horizon(tmp_path):

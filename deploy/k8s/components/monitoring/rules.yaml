@@ -199,6 +199,20 @@ spec:
           annotations:
             summary: "A server of {{ $labels.model }} cannot read the store or the live version."
             runbook: docs/runbook.md#streamtrainservercannotload
+        - alert: StreamtrainControlNotApplied
+          expr: streamtrain_control_unapplied == 1
+          for: 10m
+          labels: { severity: critical }
+          annotations:
+            summary: "A server of {{ $labels.model }} may not be applying {{ $labels.control }}."
+            runbook: docs/runbook.md#streamtraincontrolnotapplied
+        - alert: StreamtrainRuleErrors
+          expr: rate(streamtrain_rule_errors_total[15m]) > 0
+          for: 30m
+          labels: { severity: warning }
+          annotations:
+            summary: "The rule {{ $labels.rule }} of {{ $labels.model }} keeps failing on some payments."
+            runbook: docs/runbook.md#streamtrainruleerrors
         - alert: StreamtrainSurge
           expr: streamtrain_surges > 0
           labels: { severity: critical }

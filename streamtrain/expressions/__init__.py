@@ -1,0 +1,1 @@
+"""Typed CEL, for rules and derived fields alike."""
