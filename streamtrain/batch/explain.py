@@ -100,7 +100,7 @@ def _notes_on(ruling: Ruling | None) -> Iterator[str]:
         elif outcome.kind == "missing":
             yield f"the rule {outcome.rule} lacked a field, and did not match"
     if ruling and (ruling.action, ruling.decided_by) == (REVIEW, BY_THE_MODEL):
-        yield "a server whose day's share of reviews was spent went by the score instead"
+        yield "if its server had no review left for that day, the score decided instead"
 
 
 def _notes(served: float | None, score: float, schema: Schema, is_stated: bool) -> Iterator[str]:

@@ -14,7 +14,6 @@ from streamtrain.config.types import (
     KeyFields,
     NameOrNames,
     Names,
-    Text,
     TimeFormat,
     TimeUnit,
 )
@@ -74,7 +73,7 @@ class SchemaSettings:
     """What each value of `label` means, if it is a status and not 1 or 0."""
     incumbent_score: str | None = None
     """Another system's score, which is measured beside ours and never learned from."""
-    placeholders: Annotated[tuple[Text, ...], Field(max_length=MAX_PLACEHOLDERS)] = ()
+    placeholders: Annotated[tuple[str, ...], Field(max_length=MAX_PLACEHOLDERS)] = ()
     """Keys that mean "none", beside the usual ones such as `unknown`."""
 
     def __post_init__(self) -> None:

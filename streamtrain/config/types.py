@@ -146,7 +146,6 @@ Names = Annotated[tuple[str, ...], AfterValidator(_distinct)]
 KeyFields = Annotated[
     Names, Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
 ]
-Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)]
 TopicName = Annotated[str, AfterValidator(_topic)]
 RowCount = Annotated[PositiveInt, BeforeValidator(_row_count)]
 Share = Annotated[float, Field(gt=0, lt=1)]

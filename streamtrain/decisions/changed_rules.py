@@ -24,7 +24,7 @@ def change_of_meaning(rule: Rule, schema: Schema) -> str | None:
         return None
     typed = CompiledRules([rule], schema)
     if refusal := typed.refusals.get(rule.name):
-        return f"it is not well typed ({refusal}), and may never match; mend it and apply it again"
+        return f"it would be refused now ({refusal}), and may not work; mend it and apply it again"
     untyped = UntypedEvaluator(rule.expression, rule.inputs, schema, is_a_rule=True)
     figures = rule.figures(schema.entities)
     stored = {name: figure.stored_name for name, figure in figures.items() if figure}

@@ -79,7 +79,7 @@ def checked_rules(written: Iterable[WrittenRule], config: Config) -> tuple[Rule,
             inputs=when.inputs,
             is_typed=True,
             derived=when.derived,
-        ).following(schema.entities)
+        ).following(schema.entities, schema.entities)
     return tuple(rules.values())
 
 

@@ -46,14 +46,12 @@ class CompiledRules:
         self._untyped: dict[int, UntypedEvaluator] = {}
         trees = []
         for at, rule in enumerate(rules):
-            try:
+            if refusal := _refusal(rule, schema):
+                self.refusals[rule.name] = refusal
+                self._untyped[at] = UntypedEvaluator(rule.expression, rule.inputs, schema, True)
+            else:
                 trees.append(condition_tree(rule.definition))
                 self._typed_places.append(at)
-            except ExpressionError as error:
-                if rule.is_typed:
-                    raise
-                self.refusals[rule.name] = str(error)
-                self._untyped[at] = UntypedEvaluator(rule.expression, rule.inputs, schema, True)
         self._typed = Evaluator(trees, schema)
 
         inputs = tuple(each for rule in rules for each in rule.definition.all_inputs)
@@ -102,6 +100,16 @@ class CompiledRules:
         if result.is_for_a_missing_field:
             return RuleOutcome(name, identity, "missing")
         return RuleOutcome(name, identity, "error", result.cause)
+
+
+def _refusal(rule: Rule, schema: Schema) -> str | None:
+    """Only a rule that was stored without types can have one. It then runs as it did."""
+    try:
+        if not rule.is_typed:
+            Evaluator([condition_tree(rule.definition)], schema)
+    except ExpressionError as error:
+        return str(error)
+    return None
 
 
 @lru_cache(maxsize=16)

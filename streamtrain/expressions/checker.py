@@ -12,8 +12,8 @@ from typing import Any
 
 from streamtrain.expressions import library, messages
 from streamtrain.expressions.definition import RECORD
-from streamtrain.expressions.references import fields_in
-from streamtrain.expressions.syntax import NULL, Node
+from streamtrain.expressions.references import fields_in, is_has
+from streamtrain.expressions.syntax import Node
 
 ARITHMETIC = ("_+_", "_-_", "_*_", "_/_", "_%_")
 LOGIC = ("_&&_", "_||_", "!_")
@@ -63,7 +63,7 @@ def _conditions(tree: Node) -> Iterator[str]:
         if node.kind == "call" and node.name in (*LOGIC, "_?_:_"):
             operands = node.children[:1] if node.name == "_?_:_" else node.children
             yield from (each.name for each in operands if each.kind == "field")
-        elif node.kind == "call" and node.name == "_!=_" and node.children[1] == NULL:
+        elif is_has(node):
             yield node.children[0].name
 
 

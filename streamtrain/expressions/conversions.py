@@ -135,6 +135,12 @@ def _comparison(node: Node, left: Term, right: Term) -> Node:
         if node.name in EQUALITIES and (other.type == "null" or is_empty):
             test = is_missing(own.node)
             return test if node.name == "_==_" else call("!_", test)
+    if node.name in ORDERINGS and left.is_open and right.is_open:
+        # "9" is less than "10" if both are numbers. Values of two kinds are ordered as text.
+        scalars = [each.read_as("scalar") for each in (left, right)]
+        is_one_kind = call("_==_", *(call("type", each.node) for each in scalars))
+        as_texts = _of(node, left.read_as("text"), right.read_as("text"))
+        return call("_?_:_", is_one_kind, _of(node, *scalars), as_texts)
     return _of(node, *_alike(node, left, right))
 
 
@@ -158,8 +164,7 @@ def _among(node: Node, sought: Term, items: list[Term]) -> Node:
 def _alike(node: Node, left: Term, right: Term) -> tuple[Term, Term]:
     """Two operands as one type, which is that of the one that has fewer ways to be read."""
     if left.is_open and right.is_open:
-        reading: Reading = "scalar" if node.name in ORDERINGS else "text"
-        return left.read_as(reading), right.read_as(reading)
+        return left.read_as("text"), right.read_as("text")
     if len(left.readings) < len(right.readings):
         right, left = _alike(node, right, left)
         return left, right

@@ -22,6 +22,11 @@ def fields_in(tree: Node) -> list[Node]:
     return [node for node in tree.walk() if node.kind == "field"]
 
 
+def is_has(node: Node) -> bool:
+    """Whether it is the comparison with null that `has(card.country)` has become."""
+    return node.kind == "call" and node.name == "_!=_" and node.children[1] == NULL
+
+
 def _resolved(node: Node, bound: frozenset[str]) -> Node:
     """`bound` has the names that are no fields, such as a macro's variable."""
     if node.kind == "loop":

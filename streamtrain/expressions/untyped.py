@@ -12,8 +12,8 @@ from pydantic_core import SchemaValidator, core_schema
 from streamtrain.expressions.checker import TIME_GETTERS
 from streamtrain.expressions.definition import Input, Inputs
 from streamtrain.expressions.program import Functions, Program
-from streamtrain.expressions.references import with_fields
-from streamtrain.expressions.syntax import Node, call, depending_on_type, parse
+from streamtrain.expressions.references import is_has, with_fields
+from streamtrain.expressions.syntax import Node, call, depending_on_type, is_missing, parse
 
 _KNOWN_METHODS = ("size", "startsWith", "endsWith", "contains", "matches", *TIME_GETTERS)
 
@@ -42,6 +42,8 @@ def _as_it_ran(node: Node, inputs: Inputs) -> Node:
         or (node.kind == "method" and node.name not in _KNOWN_METHODS)
     ):
         return call("@unknown")
+    if is_has(node):
+        return call("!_", is_missing(first))
     if node.name == "size":
         return call("size", depending_on_type(first, ["string"], "bytes"))
     if node.name == "matches":

@@ -47,10 +47,11 @@ class DerivedFields:
 
         Raises ExpressionError for a field that can never be worked out, so that none is served.
         """
-        for derived in self.schema.derived:
+        if self.schema.derived:
             from streamtrain.expressions.syntax import parse
 
-            parse(derived.expression)
+            for derived in self.schema.derived:
+                parse(derived.expression)
         places = [
             (self.schema.features.index(derived.name), _compiled(derived, self.schema))
             for derived in self.schema.derived

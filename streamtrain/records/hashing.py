@@ -53,7 +53,7 @@ class KeyHasher:
         if (none := self._none) is None:
             return column
         is_word = pc.is_in(pc.ascii_lower(column), pa.array(none))
-        may_differ = pc.match_substring_regex(column, f"[^ -~]|{MAY_HAVE_ANOTHER_SPELLING}")
+        may_differ = pc.match_substring_regex(column, MAY_HAVE_ANOTHER_SPELLING)
         odd = column.filter(pc.or_(is_word, may_differ)).unique()
         if not len(odd):
             return column

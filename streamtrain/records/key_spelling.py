@@ -20,13 +20,21 @@ WORDS_FOR_NONE = frozenset(
         *("(not set)", "-", "--", "?", "0.0.0.0", "::", "00000000-0000-0000-0000-000000000000"),
     )
 )
-MAY_HAVE_ANOTHER_SPELLING = r"[@:]|^\d{4}[ -]\d|^\d+\.\d+\.\d+\.\d+$"
+MAY_HAVE_ANOTHER_SPELLING = "|".join(
+    (
+        r"[^ -~]|^[^A-Z]*[A-Z].*@|^[^@]*@.*(?:[A-Z]|\.$)",  # an e-mail address
+        r":|^0\d+\.|\.0\d",  # an IP address
+        r"^\d{4}[ -]\d",  # a card's number
+    )
+)
 """It finds every text that `canonical` could change."""
 
 _MAY_HAVE_ANOTHER_SPELLING = re.compile(MAY_HAVE_ANOTHER_SPELLING, re.ASCII)
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+")
 _IPV4 = re.compile(r"(\d{1,3})\.(\d{1,3})\.(\d{1,3})\.(\d{1,3})", re.ASCII)
 _GROUPED_CARD = re.compile(r"\d{4}(?:[ -]\d{1,7}){2,4}", re.ASCII)
+_RANGE_END = re.compile(r"[\d.]*|[\da-f.]*:[\da-f.:]*", re.ASCII | re.IGNORECASE)
+_WILDCARD = re.compile(r"(?:\d{1,3}\.){1,3}\*(?:\.\*){0,2}", re.ASCII)
 _CARD_LENGTHS = range(13, 20)
 
 
@@ -35,7 +43,7 @@ def canonical(text: str) -> str:
     if not _MAY_HAVE_ANOTHER_SPELLING.search(text):
         return text
     if _EMAIL.fullmatch(text):
-        return text.lower().removesuffix(".")
+        return text.lower().rstrip(".")
     if (address := address_in(text)) is not None:
         return str(address)
     digits = text.replace(" ", "").replace("-", "")
@@ -78,7 +86,9 @@ def networks_in(text: str) -> list[Network]:
     start, mark, rest = text.partition("/" if "/" in text else "-")
     start, rest = start.strip(), rest.strip()
     first = address_in(start) if mark else None
-    if first is None:
+    if _WILDCARD.fullmatch(text):
+        raise ValueError("a range has no wildcards")
+    if first is None or not _RANGE_END.fullmatch(rest):
         return []
     if mark == "/":
         is_mapped = first.version == 4 and ":" in start and rest.isdecimal()

@@ -41,9 +41,8 @@ def unapplied(state: CommitState, schema: Schema) -> Reasons:
 
 def stranded_by_change(controls: Controls, before: Schema, after: Schema) -> Reasons:
     """Without rules on trial, which decide nothing."""
-    controls = controls.following(before.entities)
     ignored = {*stranded(controls, before), *(r.control for r in controls.rules if r.trial)}
-    reasons = stranded(controls.following(after.entities), after)
+    reasons = stranded(controls.following(before.entities, after.entities), after)
     return {name: reason for name, reason in reasons.items() if name not in ignored}
 
 

@@ -103,6 +103,7 @@ def key_file(rig, entity, keys):
             ["5555444433332223"],
         ),
         ("card=378282246310005", ["3782 822463 10005"], ["37-8282246310005"]),
+        ("terminal=10.0.0.1-till", ["10.0.0.1-till"], ["10.0.0.1"]),
         ("terminal=Ab7", ["Ab7"], ["ab7"]),
     ],
 )
@@ -121,7 +122,12 @@ def test_address_in_a_range_cannot_be_unlisted_alone_and_a_broken_range_is_refus
     block(rig, "ip=198.51.100.0/24")
     with pytest.raises(StreamtrainError, match="within a listed range"):
         unlist(rig, "ip=198.51.100.9")
-    for key in ("ip=198.51.100.0/33", "ip=198.51.100.9-198.51.100.1", "ip=198.51.100.0-x"):
+    for key in (
+        "ip=198.51.100.0/33",
+        "ip=198.51.100.9-198.51.100.1",
+        "ip=198.51.100.0-9",
+        "ip=198.51.*",
+    ):
         with pytest.raises(UsageError, match="write one as"):
             block(rig, key)
 
@@ -273,6 +279,13 @@ def test_block_from_before_a_key_gained_a_field_can_be_taken_off(rig, key):
     rig.restart(schema={"entities": {"card": ["card", "postcode"]}})
     unlist(rig, key)
     assert read_lists(rig.config) == []
+
+
+def test_command_with_a_newer_config_than_the_trainers_takes_a_key_off(rig):
+    block(rig, "card=c9")
+    newer = replace(rig.config, schema=replace(rig.config.schema, entities={"card": ["card_hash"]}))
+    change_list(newer, ChosenKeys("card=c9"), None)
+    assert deciders(rig.config, {"card": "c9"}) == ["model"]
 
 
 def test_change_that_would_stop_a_block_is_refused_by_the_trainer_and_a_new_server(rig):

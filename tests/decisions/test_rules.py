@@ -131,6 +131,17 @@ def test_change_that_would_stop_a_rule_is_refused(rig, when, change):
     rig.restart()
 
 
+def test_rule_that_is_applied_ahead_of_the_trainers_config_keeps_its_own_key(rig):
+    entities = {"entities": {"shop": ["branch"], "chain": ["shop"]}}
+    rig.config = replace(rig.config, schema=replace(rig.config.schema, **entities))
+    apply(rig, busy="activity.shop.count_1d >= 0")
+    rig.restart()
+    rig.restart(schema=entities)
+    rig.work()
+    with serving(rig.config) as client:
+        assert [decided_by(client), decided_by(client, branch="b")] == ["model", "rule:busy"]
+
+
 def test_server_with_an_older_config_applies_a_rule_on_a_new_field(rig):
     older = rig.config
     rig.restart(schema={"features": ["amount", "km", "country", "speed"]})

@@ -88,6 +88,7 @@ MATCHED = [
     "online == true && online == 1 && (online ? amount : 0) > 19",
     'zip == "01234" && mcc == 7995 && mcc >= 7000 && mcc == "7995" && mcc + 5 == 8000',
     "zip != ship_zip && zip == 1234",
+    "record.tries < mcc && mcc < country && country > card.country",
     'mcc in [5411, 7995] && mcc in ["7995"] && mcc in ["a", 7995] && mcc in record.codes',
     'bin == 40001230 && bin != 40001233 && bin in ["40001230"]',
     'string(bin).startsWith("400012")',

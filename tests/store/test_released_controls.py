@@ -1,15 +1,23 @@
 """Rules, lists and derived fields that a release stored, before they had types and one spelling."""
 
 import shutil
+from math import nan
 
 import pytest
+from msgspec.structs import replace
 
 from streamtrain.batch.chosen_keys import ChosenKeys
 from streamtrain.batch.explain import explain_record
 from streamtrain.batch.listing import change_list
+from streamtrain.decisions.changed_rules import change_of_meaning
+from streamtrain.decisions.rules import CompiledRules
+from streamtrain.features.derived import DerivedFields
 from streamtrain.maintenance.verify import examine
+from streamtrain.records.parser import RecordParser
+from streamtrain.records.schema import Derived, Schema
 from streamtrain.records.tables import features_as
 from streamtrain.registry.models import read_model
+from streamtrain.store.commits.rules import Rule
 from streamtrain.trainer.rules import rules_in_force
 from tests.payments import make_config
 from tests.rig import Rig
@@ -55,9 +63,50 @@ def test_rules_whose_meaning_was_wrong_are_named_and_no_others(tmp_path, known):
     notices = {rule.name: rule.notice for rule in rules_in_force(config) if rule.notice}
     assert notices.keys() == {"never", "either", "nonsense"}
     assert 'it now matches a payment with mcc "6011", online 1' in notices["never"]
-    assert "not well typed" in notices["nonsense"]
+    assert "cannot be compared with text" in notices["nonsense"]
     record = known["ruled"][-1] | {"online": True}
     assert deciders(config, [record]) == ["rule:never"]
+
+
+@pytest.mark.parametrize(
+    ("when", "outcome"),
+    [
+        (r'holder.matches("^\\p{L}{1,200}$")', "matched"),
+        ("size(holder)" + " + 1" * 40 + " > 1", "error"),
+    ],
+)
+def test_stored_rule_that_is_refused_now_stops_no_other(tmp_path, when, outcome):
+    schema = Schema.of(make_config(tmp_path))
+    stored = [
+        Rule(name, text, "block", False, text, (("holder", "text"),))
+        for name, text in {"odd": when, "plain": 'holder != "x"'}.items()
+    ]
+    outcomes = CompiledRules(stored, schema).ruling({"holder": "José"}, 0, 0).outcomes
+    assert [each.kind for each in outcomes] == [outcome, "matched"]
+    assert "mend it" in change_of_meaning(stored[0], schema)
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs", "value"),
+    [
+        ("has(card.country)", {"card.country": "any"}, 0),
+        ("size(holder)", {"holder": "any"}, 5),
+        ("zip == 1234.0", {"zip": "any"}, 1),
+        ("limit == 40001233.0", {"limit": "number"}, 0),
+        ("size(string(limit))", {"limit": "number"}, 8),
+        ("(time - signup).getMilliseconds()", {"time": "event", "signup": "any"}, 90_500),
+        ('true ? time.getHours("UTC") : 1', {"time": "event"}, nan),
+        ("true ? limit * 2 : 1.0", {"limit": "number"}, nan),
+    ],
+)
+def test_stored_derived_field_gives_what_its_release_gave(tmp_path, text, inputs, value):
+    stored = Derived("x", text, tuple(inputs.items()), is_category=False)
+    schema = replace(Schema.of(make_config(tmp_path)), features=("x",), derived=(stored,))
+    record = {"holder": "José", "zip": "01234", "limit": 40001233, "card": {}}
+    record |= {"time": "2025-03-01T10:01:30.5Z", "signup": "2025-03-01T10:00:00Z"}
+    request = RecordParser(schema, needs_a_feature=False).request(record | {"payment_id": "p"})
+    DerivedFields(schema).for_requests()(request)
+    assert request.features == pytest.approx([value], nan_ok=True)
 
 
 def test_version_keeps_the_values_that_it_was_trained_on_and_the_next_has_exact_ones(

@@ -75,10 +75,12 @@ class ServedControls:
         self.reads_the_time = "event" in kinds or any(r.activity_columns for r in controls.rules)
         fields, figures = needs_of(self.deciders)
         figures = tuple(figure for figure in figures if _is_published(figure, served))
-        self.schema = _schema_for(reader, fields, figures)
-        self._parser = RecordParser(self.schema, needs_a_feature=False)
+        schema = _schema_for(reader, fields, figures)
+        self.columns = (*schema.kept_columns, *schema.key_fields)
+        """The fields of a request that it reads."""
+        self._parser = RecordParser(schema, needs_a_feature=False)
         self._stored_names = [figure.stored_name for figure in figures]
-        self._columns = served.activity_for(figures, self.schema) if figures else None
+        self._columns = served.activity_for(figures, schema) if figures else None
 
     def case(self, record: object) -> Case:
         request = self._parser.request(record)

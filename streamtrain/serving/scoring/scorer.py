@@ -107,7 +107,6 @@ class Scorer:
     ) -> None:
         self._in_force = in_force
         self._budget = budget
-        self._by_the_model = ModelDecider(decision, served.secret)
         self.version, self.encoding, self._model = version, model.encoding, model
         self.threshold, self.decision = threshold_of(decision, model), decision
         self._has_flags = self.threshold is not None or decision.costs is not None
@@ -149,10 +148,7 @@ class Scorer:
     def further_fields(self) -> tuple[str, ...]:
         """Those that only derived fields, lists and rules read."""
         controls = self._in_force.controls
-        of_controls = (
-            (*controls.schema.kept_columns, *controls.schema.key_fields) if controls else ()
-        )
-        names = dict.fromkeys((*self.schema.kept_columns, *of_controls))
+        names = dict.fromkeys((*self.schema.kept_columns, *(controls.columns if controls else ())))
         return tuple(name for name in names if name not in self.schema.columns)
 
     @property
@@ -237,7 +233,7 @@ class Scorer:
         """
         controls = self._in_force.controls
         own = self.schema.key_fields or (self.schema.derived and self.schema.columns)
-        read = (*controls.schema.kept_columns, *controls.schema.key_fields) if controls else ()
+        read = controls.columns if controls else ()
         texts = [name for name in read if name not in self.schema.numeric_fields]
         if fields := own or texts or self.further_fields:
             raise RecordRejected(
@@ -304,7 +300,7 @@ class Scorer:
         return np.concatenate(parts)
 
     def _rulings(self, scores: Scores, pending: list[Pending]) -> list[Ruling]:
-        last: list[Decider] = [self._by_the_model]
+        last: list[Decider] = [ModelDecider(self.decision, self._served.secret)]
         if self.decision.review:
             last.insert(0, ReviewDecider(self.decision, self._in_force.review_bars, self._budget))
         rulings: list[Ruling] = []

@@ -38,6 +38,8 @@ class Controls(msgspec.Struct, frozen=True):
     stakes: Stakes = Stakes()
     bars: tuple[tuple[int, float], ...] = ()
     """Event times, each with the bar for a review from then."""
+    once_read: dict[str, int] = {}
+    """The fields of rules that have been replaced, and when. A backlog may be from before."""
 
     @property
     def rules(self) -> tuple[Rule, ...]:
@@ -47,7 +49,8 @@ class Controls(msgspec.Struct, frozen=True):
         return [listing for listing in self.listings if listing.until > moment]
 
     def rule_sets_during(self, first: int, last: int) -> list[RuleSet]:
-        periods = zip(self.rule_sets, self._ends, strict=False)
+        ends = [*(each.since for each in self.rule_sets[1:]), NEVER]
+        periods = zip(self.rule_sets, ends, strict=False)
         return [each for each, end in periods if each.since <= last and first < end]
 
     def applied_in(self, rule: Rule) -> RuleSet:
@@ -61,27 +64,26 @@ class Controls(msgspec.Struct, frozen=True):
 
     def kept_fields(self, entities: Sequence[Entity]) -> KeptFields:
         """The keys of `entities` are landed anyway."""
-        last_read: dict[str, int] = {}
-        for rule_set, end in zip(self.rule_sets, self._ends, strict=False):
-            for rule in rule_set.rules:
-                last_read |= dict.fromkeys(record_fields(rule.definition.all_inputs), end)
+        last_read = self.once_read | dict.fromkeys(_fields_of(self.rules), NEVER)
         keys = {entity.fields for entity in entities}
         for listing in self.listings:
             for name in (n for fields in listing.all_fields if fields not in keys for n in fields):
                 last_read[name] = max(listing.until, last_read.get(name, 0))
         return tuple(last_read.items())
 
-    @property
-    def _ends(self) -> list[int]:
-        return [*(each.since for each in self.rule_sets[1:]), NEVER]
+    def following(self, before: Sequence[Entity], after: Sequence[Entity]) -> "Controls":
+        """Through a change of config, which may have renamed an entity or its key's fields.
 
-    def following(self, entities: Sequence[Entity]) -> "Controls":
-        """After a change of config, which may have renamed an entity or its key's fields."""
+        What was made under a config that the trainer has yet to get stays as it is.
+        """
+        known = {entity.fields for entity in before}
         rule_sets = (
-            replace(each, rules=tuple(rule.following(entities) for rule in each.rules))
+            replace(each, rules=tuple(rule.following(before, after) for rule in each.rules))
             for each in self.rule_sets
         )
-        listings = (listing.following(entities) for listing in self.listings)
+        listings = (
+            each.following(after) if each.fields in known else each for each in self.listings
+        )
         return replace(self, rule_sets=tuple(rule_sets), listings=tuple(listings))
 
     def after(self, entry: Entry, now: int) -> "Controls":
@@ -93,6 +95,7 @@ class Controls(msgspec.Struct, frozen=True):
                     self,
                     rule_sets=(*self.rule_sets, RuleSet(now, rules, entry.by))[-_RULE_SETS_KEPT:],
                     measured={name: n for name, n in self.measured.items() if name in same},
+                    once_read=self._once_read_at(now),
                 )
             case Listed():
                 return replace(self, listings=after_listing(self.listings, entry, now))
@@ -108,8 +111,17 @@ class Controls(msgspec.Struct, frozen=True):
                 return self._with_bar(since, entry.stakes, entry.stakes.bar)
         return self
 
+    def _once_read_at(self, now: int) -> dict[str, int]:
+        oldest = self.rule_sets[0].since if self.rule_sets else now
+        recent = {name: until for name, until in self.once_read.items() if until > oldest}
+        return recent | dict.fromkeys(_fields_of(self.rules), now)
+
     def _with_bar(self, since: int, stakes: Stakes, bar: float) -> "Controls":
         bars = tuple(each for each in self.bars if each[0] < since)
         if not bars or bars[-1][1] != bar:
             bars = (*bars, (since, bar))
         return replace(self, stakes=stakes, bars=bars[-_BARS_KEPT:])
+
+
+def _fields_of(rules: Sequence[Rule]) -> tuple[str, ...]:
+    return record_fields(tuple(each for rule in rules for each in rule.definition.all_inputs))

@@ -89,7 +89,9 @@ def _unlisted(
     listings: Iterable[Listing], entry: Listed, keys: Keys, now: int
 ) -> Iterator[Listing]:
     for listing in listings:
-        is_meant = entry.fields in listing.all_fields and entry.action in (None, listing.action)
+        # The command's config may have renamed a field that the trainer's has not yet.
+        fields = listing.following([Entity(entry.entity, entry.fields)]).all_fields
+        is_meant = entry.fields in fields and entry.action in (None, listing.action)
         if is_meant and listing.until > now:
             named, rest = _split(listing, keys)
             yield from (rest, replace(named, until=now))

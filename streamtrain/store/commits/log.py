@@ -72,7 +72,7 @@ class CommitState(LogState, frozen=True):
         if started is None or self.started is None or started is self.started:
             return self.controls
         before, after = self.started.schema.entities, started.schema.entities
-        return self.controls.following(before).following(after)
+        return self.controls.following(before, after)
 
     def _own_fields_after(self, entry: Entry, number: int) -> "CommitState":
         """Those that only hold what the latest entry of some kind said."""

@@ -56,9 +56,13 @@ class Rule(msgspec.Struct, frozen=True):
         every = activity_columns(as_written, True)
         return {n: every[n].figure if n in every else None for n in self.activity_columns}
 
-    def following(self, entities: Sequence[Entity]) -> "Rule":
-        """With its entities as a config has them."""
-        own = ((name, same_entity(old, entities) or old) for name, old in self._bound(entities))
+    def following(self, before: Sequence[Entity], after: Sequence[Entity]) -> "Rule":
+        """With those of its entities that one config has, as the next one has them."""
+        known = {entity.fields for entity in before}
+        own = (
+            (name, (old.fields in known and same_entity(old, after)) or old)
+            for name, old in self._bound(before)
+        )
         return replace(self, entities=tuple(own))
 
     def _bound(self, entities: Sequence[Entity]) -> tuple[tuple[str, Entity], ...]:
