@@ -57,12 +57,6 @@ class Store(ABC):
             return bytes(self._objects().get(path).bytes())
         return None
 
-    def exists(self, path: str) -> bool:
-        """It costs the same whatever the object's size."""
-        with self._explained("read", path), suppress(FileNotFoundError):
-            return bool(self._objects().head(path))
-        return False
-
     def get(self, path: str) -> bytes:
         if (content := self.find(path)) is None:
             raise self.missing(path)

@@ -145,5 +145,6 @@ class Log(Generic[E, S]):
 
     def _check_in_place(self, number: int) -> None:
         """A volume that has gone away looks just like a log with nothing new."""
-        if number and not self.store.exists(self.path(number)):
-            raise self.store.missing(self.path(number))
+        if number:
+            # One byte, since an entry may hold millions of keys.
+            self.store.get_ranges(self.path(number), [0], [1])

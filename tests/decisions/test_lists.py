@@ -316,7 +316,7 @@ def test_server_that_starts_on_a_damaged_log_is_not_ready_and_a_running_one_goes
         assert started.post("/predict", {"amount": 5, "card": "c9"})[0] == 503
 
 
-def test_idle_poll_reads_no_byte_of_the_last_entry(rig, monkeypatch):
+def test_idle_poll_does_not_download_the_last_entry(rig, monkeypatch):
     block(rig, key_file(rig, "card", [f"k{at}" for at in range(5000)]))
     read = []
 
