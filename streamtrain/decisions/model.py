@@ -21,6 +21,8 @@ class ModelDecider(Decider):
         self._hasher = KeyHasher(secret) if secret and decision.let_through else None
 
     def decide(self, payments: Payments, so_far: Sequence[Ruling]) -> list[Ruling]:
+        if payments.thresholds is None and self._decision.costs is None:
+            return [_ALLOWED] * len(payments.scores)
         flags = would_flag(self._decision, payments.scores, payments.amounts, payments.thresholds)
         rulings = [_BLOCKED if is_flagged else _ALLOWED for is_flagged in flags.tolist()]
         if self._hasher is None or not flags.any():

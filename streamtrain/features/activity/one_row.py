@@ -61,6 +61,7 @@ class RowReader:
             for at in range(len(layout.keys))
         ]
         self._missing = [nan] * (len(OWN_FIGURES) + len(layout.keys) - 1)
+        self._last: tuple[object, list[float]] = (None, [])
 
     def as_of(self, time: int) -> AsOf | None:
         """None if all that a request of this time should see has been seen."""
@@ -77,6 +78,17 @@ class RowReader:
         self, keys: Sequence[int], time: int, amount: float, as_of: AsOf | None = None
     ) -> list[float]:
         """With `as_of`, time stands still there. No event that has been seen is left out."""
+        # The rules and the model ask for the same row, one after the other.
+        asked, (last_asked, last_row) = (tuple(keys), time, repr(amount), as_of), self._last
+        if asked == last_asked:
+            return last_row
+        row = self._columns(keys, time, amount, as_of)
+        self._last = (asked, row)
+        return row
+
+    def _columns(
+        self, keys: Sequence[int], time: int, amount: float, as_of: AsOf | None
+    ) -> list[float]:
         due = time - self.layout.lag
         found = []
         for key, (paid, ripe, counted, spent) in zip(keys, self._entities, strict=True):
