@@ -30,9 +30,8 @@ from connectors.ports import LOOPBACK, free_port
 from connectors.processes import child_process
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.config.loading import load_config
-from streamtrain.features.activity import settling
-from streamtrain.features.activity.joining import News
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.news import News
+from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.step import WindowStep
@@ -109,12 +108,11 @@ class Side:
                 amount="amount",
                 entities=self._schema.entities,
             )
-            return News.of(
-                with_order(plain_table(pa.record_batch(given), slim, START), 0, 0), layout
-            )
+            rows = with_order(plain_table(pa.record_batch(given), slim, START), 0, 0)
+            return [News.of_payments(rows, layout, slim)]
 
-        with patch.object(settling, "PAYMENTS_AT_A_TIME", 2_500_000):
-            self.publisher.register(history, START)
+        with patch.object(Workers, "events_at_a_time", 2_500_000):
+            self.publisher.add_history(history, START, replaces=False)
 
     def land(self, start: int, span: int, rows: int) -> None:
         batch = pa.record_batch(_payments(start, span, self.cards, rows))
@@ -128,7 +126,7 @@ class Side:
         learner = Learner(Policy.of(self.config), LocalEngine(), self._workers, cache, self._schema)
         began = time.perf_counter()
         index_next(logs, self._workers, plan.ingest_entry, None)
-        self.publisher.settle(start + HOUR)
+        self.publisher.checkpoint(start + HOUR)
         step = WindowStep(learner, plan, logs.ingest.state.catalog, logs.commits.state)
         assert logs.commits.try_append(step.run())
         return time.perf_counter() - began

@@ -29,7 +29,7 @@ from streamtrain.backtest.replay import Landed, replay
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.ingest.landing import LandingWriter, ingest_entry
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy

@@ -25,7 +25,7 @@ from connectors.ports import LOOPBACK, free_port
 from streamtrain.backtest.replay import Landed
 from streamtrain.config.loading import load_config
 from streamtrain.config.settings import Config
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.features.columns import Columns
 from streamtrain.records.batches import parse_labels, parse_records
 from streamtrain.records.schema import Schema

@@ -28,8 +28,8 @@ from benchmarks.results import Figures, write_config
 from benchmarks.synthetic import matrix_and_labels
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.config.loading import load_config
-from streamtrain.features.activity.publisher import Publisher
-from streamtrain.features.activity.trail import Trail, record_type
+from streamtrain.features.aggregates.event_log import EventLog, record_type
+from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
 from streamtrain.records import times
@@ -93,7 +93,7 @@ class Stream:
         """Gives the CPU seconds of each window's search for copies, with the guides' merges."""
         self.publisher.publish()
         before, files, seconds = self.logs.ingest.state.catalog.activity, [], []
-        trail = Trail(self.store, before)
+        log = EventLog(self.store, before)
         for window in range(self.past):
             own = np.zeros(ROWS, EVENT)
             own["key"] = id_keys(pa.table({"id": ids(np.arange(ROWS) + window * ROWS)}))
@@ -104,11 +104,13 @@ class Stream:
             seconds.append(cost_of(lambda i=index, o=own: i.other_copies_of(o, START))[0])
             paid = np.zeros(ROWS, record_type("payments", 1))
             paid["key"], paid["time"] = own["key"], own["time"]
-            trail.write("payments", paid)
+            log.write("payments", paid)
             if window % 20 == 19:
-                trail.find("payments", trail.files("payments"), own["key"][:1])
-        trail.update(sums=replace(before.sums, through=START - HOUR))
-        change = ActivityChange.between(before, trail.state)
+                log.find("payments", log.files("payments"), own["key"][:1])
+        log.update(
+            checkpoint=replace(before.checkpoint, through=START - HOUR, cut=START - 2 * HOUR)
+        )
+        change = ActivityChange.between(before, log.state)
         assert self.logs.append(Ingested(index_files=files, activity=change))
         return seconds
 

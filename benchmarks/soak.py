@@ -88,7 +88,7 @@ def _sizes(trainer: psutil.Process, store: Path, payments: int) -> dict[str, flo
     for file in filter(Path.is_file, store.rglob("*")):
         with suppress(FileNotFoundError):  # housekeeping may still be at work
             stored[file.relative_to(store).parts[0]] += file.stat().st_size
-    trail = stored.pop(paths.TRAIL)
+    trail = stored.pop(paths.EVENT_LOG)
     return {
         _DRIVER: (held.rss - held.shared) / 1e6,
         "Python workers MB": sum(p.memory_full_info().pss for p in jvm.children(True)) / 1e6,

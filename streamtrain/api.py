@@ -114,10 +114,11 @@ def run_backtest(
     options: FileOptions = _DEFAULTS,
     trained_until: str | None = None,
     rules: str | PathLike[str] | None = None,
+    events: Mapping[str, Data] | None = None,
 ) -> Backtest:
     """Replays payments as the stream would have lived them, as `backtest` does.
 
-    With several feeds, `labels` has each one's by its name.
+    With several feeds, `labels` has each one's by its name. `events` has each stream's.
 
     >>> from streamtrain import load_config, run_backtest
     >>> config = load_config("config.yaml")
@@ -128,7 +129,10 @@ def run_backtest(
     """
     named = labels if isinstance(labels, Mapping) else {} if labels is None else {"": labels}
     reports = [(name, _source(data, name or "labels")) for name, data in named.items()]
-    records = options.records(_source(payments, "payments"), Schema.of(config), reports)
+    streams = [(name, _source(data, name)) for name, data in (events or {}).items()]
+    records = options.records(
+        _source(payments, "payments"), Schema.of(config), reports, events=streams
+    )
     return run.run_backtest(
         records,
         config,

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from benchmarks.stores import window_commits
 from streamtrain.boosting.engines.local import LocalEngine
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.ingest.landing import LandingWriter, ingest_entry, land_through_the_door
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.policy import Policy
@@ -48,15 +48,15 @@ class Rig:
     trusts_gaps = False
 
     def __init__(self, folder, partitions=1, store=None, **changes):
-        self.folder, self.active, self._changes = folder, set(range(partitions)), dict(_SETTINGS)
+        self.folder, self.active, self.settings = folder, set(range(partitions)), dict(_SETTINGS)
         self.store = store or open_store(folder.resolve() / "state")
         self.restart(**changes)
 
     def restart(self, **changes):
         for section, keys in changes.items():
             is_section = isinstance(keys, dict)
-            self._changes[section] = self._changes.get(section, {}) | keys if is_section else keys
-        self.config = config = make_config(self.folder, **self._changes)
+            self.settings[section] = self.settings.get(section, {}) | keys if is_section else keys
+        self.config = config = make_config(self.folder, **self.settings)
         self.logs, cache = StoreLogs(self.store), ArtifactCache(self.store)
         schema = cache.row_schema(Schema.of(config), self.state)
         self.writer = replace(LandingWriter.of(config, schema), store=self.store)

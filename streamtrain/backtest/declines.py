@@ -13,6 +13,7 @@ from streamtrain.labels.rules import LabelRules
 from streamtrain.labels.standing import Labels
 from streamtrain.labels.weights import weighed
 from streamtrain.records.keys import hash_text
+from streamtrain.records.outcome_sources import REPORTED_OUTCOME
 from streamtrain.records.tables import labels, with_column
 from streamtrain.store.commits.controls import Controls
 from streamtrain.store.commits.measurements import Quality
@@ -29,7 +30,7 @@ class Declines(msgspec.Struct, frozen=True):
 
 def simulates_declines(config: Config) -> bool:
     """A file that says which outcomes were seen has been through a real decision already."""
-    return config.decision.let_through is not None and not config.schema.outcome_observed
+    return config.decision.let_through is not None and not config.reads_outcomes
 
 
 def can_block(controls: Controls) -> bool:
@@ -58,6 +59,8 @@ def with_declines(rows: pa.Table, scored: Scored, config: Config) -> tuple[pa.Ta
         rows = with_column(rows, "pass_chance", chances)
     rows = with_column(rows, "label", np.where(is_declined, np.float32("nan"), labels(rows)))
     rows = with_column(rows, "observed", np.asarray(rows["observed"]) & ~is_declined)
+    sources = np.where(is_declined, np.uint8(REPORTED_OUTCOME), rows["outcome_source"])
+    rows = with_column(rows, "outcome_source", sources)
     return weighed(rows, LabelRules.of(config)), is_declined
 
 

@@ -29,7 +29,9 @@ from streamtrain.decisions.rulebook import Rulebook
 from streamtrain.decisions.scoring import Scored, Scoring
 from streamtrain.decisions.surges import SurgeFinder, suspects_among
 from streamtrain.errors import FitError
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.event_log import EventLog
+from streamtrain.features.aggregates.publisher import Publisher
+from streamtrain.features.aggregates.summary import warn_of_empty_aggregates
 from streamtrain.features.columns import Columns
 from streamtrain.labels.advice import count_delays
 from streamtrain.labels.join import final_labels, split_labels
@@ -49,7 +51,7 @@ from streamtrain.records.tables import event_times, window_starts, with_column, 
 from streamtrain.records.times import DAY
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.backends import MemoryStore
-from streamtrain.store.catalog import LabelFile, RowFile
+from streamtrain.store.catalog import EventFile, LabelFile, RowFile
 from streamtrain.store.commits.controls import Controls
 from streamtrain.store.commits.entries import (
     StepPlanned,
@@ -82,9 +84,17 @@ class Landed:
     """The labels from other files."""
     ripeness: Ripeness | None = None
     has_label_times: bool = False
+    events: Mapping[str, pa.Table] = field(default_factory=dict)
+    """By stream."""
 
     @classmethod
-    def of(cls, rows: pa.Table, config: Config, reports: pa.Table | None = None) -> Self:
+    def of(
+        cls,
+        rows: pa.Table,
+        config: Config,
+        reports: pa.Table | None = None,
+        events: Mapping[str, pa.Table] | None = None,
+    ) -> Self:
         rows = with_order(rows, 0, rows["row"]).drop_columns("row").sort_by("time").combine_chunks()
         rules, times = LabelRules.of(config), event_times(rows)[-100:].tolist()
         windows = _by_window(weighed(rows, rules), rules.window_size)
@@ -102,7 +112,7 @@ class Landed:
             dict(zip(windows, parts, strict=True)),
             count_delays(delays[truth == 1]),
         )
-        return cls(windows, by_window, counted, clock, reports, ripeness, is_timed)
+        return cls(windows, by_window, counted, clock, reports, ripeness, is_timed, events or {})
 
     def review_budget(self, config: Config) -> ReviewBudget | None:
         days = (event_times(rows) // DAY for rows in self.windows.values())
@@ -125,7 +135,13 @@ class Landed:
         while some := list(islice(tables, _WINDOWS_AN_ENTRY)):
             _land(logs, workers, some, None)
         _land(logs, workers, [], self.reports)
+        self.write_events(logs)
         _index(logs, workers)
+
+    def write_events(self, logs: StoreLogs) -> None:
+        files = [EventFile.write(logs.store, own, name, ()) for name, own in self.events.items()]
+        if files:
+            logs.append(Ingested(event_files=files))
 
 
 def _land(
@@ -183,6 +199,8 @@ def replay(
     driver.advance(landed.clock)
     for start in sorted(landed.windows.keys() - run.scores.keys()):
         driver.score(start)
+    activity = driver.logs.ingest.state.catalog.activity
+    warn_of_empty_aggregates(EventLog(driver.logs.store, activity), driver.learner.row_schema)
     run.last_model = driver.learner.cache.model(driver.logs.commits.state.live)
     run.training_cpu_seconds = driver.learner.training_cpu.seconds
     run.wall_seconds = time.perf_counter() - began
@@ -210,7 +228,7 @@ class _Driver:
         started = TrainerStarted(schema, self._schedule.size, secret_of(policy.config))
         self.logs.commits.try_append(started)
         self.learner = Learner(policy, engine, workers, ArtifactCache(store), schema, cpu)
-        self._publisher = Publisher(policy.config, self.logs, workers)
+        self._publisher = Publisher(policy.config, self.logs, workers, is_kept=False)
 
     def advance(self, clock: int | None) -> None:
         """Closes and steps through all that is due by then."""
@@ -224,7 +242,7 @@ class _Driver:
                 self.run.closings.append(close_window(window, catalog, learner, before))
                 log.try_append(self.run.closings[-1])
                 continue
-            self._publisher.settle(window.end)
+            self._publisher.checkpoint(window.end)
             plan = StepPlanned(window, logs.ingest.state.entries)
             self.run.commits.append(commit := WindowStep(learner, plan, catalog, before).run())
             if commit.fit_failed:
@@ -236,7 +254,7 @@ class _Driver:
     def score(self, start: int) -> Scored:
         state, run, learner = self.logs.commits.state, self.run, self.learner
         window, catalog = self._schedule.window(start), self.logs.ingest.state.catalog
-        self._publisher.settle(window.end)
+        self._publisher.checkpoint(window.end)
         columns = Columns.of(self.logs.store, state, catalog, self._config, learner.row_schema)
         controls = msgspec.structs.replace(self._controls, bars=state.controls.bars)
         rulebook = Rulebook.of(controls, learner.row_schema, state.secret, self._budget)
@@ -261,6 +279,7 @@ class _Driver:
     def land_as_decided(self) -> None:
         """Each window is scored before it lands, since its scores decide which labels it gets."""
         run, landed, workers = self.run, self._landed, self.learner.workers
+        landed.write_events(self.logs)
         for start, rows in landed.windows.items():
             self.advance(landed.clock and min(start + self._schedule.size - 1, landed.clock))
             self._publisher.foresee(with_column(rows, "label", np.full(len(rows), np.nan, "f4")))

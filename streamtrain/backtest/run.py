@@ -35,11 +35,14 @@ from streamtrain.labels.files import LabelCounts, LabelFiles, no_labels
 from streamtrain.labels.rules import most_weight
 from streamtrain.learning.policy import Policy
 from streamtrain.records.files.reader import RecordFile
+from streamtrain.records.files.streams import FollowerCheck, stream_tables
+from streamtrain.records.keys import id_keys
 from streamtrain.records.parser import time_reader
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import labels
+from streamtrain.records.tables import as_stream_events, labels
 from streamtrain.records.times import DAY, EARLIEST, NEVER, iso
 from streamtrain.store.commits.controls import Controls, RuleSet
+from streamtrain.store.events import outcome_reports
 
 
 @dataclass(frozen=True)
@@ -203,7 +206,13 @@ class _ParsedFiles:
                 reports = tuple(
                     replace(f, schema=_for_feed(schema, f.schema)) for f in given.labels
                 )
-                given = replace(given, schema=schema, labels=reports)
+                streams = {stream.name: stream for stream in schema.streams}
+                events = tuple(
+                    replace(file, schema=schema.for_stream(streams[file.schema.stream.name]))
+                    for file in given.events
+                    if file.schema.stream and file.schema.stream.name in streams
+                )
+                given = replace(given, schema=schema, labels=reports, events=events)
             self._landed[key], counts = _land(given, config)
             self.label_counts = self.label_counts or counts
         return self._landed[key]
@@ -223,7 +232,15 @@ def _land(records: RecordFile, config: Config) -> tuple[Landed, LabelCounts | No
         raise DataFileError(f"{records.file} has no valid row")
     if feed:
         feed.meet(rows)
-        return Landed.of(rows, config, feed.reports()), feed.counts()
-    if np.isnan(labels(rows)).all():
+    elif np.isnan(labels(rows)).all():
         raise no_labels(records)
-    return Landed.of(rows, config), None
+    reports, check = [feed.reports()] if feed else [], FollowerCheck(records)
+    parts: dict[str, list[pa.Table]] = {}
+    for name, own in stream_tables(records):
+        check.note(name, own)
+        parts.setdefault(name, []).append(as_stream_events(own))
+        reports += filter(len, [outcome_reports(own)])
+    check.check(id_keys(rows))
+    events = {name: pa.concat_tables(own) for name, own in parts.items()}
+    landed = Landed.of(rows, config, pa.concat_tables(reports) if reports else None, events)
+    return landed, feed.counts() if feed else None

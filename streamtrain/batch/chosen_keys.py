@@ -112,11 +112,11 @@ def _networks(values: list[str]) -> list[Network]:
     return networks
 
 
-def key_of(config: Config, given: str) -> tuple[Entity, list[str]]:
-    """From NAME=KEY."""
+def keys_named(config: Config, given: str) -> list[tuple[Entity, list[str]]]:
+    """From NAME=KEY: that key in each of its entity's roles, whichever of them is named."""
     name, _, key = given.partition("=")
-    entity = entity_named(config, name)
-    return entity, key_values(entity, key)
+    entities = entities_named(config, config.schema.entity_of(name))
+    return [(entity, key_values(entity, key)) for entity in entities]
 
 
 def key_values(entity: Entity, key: str) -> list[str]:
@@ -129,10 +129,11 @@ def key_values(entity: Entity, key: str) -> list[str]:
     return values
 
 
-def entity_named(config: Config, name: str) -> Entity:
-    entities = config.schema.entities
-    if name not in entities:
+def entities_named(config: Config, name: str) -> list[Entity]:
+    """The entity or the role of that name. An entity with roles stands for all of them."""
+    schema = config.schema
+    if not (roles := schema.roles_of(name)):
         # The name is not repeated, since it may be a key that lacks its NAME=.
-        known = suggestion(name, entities) if entities else "it has none"
+        known = suggestion(name, {*schema.entities, *schema.keys}) if schema.keys else "it has none"
         raise UsageError(f"--entity: schema.entities has no such name; {known}")
-    return Entity(name, entities[name])
+    return [Entity(role, schema.keys[role]) for role in roles]

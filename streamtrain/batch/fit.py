@@ -14,7 +14,7 @@ import pyarrow as pa
 import xgboost
 
 from connectors.errors import UsageError
-from streamtrain.batch.activity import columns_of
+from streamtrain.batch.file_activity import columns_of
 from streamtrain.batch.preparation import Preparation
 from streamtrain.batch.registration import check_store, register
 from streamtrain.batch.staging import StagedRows

@@ -1,6 +1,7 @@
 """The work of `block`, `allow`, `unlist` and `lists`. Only keyed hashes reach the store."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.batch.chosen_keys import ChosenKeys, HashedKeys, entity_named
+from streamtrain.batch.chosen_keys import ChosenKeys, HashedKeys, entities_named
 from streamtrain.batch.traffic_share import traffic_share
 from streamtrain.config.settings import Config
 from streamtrain.config.types import parse_duration
@@ -60,10 +61,32 @@ def change_list(
         raise UsageError("give one of --entity NAME=KEY, --of ID and --keys FILE")
     logs = StoreLogs(open_store(config.store))
     hasher = KeyHasher(logs.require_secret(), config.schema.placeholders)
+    roles = config.schema.roles_of(chosen.name)
+    if len(roles) > 1 and chosen.record_id:
+        raise UsageError(
+            f"--of: a record has a {chosen.name} in each role; name one, such as {roles[0]}"
+        )
     if action is None:
-        return _unlist(config, chosen, hasher, logs, note)
+        return _unlist_in_roles(config, chosen, hasher, logs, note)
+    entities = entities_named(config, chosen.name)
+    checked = [_entry(config, chosen, each, action, term, force, logs) for each in entities]
+    lines = []
+    for entry, remarks in checked:
+        lines += [operations.act(logs.store, partial(_within_the_limit, entry), note), *remarks]
+    return lines
 
-    entity = entity_named(config, chosen.name)
+
+def _entry(
+    config: Config,
+    chosen: ChosenKeys,
+    entity: Entity,
+    action: Literal["allow", "block"],
+    term: int | None,
+    force: bool,
+    logs: StoreLogs,
+) -> tuple[Listed, list[str]]:
+    """With remarks for the operator."""
+    hasher = KeyHasher(logs.require_secret(), config.schema.placeholders)
     hashed = HashedKeys.of(chosen.values(entity, config, logs), hasher, to_unlist=False)
     _check_has_keys(hashed, chosen)
     entry = Listed(
@@ -81,7 +104,7 @@ def change_list(
         if share.is_large and not force:
             raise UsageError(f"that would block {share}: pass --force if you mean it")
         remarks += [f"That is {share}"] * (share.share >= _SHARE_SHOWN)
-    return [operations.act(logs.store, partial(_within_the_limit, entry), note), *remarks]
+    return entry, remarks
 
 
 def read_lists(config: Config) -> list[ListedKeys]:
@@ -145,14 +168,26 @@ def _remarks(entry: Listed, hashed: HashedKeys, in_force: list[Listing]) -> Iter
         yield f'Left out as words for "none": {hashed.placeholders:,}'
 
 
+def _unlist_in_roles(
+    config: Config, chosen: ChosenKeys, hasher: KeyHasher, logs: StoreLogs, note: str
+) -> list[str]:
+    lines = []
+    for role in config.schema.roles_of(chosen.name) or [chosen.name]:
+        own = replace(chosen, entity=role + chosen.entity.removeprefix(chosen.name))
+        lines += _unlist(config, own, hasher, logs, note)
+    if not lines:
+        raise StreamtrainError(f"that {chosen.name} is on no list: check it")
+    return lines
+
+
 def _unlist(
     config: Config, chosen: ChosenKeys, hasher: KeyHasher, logs: StoreLogs, note: str
 ) -> list[str]:
     """An entity's key may have had other fields when some were listed, or have left the config."""
     own = [each for each in _in_force(config, logs) if each.entity == chosen.name]
     entities = list(dict.fromkeys(Entity(chosen.name, each.fields) for each in own))
-    if chosen.name in config.schema.entities or not own:
-        current = entity_named(config, chosen.name)
+    if chosen.name in config.schema.keys or not own:
+        [current] = entities_named(config, chosen.name)
         entities = list(dict.fromkeys((current, *entities)))
     written = _as_written(chosen, entities)
     lines = []
@@ -178,8 +213,6 @@ def _unlist(
             if not lines:
                 raise StreamtrainError(advice)
             lines.append(advice.capitalize())
-    if not lines:
-        raise StreamtrainError(f"that {chosen.name} is on no list: check it")
     return lines
 
 

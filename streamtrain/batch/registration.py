@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.errors import StreamtrainError, UsageError
-from streamtrain.batch.activity import history_of
 from streamtrain.batch.admission import Admission, judge
+from streamtrain.batch.file_activity import history_of
 from streamtrain.batch.staging import StagedRows
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
 from streamtrain.decisions import review
 from streamtrain.errors import FitError
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.labels.join import distinct_rows
 from streamtrain.learning import gate
 from streamtrain.learning.sampling.ages import after_window, longest
@@ -142,7 +142,8 @@ class _Registration:
         _check_secret(self.logs, secret)
         workers = Workers(self.logs.store, self._settings.window_size, self._row_schema)
         publisher = Publisher(self._config, self.logs, workers, secret=secret)
-        publisher.register(partial(history_of, [self._staged]), self._until)
+        history = partial(history_of, [self._staged], self._row_schema)
+        publisher.add_history(history, self._until, replaces=False)
 
     def checked_state(self) -> CommitState:
         self.logs.refresh()

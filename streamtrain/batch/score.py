@@ -23,7 +23,7 @@ from streamtrain.registry.models import read_version
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.logs import StoreLogs
 
-# Old rows take a pass over activity's trail, so many share one.
+# Old rows need all their keys' events, so many share one reading of them.
 _CHUNKS_WITH_ACTIVITY = 32
 
 

@@ -14,14 +14,17 @@ from streamtrain.config.settings import Config
 from streamtrain.labels.files import LabelCounts, LabelFiles, no_labels
 from streamtrain.labels.join import final_labels
 from streamtrain.labels.ripeness import Ripeness
-from streamtrain.labels.rules import LabelRules
+from streamtrain.labels.rules import LabelRules, own_labels
 from streamtrain.labels.weights import Completeness, weighed
 from streamtrain.records.files.reader import RecordFile
+from streamtrain.records.files.streams import FollowerCheck, stream_tables
 from streamtrain.records.key_sets import distinct, is_among
-from streamtrain.records.keys import id_keys, row_keys, uniforms
+from streamtrain.records.keys import Keys, id_keys, row_keys, uniforms
+from streamtrain.records.outcome_sources import NOT_TOLD
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import (
     TIME,
+    as_stream_events,
     event_times,
     features_as,
     labels,
@@ -30,9 +33,10 @@ from streamtrain.records.tables import (
     with_column,
     with_order,
 )
-from streamtrain.records.times import NEVER
+from streamtrain.records.times import EARLIEST, NEVER
 from streamtrain.store.backends import Store
 from streamtrain.store.door import Door
+from streamtrain.store.events import outcome_reports
 from streamtrain.store.formats import StoredFile
 
 _PART_VALUES = 4_000_000
@@ -58,7 +62,11 @@ class StagedRows:
     window_rows: Counter[int] = field(default_factory=Counter)
     """With `latest`, by each window's start: its rows, labelled or not, and the last one's time."""
     latest: dict[int, int] = field(default_factory=dict)
-    _attempts: list[StoredFile] = field(default_factory=list)
+    _attempts: list[tuple[StoredFile, int, int]] = field(default_factory=list)
+    """Each with its first time and its last."""
+    _events: list[tuple[str, StoredFile]] = field(default_factory=list)
+    _ids: list[Keys] = field(default_factory=list)
+    _keeps_features: bool = False
 
     @classmethod
     def of(
@@ -77,10 +85,9 @@ class StagedRows:
             staged.parts.append(store.write_table(f"{folder}/{len(staged.parts):06}", part))
             times.append(event_times(part))
             keys.append(id_keys(part) if config.schema.id else np.empty(0, np.uint64))
-        staged.label_counts, reports = (feed.counts(), feed.reports()) if feed else (None, None)
-        staged.reports = reports
         if not staged.parts:
             raise no_labels(records)
+        reports = staged._read_the_rest(records, feed, folder)
         found, counts = np.unique(np.concatenate(keys), return_counts=True)
         if len(repeated := distinct(found[counts > 1], id_keys(reports) if reports else found[:0])):
             parts = (store.read_table(part).drop_columns("features") for part in staged.parts)
@@ -102,13 +109,23 @@ class StagedRows:
             )
         return staged
 
+    @classmethod
+    def of_history(cls, records: RecordFile, config: Config, store: Store, door: Door) -> Self:
+        """Only `attempts`, which have their features, and the rest of activity's events."""
+        staged = cls(store, LabelRules.of(config), door, _keeps_features=True)
+        feed = LabelFiles(records.labels, config) if records.labels else None
+        for _ in staged._admitted(records, feed, "history"):
+            pass
+        staged._read_the_rest(records, feed, "history")
+        return staged
+
     def tables(self, side: str = "both") -> Iterator[pa.Table]:
         """`side` is train, test or both."""
         return filter(len, (self.part(position, side) for position in range(len(self.parts))))
 
     def part(self, position: int, side: str) -> pa.Table:
         rows = self.store.read_table(self.parts[position])
-        known = self.rules.presumed(labels(rows), np.asarray(rows["observed"]))
+        known = self.rules.presumed(own_labels(rows), np.asarray(rows["observed"]))
         if self.copies:
             places = pc.index_in(rows["offset"], self.copies["offset"].combine_chunks())
             known = np.where(places.is_valid(), self.copies["label"].take(places), known)
@@ -140,9 +157,13 @@ class StagedRows:
         counts = (np.bincount(labels(t).astype(int), minlength=2) for t in self.tables("train"))
         return np.asarray(sum(counts))
 
-    def attempts(self) -> Iterator[pa.Table]:
-        """With entities, every row as the file has it, less its features."""
-        return map(self.store.read_table, self._attempts)
+    def attempts(self, start: int = EARLIEST, end: int = NEVER) -> Iterator[pa.Table]:
+        """With entities, every row of the file, or at least those from `start` through `end`."""
+        own = (file for file, first, last in self._attempts if first <= end and last >= start)
+        return map(self.store.read_table, own)
+
+    def stream_events(self) -> Iterator[tuple[str, pa.Table]]:
+        return ((name, self.store.read_table(file)) for name, file in self._events)
 
     def rewrite(self, change: Callable[[pa.Table], pa.Table]) -> None:
         """Changes each of `tables()`, whose labels are final."""
@@ -163,18 +184,41 @@ class StagedRows:
     ) -> Iterator[pa.Table]:
         """The rows that have a label, and have not been erased."""
         for rows in records.tables():
-            known = self.rules.presumed(labels(rows), np.asarray(rows["observed"]))
+            known = self.rules.presumed(own_labels(rows), np.asarray(rows["observed"]))
             is_labelled = ~np.isnan(known) | (feed.meet(rows) if feed else False)
             found = self.door.match(rows)
             self.erased += int(found.is_erased.sum())
             self.traced |= found.traced
             self._note_times(event_times(rows)[~found.is_erased])
             rows = with_order(rows, 0, rows["row"])
-            if records.schema.entities:
-                slim = rows.drop_columns("features").filter(~found.is_erased)
-                stem = f"{folder}/attempts-{len(self._attempts):06}"
-                self._attempts.append(self.store.write_table(stem, slim))
-            yield rows.filter(is_labelled & ~found.is_erased)
+            attempts = rows.filter(~found.is_erased)
+            if attempts and (records.schema.entities or self._keeps_features):
+                own = attempts if self._keeps_features else attempts.drop_columns("features")
+                file = self.store.write_table(f"{folder}/attempts-{len(self._attempts):06}", own)
+                self._attempts.append(
+                    (file, int(event_times(own).min()), int(event_times(own).max()))
+                )
+            if any(stream.payment for stream in records.schema.streams):
+                self._ids.append(id_keys(rows))
+            # A duplicate may say only that its payment was declined.
+            has_outcome = np.asarray(rows["outcome_source"]) != NOT_TOLD
+            is_needed = is_labelled | (has_outcome & np.asarray(rows["id"].is_valid()))
+            yield rows.filter(is_needed & ~found.is_erased)
+
+    def _read_the_rest(
+        self, records: RecordFile, feed: LabelFiles | None, folder: str
+    ) -> pa.Table | None:
+        """The files of labels and of streams. Gives the labels, with the streams' outcomes."""
+        if feed:
+            self.label_counts, self.reports = feed.counts(), feed.reports()
+        reports, check = [self.reports] if self.reports else [], FollowerCheck(records)
+        for name, events in stream_tables(records):
+            check.note(name, events)
+            stem = f"{folder}/events-{len(self._events):06}"
+            self._events.append((name, self.store.write_table(stem, as_stream_events(events))))
+            reports += filter(len, [outcome_reports(events)])
+        check.check(distinct(np.empty(0, np.uint64), *self._ids))
+        return pa.concat_tables(reports) if reports else None
 
     def _note_times(self, times: NDArray[np.int64]) -> None:
         times = np.sort(times)

@@ -5,7 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from streamtrain.decisions.histogram import wilson_interval
 from streamtrain.decisions.lists import Lists
-from streamtrain.features.activity.trail import Trail
+from streamtrain.features.aggregates.event_log import EventLog
+from streamtrain.records.aggregates import PAYMENTS
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.kept_rows import kept_fields_of
 from streamtrain.records.key_sets import is_among
@@ -41,10 +42,10 @@ def traffic_share(listing: Listing, hasher: KeyHasher, logs: StoreLogs) -> Traff
     """Activity has a registered file's payments too, but only landed rows have addresses."""
     catalog = logs.ingest.state.catalog
     layout = catalog.activity.layout
-    if layout and listing.fields in layout.keys and not listing.prefixes:
-        trail = Trail(logs.store, catalog.activity)
-        payments = trail.read("payments", _latest(trail.files("payments")))
-        keys = payments["keys"][:, layout.keys.index(listing.fields)]
+    if layout and listing.fields in layout.filled.payments.keys and not listing.prefixes:
+        log = EventLog(logs.store, catalog.activity)
+        payments = log.read(PAYMENTS, _latest(log.files(PAYMENTS)))
+        keys = payments["keys"][:, layout.log.payments.keys.index(listing.fields)]
         return TrafficShare(int(is_among(keys, listing.keys).sum()), len(keys))
     lists = Lists([listing], hasher)
     own = total = 0

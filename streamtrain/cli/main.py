@@ -13,6 +13,7 @@ import typer
 from connectors.errors import StreamtrainError, UsageError
 from streamtrain.cli.commands import (
     audit,
+    backfill,
     controls,
     files,
     inspection,
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 app.add_typer(services.commands)
 app.add_typer(files.commands)
+app.add_typer(backfill.commands)
 app.add_typer(models.commands)
 app.add_typer(inspection.commands)
 app.add_typer(operations.commands)

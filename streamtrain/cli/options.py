@@ -42,6 +42,10 @@ LabelPaths = Annotated[
         metavar="[NAME=]FILE", help="A file of labels, such as disputes. One for each feed."
     ),
 ]
+EventPaths = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=FILE", help="A file of one of the streams. May be repeated."),
+]
 Named = Annotated[
     bool, typer.Option("--named/--bare", help="Write names, types and categories into the booster.")
 ]

@@ -104,6 +104,8 @@ def _explain(problem: ErrorDetails) -> str:
             advice = "must be a section of keys and values"
         case "tuple_type" if place == ["labels"]:
             advice = "must be a list of feeds, each starting with - name:"
+        case "tuple_type" if place in (["streams"], ["activity", "aggregates"]):
+            advice = "must be a list, with each entry starting with - name:"
         case "tuple_type" | "too_short":
             advice = "must be a list of names, such as [amount, country]"
         case _:

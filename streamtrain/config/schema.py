@@ -4,10 +4,12 @@ import re
 from dataclasses import field
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from streamtrain.config.labels import LabelValues
+from streamtrain.config.outcomes import outcome_expression
+from streamtrain.config.presets import MET, NEW_PARTNERS, OWN_PRESETS
 from streamtrain.config.types import (
     STRICT,
     Instant,
@@ -17,10 +19,27 @@ from streamtrain.config.types import (
     TimeFormat,
     TimeUnit,
 )
-from streamtrain.expressions.definition import RECORD, Expression, FieldType
+from streamtrain.expressions.definition import RECORD, Expression, FieldType, record_fields
 
 MAX_FEATURES, MAX_CLASSES, MAX_ENTITIES, MAX_SEGMENTS = 10_000, 1000, 8, 4
 MAX_PLACEHOLDERS = 1000
+
+_KEY = TypeAdapter(KeyFields)
+
+
+def _key_or_roles(value: object) -> object:
+    try:
+        if isinstance(value, dict) and value:
+            return {str(role): _KEY.validate_python(key) for role, key in value.items()}
+        return _KEY.validate_python(value)
+    except ValidationError:
+        raise ValueError(
+            "write its key's fields, each once, as in [card_id], "
+            "or its roles, as in {sender: [from_id], receiver: [to_id]}"
+        ) from None
+
+
+KeyOrRoles = Annotated[tuple[str, ...] | dict[str, tuple[str, ...]], PlainValidator(_key_or_roles)]
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
@@ -40,7 +59,7 @@ class SchemaSettings:
     label_time: str | None = None
     """When the label became known."""
     outcome_observed: str | None = None
-    """Where this is false, as for a declined payment, only a real label counts."""
+    """A field or CEL. Where it is false, as for a declined payment, only a real label counts."""
     served_score: str | None = None
     """The score that the record was really given."""
     amount: str | None = None
@@ -53,7 +72,7 @@ class SchemaSettings:
     """In a label record, the field with its record's id, if that is not `id`."""
     label_default: Annotated[int, Field(ge=0, le=1)] | None = None
     """The label of a label record that has none, as in a feed of disputes."""
-    entities: dict[str, KeyFields] = field(default_factory=dict)
+    entities: dict[str, KeyOrRoles] = field(default_factory=dict)
     """Those whose activity is kept, such as a card or a device, each with its key's fields."""
     segments: Annotated[Names, Field(max_length=MAX_SEGMENTS)] = ()
     """Quality is also reported by the values of these."""
@@ -75,12 +94,17 @@ class SchemaSettings:
     """Another system's score, which is measured beside ours and never learned from."""
     placeholders: Annotated[tuple[str, ...], Field(max_length=MAX_PLACEHOLDERS)] = ()
     """Keys that mean "none", beside the usual ones such as `unknown`."""
+    served_action: str | None = None
+    """The action that the payment was really served."""
 
     def __post_init__(self) -> None:
         self._check_currency()
         self._check_incumbent_score()
         self._check_derived()
-        for key in ("label", "label_time", "served_score", "served_version", "pass_chance"):
+        self._check_entities()
+        outcome_expression(self.outcome_observed)
+        served = ("served_score", "served_version", "served_action", "pass_chance")
+        for key in ("label", "label_time", *served):
             if (name := getattr(self, key)) in self.features:
                 raise ValueError(f"the {key} {name} is among the features; take it out of them")
         for key, most in {"features": MAX_FEATURES, "classes": MAX_CLASSES}.items():
@@ -88,25 +112,32 @@ class SchemaSettings:
                 raise ValueError(f"there are over {most:,} {key}; list fewer")
         if strays := sorted(set(self.categorical) - set(self.features)):
             raise ValueError(f"{strays[0]} is categorical but no feature; add it to features")
-        if len(self.entities) > MAX_ENTITIES:
-            raise ValueError(f"there are over {MAX_ENTITIES} entities; list fewer")
-        for name, fields in self.entities.items():
-            if not re.fullmatch(r"[\w -]{1,64}", name):
-                raise ValueError("an entity's name has only letters, digits, spaces, - and _")
-            if unknown := {self.label, self.label_time, self.served_score}.intersection(fields):
-                raise ValueError(
-                    f"{name}'s key has {unknown.pop()}, which no request has; remove it"
-                )
-            if clashes := [n for n in self.features if n.startswith(f"activity.{name}.")]:
-                raise ValueError(
-                    f"the feature {clashes[0]} is named like a column of {name}; rename one"
-                )
-        if self.pass_chance and not self.outcome_observed:
-            raise ValueError("pass_chance needs outcome_observed, which says whether it did pass")
         if self.time_origin and not self.time_unit:
             raise ValueError("time_origin is for times that are numbers; set time_unit too")
         if self.label_id and not self.id:
             raise ValueError("label_id needs id, the field of a record that it refers to; set that")
+
+    @property
+    def keys(self) -> dict[str, tuple[str, ...]]:
+        """The fields of each entity's key, and for an entity with roles of each role's."""
+        keys: dict[str, tuple[str, ...]] = {}
+        for name, own in self.entities.items():
+            keys |= own if isinstance(own, dict) else {name: own}
+        return keys
+
+    def roles_of(self, name: str) -> tuple[str, ...]:
+        """The names among `keys` that an entity or a role stands for."""
+        if isinstance(own := self.entities.get(name), dict):
+            return tuple(own)
+        return (name,) if name in self.keys else ()
+
+    def entity_of(self, role: str) -> str:
+        return next((name for name in self.entities if role in self.roles_of(name)), role)
+
+    def is_a_preset(self, role: str, column: str) -> bool:
+        others = (name for name in self.keys if name != role)
+        pairs = (pattern.format(name) for name in others for pattern in (MET, NEW_PARTNERS))
+        return column in (*OWN_PRESETS, *pairs)
 
     def expression_of(self, derived: str) -> Expression:
         # Only a config with an expression should pay for this import.
@@ -119,7 +150,7 @@ class SchemaSettings:
 
         Raises ValueError for a field that is known only after a payment has been decided.
         """
-        if (own := name.removeprefix(RECORD)) in self._later_fields:
+        if (own := name.removeprefix(RECORD)) in self.later_fields:
             raise ValueError(f"no request has {own}; leave it out")
         if name.startswith(RECORD) and name not in self.features:
             return "raw"
@@ -127,15 +158,20 @@ class SchemaSettings:
             return "event" if name == self.time else "amount"
         if name in self.features and name not in self.categorical:
             return "feature"
-        if any(name in fields for fields in self.entities.values()):
+        if any(name in fields for fields in self.keys.values()):
             return "key"
         is_text = name in (*self.features, *self.segments, self.currency, self.id)
         return "category" if is_text else None
 
     @property
-    def _later_fields(self) -> set[str | None]:
-        served = {self.served_score, self.served_version, self.pass_chance}
-        return {self.label, self.label_time, self.outcome_observed, *served}
+    def later_fields(self) -> set[str | None]:
+        """Those that are known only once a payment has been decided."""
+        served = {self.served_score, self.served_version, self.served_action, self.pass_chance}
+        test = outcome_expression(self.outcome_observed)
+        outcome = set(record_fields(test.inputs)) if test else {self.outcome_observed}
+        # A test may also read what a request has, as in `method == "cash" || approved`.
+        sent = {*self.features, self.amount, self.currency} if test else set()
+        return {self.label, self.label_time, *(outcome - sent), *served}
 
     def _derived_input(self, name: str) -> FieldType:
         if name in self.derived:
@@ -149,6 +185,32 @@ class SchemaSettings:
         # A version's values must not follow a later config's entities and placeholders.
         return "category" if kind == "key" else kind
 
+    def _check_entities(self) -> None:
+        if len(self.keys) > MAX_ENTITIES:
+            raise ValueError(
+                f"there are over {MAX_ENTITIES} entities, with their roles; list fewer"
+            )
+        names = [*self.entities]
+        for name, roles in self.entities.items():
+            if not isinstance(roles, dict):
+                continue
+            names += roles
+            if len(set(map(len, roles.values()))) > 1 or len(set(roles.values())) < len(roles):
+                raise ValueError(f"give each role of {name} fields of its own, as many for each")
+        if len(set(names)) < len(names):
+            raise ValueError("a role has the name of an entity or of another role; rename it")
+        if not all(re.fullmatch(r"[\w -]{1,64}", name) for name in names):
+            raise ValueError("an entity's name has only letters, digits, spaces, - and _")
+        for name, fields in self.keys.items():
+            if unknown := {self.label, self.label_time, self.served_score}.intersection(fields):
+                raise ValueError(
+                    f"{name}'s key has {unknown.pop()}, which no request has; remove it"
+                )
+            if clashes := [n for n in self.features if n.startswith(f"activity.{name}.")]:
+                raise ValueError(
+                    f"the feature {clashes[0]} is named like a column of {name}; rename one"
+                )
+
     def _check_currency(self) -> None:
         if bool(self.currency) != bool(self.rates) or (self.currency and not self.amount):
             raise ValueError("currency, rates and amount go together; set all three")
@@ -161,7 +223,7 @@ class SchemaSettings:
         if name is None:
             return
         uses = {"features": self.features, "amount": (self.amount,)}
-        uses |= {f"entities.{entity}": fields for entity, fields in self.entities.items()}
+        uses |= {f"entities.{entity}": fields for entity, fields in self.keys.items()}
         for key, fields in uses.items():
             if name in fields:
                 raise ValueError(
@@ -169,8 +231,8 @@ class SchemaSettings:
                 )
 
     def _check_derived(self) -> None:
-        keys = (name for fields in self.entities.values() for name in fields)
-        sent = {*self._later_fields, *keys, *self.segments, *self.required, self.time}
+        keys = (name for fields in self.keys.values() for name in fields)
+        sent = {*self.later_fields, *keys, *self.segments, *self.required, self.time}
         sent |= {self.id, self.amount, self.currency, self.incumbent_score}
         for name in self.derived:
             try:

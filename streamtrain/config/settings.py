@@ -11,12 +11,14 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
+from streamtrain.config.activity import ActivitySettings, check_aggregates, check_streams
 from streamtrain.config.decision import DecisionSettings
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.config.labels import MAX_FEEDS, FeedSettings
 from streamtrain.config.schema import SchemaSettings
 from streamtrain.config.secrets import Secret
 from streamtrain.config.spark import SparkSettings
+from streamtrain.config.streams import MAX_STREAMS, StreamSettings
 from streamtrain.config.types import (
     STRICT,
     Duration,
@@ -65,12 +67,6 @@ class WindowSettings:
     def takes_late_labels(self) -> bool:
         """If not, a window's figures are final when it matures."""
         return self.horizon > self.label_delay
-
-
-@dataclass(frozen=True, config=STRICT)
-class ActivitySettings:
-    lag: Duration = timedelta(seconds=5)
-    """A row sees what happened up to this long before it. Keep it above the pipeline's delay."""
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -196,6 +192,7 @@ class Config:
     activity: ActivitySettings = field(default_factory=ActivitySettings)
     labels: tuple[FeedSettings, ...] = ()
     """The first feed that has spoken of a record stands."""
+    streams: Annotated[tuple[StreamSettings, ...], Field(max_length=MAX_STREAMS)] = ()
 
     def __post_init__(self) -> None:
         if self.task == "multiclass" and len(self.schema.classes) < 2:
@@ -204,11 +201,13 @@ class Config:
             raise ValueError("schema.classes: remove it, or set task to multiclass")
         self._check_labels()
         self._check_decision()
+        self._check_streams()
         binary_only = {
             "window.unlabelled: negative": self.window.unlabelled == "negative",
             "window.label_horizon": self.window.takes_late_labels,
             "schema.amount": self.schema.amount,
             "schema.entities": self.schema.entities,
+            "streams": self.streams,
             "schema.pass_chance": self.schema.pass_chance,
             "schema.label_default": self.schema.label_default is not None,
             "schema.label_values": self.schema.label_values,
@@ -221,6 +220,16 @@ class Config:
         for key in ("served_score", "incumbent_score"):
             if getattr(self.schema, key) and self.task == "multiclass":
                 raise ValueError(f"schema.{key}: a multiclass task has no one score; remove it")
+
+    def _check_streams(self) -> None:
+        check_streams(self.streams, self.schema)
+        check_aggregates(self.activity, self.streams, self.schema)
+        if self.kafka and self.streams and len(set(self.topics)) < len(self.topics):
+            raise ValueError("streams: give each stream a topic of its own")
+        if self.schema.pass_chance and not self.reads_outcomes:
+            raise ValueError(
+                "schema: pass_chance needs outcome_observed, which says whether it did pass"
+            )
 
     def _check_decision(self) -> None:
         if self.decision.is_set and self.task == "multiclass":
@@ -255,7 +264,7 @@ class Config:
             raise ValueError(f"labels: there are over {MAX_FEEDS} feeds; list fewer")
         if len({feed.number for feed in self.labels}) < len(self.labels):
             raise ValueError("labels: two feeds have the same name or stored_as; change one")
-        if self.kafka and len(set(self.topics)) < len(self.topics):
+        if self.kafka and len({self.kafka.topic, *self.label_topics}) <= len(self.label_topics):
             raise ValueError("labels: give each feed a topic of its own")
         if not self.schema.id:
             raise ValueError("schema.id: name the field by which labels are joined to records")
@@ -273,8 +282,20 @@ class Config:
         return tuple(filter(None, named))
 
     @property
+    def further_topics(self) -> tuple[str, ...]:
+        """Those of the labels and of the streams. A window waits until they have been read."""
+        of_streams = (stream.topic for stream in self.streams) if self.kafka else ()
+        return (*self.label_topics, *filter(None, of_streams))
+
+    @property
     def topics(self) -> tuple[str, ...]:
-        return (self.require_kafka().topic, *self.label_topics)
+        return (self.require_kafka().topic, *self.further_topics)
+
+    @property
+    def reads_outcomes(self) -> bool:
+        """Whether anything says which payments went through."""
+        on_records = self.schema.outcome_observed or self.schema.served_action
+        return bool(on_records) or any(stream.tells_outcomes for stream in self.streams)
 
     @property
     def has_label_topic(self) -> bool:
@@ -283,7 +304,8 @@ class Config:
     @property
     def id_memory(self) -> timedelta:
         """How long after the stream has passed them ids and labels stay in the index."""
-        are_apart = self.has_label_topic or self.labels or self.schema.label_time
+        has_followers = any(stream.payment for stream in self.streams)
+        are_apart = self.has_label_topic or self.labels or self.schema.label_time or has_followers
         grace = max(self.window.label_delay, LABEL_GRACE if are_apart else timedelta())
         return self.window.size + self.window.horizon + grace
 

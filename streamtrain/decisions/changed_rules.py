@@ -26,7 +26,7 @@ def change_of_meaning(rule: Rule, schema: Schema) -> str | None:
     if refusal := typed.refusals.get(rule.name):
         return f"it would be refused now ({refusal}), and may not work; mend it and apply it again"
     untyped = UntypedEvaluator(rule.expression, rule.inputs, schema, is_a_rule=True)
-    figures = rule.figures(schema.entities)
+    figures = rule.figures(schema)
     stored = {name: figure.stored_name for name, figure in figures.items() if figure}
     if len(stored) < len(figures):
         return None

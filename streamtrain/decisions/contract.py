@@ -11,7 +11,7 @@ import numpy as np
 
 from streamtrain.boosting.model import Scores
 from streamtrain.decisions.actions import BLOCK, UNDECIDED, Actions
-from streamtrain.records.entities import Figure
+from streamtrain.records.aggregates import Figure
 from streamtrain.records.fields import Fields
 
 BY_THE_MODEL = "model"

@@ -95,6 +95,11 @@ def _meaning(config: Config, schema: Schema, name: str) -> FieldType | Expressio
         return "other"
     known = (SCORE, *schema.columns, *of_derived, *config.schema.derived, *schema.activity)
     meant = nearest(name, known)
+    if name.startswith("activity."):
+        advice = (
+            f"did you mean {meant}?" if meant else "check schema.entities and activity.aggregates"
+        )
+        raise ValueError(f"the config has no column {name}; {advice}")
     advice = f"did you mean {meant}? Or" if meant else "to read it as it is sent,"
     raise ValueError(f"the config has no field {name}; {advice} write {RECORD}{name}")
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamtrain.boosting.model import Scores
 from streamtrain.config.decision import DecisionSettings
@@ -18,6 +19,7 @@ from streamtrain.records.fields import Fields
 from streamtrain.records.kept_rows import kept_fields_of
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, feature_columns
+from streamtrain.records.times import NEVER
 from streamtrain.store.commits.controls import Controls
 
 
@@ -37,6 +39,18 @@ class Rulebook:
     ) -> Self | None:
         is_needed = controls.rule_sets or controls.listings or controls.bars or budget
         return cls(controls, schema, secret, budget) if is_needed else None
+
+    def changed_between(
+        self, times: NDArray[np.int64], later: NDArray[np.int64]
+    ) -> NDArray[np.bool_]:
+        """Whether a rule or a list in force at each time may have ended by the later one."""
+        rule_sets, listings = self.controls.rule_sets, self.controls.listings
+        ends = np.sort(
+            [*(each.since for each in rule_sets[1:]), *(each.until for each in listings)]
+        )
+        first = min((each.since for each in (*rule_sets, *listings)), default=NEVER)  # type: ignore[attr-defined]
+        has_ended = np.searchsorted(ends, times, "right") < np.searchsorted(ends, later, "right")
+        return np.asarray(has_ended & (times >= first))
 
     def rulings(
         self, rows: pa.Table, scores: Scores, thresholds: Any, decision: DecisionSettings

@@ -56,7 +56,7 @@ class CompiledRules:
 
         inputs = tuple(each for rule in rules for each in rule.definition.all_inputs)
         self.fields = record_fields(inputs)
-        columns = (each for rule in rules for each in rule.figures(schema.entities).items())
+        columns = (each for rule in rules for each in rule.figures(schema).items())
         by_column = {name: figure for name, figure in columns if figure}
         self.figures = tuple(by_column.values())
         self._activity = [(name, figure.stored_name) for name, figure in by_column.items()]

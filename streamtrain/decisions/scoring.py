@@ -130,3 +130,27 @@ class Scoring:
         rulings = self.rulebook.rulings(rows, scores, thresholds, decision)
         bars = self.rulebook.controls.bars
         return Scored(rows, versions, scores, thresholds, decision, bars, rulings)
+
+    def would_have_blocked(self, scored: Scored, among: Flags) -> Flags:
+        """Whether a list or a rule stopped each of these, where nothing says what was served.
+
+        A payment was decided at some moment from its own time until it was sent, so the controls
+        of both count. A late row's score is not measured, but a rule may have read it.
+        """
+        blocked = scored.is_ruled_out & among
+        if self.rulebook is None or scored.scores.ndim > 1:
+            return blocked
+        times, sent_at = event_times(scored.rows), np.asarray(scored.rows["sent_at"])
+        scores, model = scored.scores.copy(), next(filter(None, self.models.values()), None)
+        is_late = among & ~blocked & np.isnan(scores) & (model is not None)
+        if model and is_late.any():
+            scores[is_late] = model.score_rows(scored.rows.filter(is_late))
+        differs = among & self.rulebook.changed_between(times, sent_at)
+        for is_tried, moments in ((is_late, sent_at), (differs, times)):
+            own = np.flatnonzero(is_tried & ~blocked)
+            rows = with_column(scored.rows.take(own), "sent_at", moments[own])
+            rulings = self.rulebook.rulings(
+                rows, scores[own], scored.thresholds[own], self.config.decision
+            )
+            blocked[own] = actions_of(rulings) == BLOCK if rulings else False
+        return blocked

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from streamtrain.decisions.costs import at_stake
 from streamtrain.decisions.scoring import Scored, Scoring
-from streamtrain.records.entities import Figure
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, feature_columns
@@ -59,7 +58,7 @@ def suspects_among(
     columns = feature_columns(rows)
     for entity in schema.entities:
         counts, rates = (
-            np.asarray(columns[Figure(entity.fields, name).stored_name])
+            np.asarray(columns[schema.preset(entity, name)])
             for name in ("count_1h", "report_rate_30d")
         )
         bars = _LEAST_FRAUDS + _TIMES_THE_USUAL * np.fmax(np.fmin(rates, 0.1), usual) * counts
@@ -80,7 +79,7 @@ def _looks_scripted(rows: pa.Table, schema: Schema) -> NDArray[np.bool_]:
     """One of its keys is suddenly busy, and another is new and keeps paying."""
     columns = feature_columns(rows)
     hour, day, month = (
-        np.array([columns[Figure(entity.fields, name).stored_name] for entity in schema.entities])
+        np.array([columns[schema.preset(entity, name)] for entity in schema.entities])
         for name in ("count_1h", "count_1d", "count_30d")
     )
     is_sudden = hour > _TIMES_AS_BUSY * day / 24

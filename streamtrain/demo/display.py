@@ -34,6 +34,13 @@ class HourResult:
 
 
 @dataclass(frozen=True)
+class Burst:
+    scores: list[float]
+    declines: float
+    """The declared aggregate at its terminal, as its last payment saw it."""
+
+
+@dataclass(frozen=True)
 class StoppedSurge:
     surge: NamedSurge
     seconds: float
@@ -61,9 +68,9 @@ class Display:
     def introduce(self, config: Config, per_window: int) -> None:
         serving, metrics = config.serving, config.metrics
         self._print(f"Streaming {per_window:,} simulated card payments an hour, about 1% fraud.")
-        self._print("Frauds are reported late, on a topic of their own. Each hour is scored by the")
-        self._print("model that was live, and learned from an hour after it ends. Each terminal's")
-        self._print("activity is seconds old.\n")
+        self._print("The issuers' answers and the late fraud reports have topics of their own.")
+        self._print("Each hour is scored by the model that was live, and learned from an hour")
+        self._print("after it ends. Each terminal's activity is seconds old.\n")
         self._print(f"  Kafka    {config.require_kafka().bootstrap_servers}")
         self._print(f"  Server   http://{serving.host}:{serving.port}/predict")
         self._print(f"  Metrics  http://{metrics.host}:{metrics.port}/metrics\n")
@@ -88,7 +95,7 @@ class Display:
         self,
         traffic: TrafficClient,
         at_terminals: dict[str, float],
-        burst: list[float],
+        burst: Burst,
         stopped: StoppedSurge,
         seconds: float,
     ) -> None:
@@ -99,6 +106,7 @@ class Display:
         lowest = min(auc for auc in aucs[self._change_at :] if auc is not None)
         frozen = _mean([result.frozen_auc for result in self._results[-_LAST_WINDOWS:]])
         (compromised, there), (clean, elsewhere) = at_terminals.items()
+        scores = burst.scores
         self._print(f"\nSummary ({seconds:.0f} s)", style="bold")
         self._print(
             f"  AUC was {before:.3f}, fell to {lowest:.3f} when the fraud changed, and was "
@@ -106,9 +114,10 @@ class Display:
             f"  the last {_LAST_WINDOWS} hours. The never-updated model had {frozen:.3f}.\n"
             f"  Terminal {compromised} is compromised, and its reports show it: a payment for "
             f"groceries\n  scores {there:.1%} there, and {elsewhere:.1%} at {clean}.\n"
-            f"  A burst of {len(burst)} cards was then tested at one terminal. With no label yet, "
-            f"{sum(score >= 0.5 for score in burst)} scored\n  over 50% and would be stopped. "
-            f"The first scored {burst[0]:.1%}, and the last {burst[-1]:.1%}.\n"
+            f"  A burst of {len(scores)} cards was then tested at one terminal. With no label yet, "
+            f"{sum(score >= 0.5 for score in scores)} scored\n  over 50% and would be stopped. "
+            f"The first scored {scores[0]:.1%}, and the last {scores[-1]:.1%},\n"
+            f"  when the config's own aggregate had counted {burst.declines:.0f} declines there.\n"
             f"  A surge was named: one {stopped.surge.entity}, with payments such as "
             f"{stopped.surge.examples[0]}. Its key was blocked,\n"
             f"  and {stopped.seconds:.1f} s later the next payment there got "

@@ -1,4 +1,4 @@
-"""Writes the tutorial's two files of simulated payments: `python -m streamtrain.demo.files`."""
+"""Writes the tutorial's three files of simulated payments: `python -m streamtrain.demo.files`."""
 
 import sys
 from itertools import chain
@@ -14,11 +14,16 @@ def write_files() -> None:
     """They end in a burst of card testing, which nobody has disputed yet."""
     payments = [*chain(*map(_simulate, range(_HOURS)))]
     going_on = [payment | {"fraud": 0} for payment in simulator.burst(_HOURS - 1, 59)]
-    rows = pd.DataFrame(simulator.with_report_times(payments + going_on)).sort_values("time")
-    rows.drop(columns=["fraud", "reported_at"]).to_csv("payments.csv", index=False, mode="x")
-    rows[rows.fraud == 1][["payment_id", "reported_at"]].to_csv(
-        "disputes.csv", index=False, mode="x"
-    )
+    simulated = simulator.with_report_times(simulator.with_statuses(payments + going_on))
+    simulated.sort(key=lambda payment: str(payment["time"]))
+    rows = pd.DataFrame(simulated)
+    files = {
+        "payments.csv": rows.drop(columns=["status", "fraud", "reported_at"]),
+        "answers.csv": pd.DataFrame(map(simulator.answer_to, simulated)),
+        "disputes.csv": rows[rows.fraud == 1][["payment_id", "reported_at"]],
+    }
+    for name, table in files.items():
+        table.to_csv(name, index=False, mode="x")
 
 
 def _simulate(hour: int) -> list[simulator.Payment]:

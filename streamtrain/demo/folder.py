@@ -11,10 +11,11 @@ from connectors.errors import UsageError
 
 CONFIG = "demo.yaml"
 PAYMENTS = "payments.parquet"
+ANSWERS = "answers.parquet"
 REPORT = "report.html"
 
 _MARKER = ".streamtrain-demo"
-_FILES = (CONFIG, PAYMENTS, REPORT, "train.log", "serve.log")
+_FILES = (CONFIG, PAYMENTS, ANSWERS, REPORT, "train.log", "serve.log")
 _FOLDERS = ("kafka", "state")
 
 

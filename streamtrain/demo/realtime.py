@@ -31,7 +31,7 @@ def simulate(config: Config, rate: int, server: str | None, stop: threading.Even
     began, delay = int(time.time()), config.window.label_delay.total_seconds()
     with (
         Producer(kafka.access(), kafka.topic) as payments,
-        Producer(kafka.access(), config.topics[-1]) as labels,
+        Producer(kafka.access(), kafka.label_topic or kafka.topic) as labels,
     ):
         for second in itertools.count(began):
             if stop.wait(max(second - time.time(), 0)):

@@ -25,12 +25,11 @@ from streamtrain.config.settings import Config
 from streamtrain.decisions.histogram import ScoreHistogram
 from streamtrain.decisions.surges import NamedSurge
 from streamtrain.demo import simulator
-from streamtrain.demo.display import Display, HourResult, StoppedSurge
-from streamtrain.demo.folder import PAYMENTS, REPORT, demo_folder
+from streamtrain.demo.display import Burst, Display, HourResult, StoppedSurge
+from streamtrain.demo.folder import ANSWERS, PAYMENTS, REPORT, demo_folder
 from streamtrain.demo.services import LABEL_DELAY_WINDOWS, Services, running_services
 from streamtrain.demo.traffic import TrafficClient, ask
-from streamtrain.records.files.formats import DataFile
-from streamtrain.records.files.reader import RecordFile
+from streamtrain.records.files.options import FileOptions
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
@@ -46,6 +45,8 @@ PAYMENTS_PER_WINDOW = 6000
 
 _HOURS_BETWEEN_BURSTS = 3
 _LABEL_KEYS = ("fraud", "reported_at")
+_KNOWN_LATER = ("status", *_LABEL_KEYS)
+_ANSWERS_TOPIC = simulator.ANSWERS["topic"]
 
 
 def run_demo(chosen_folder: Path | None) -> None:
@@ -55,7 +56,7 @@ def run_demo(chosen_folder: Path | None) -> None:
     # A window matures when later records arrive, so more are sent than are shown.
     hours = [_simulate(hour) for hour in range(WINDOWS + LABEL_DELAY_WINDOWS + 1)]
     with demo_folder(chosen_folder) as folder:
-        pq.write_table(pa.Table.from_pylist(list(chain(*hours))), folder / PAYMENTS)
+        _write_files(folder, list(chain(*hours)))
         with display.busy("Starting Kafka") as say, running_services(folder) as services:
             try:
                 display.introduce(services.config, PAYMENTS_PER_WINDOW)
@@ -81,19 +82,30 @@ def _simulate(hour: int) -> list[simulator.Payment]:
     payments = simulator.at_terminals(payments, hour)
     if hour % _HOURS_BETWEEN_BURSTS == 1 and hour < WINDOWS:
         payments = sorted(payments + simulator.burst(hour, 20), key=lambda p: str(p["time"]))
-    return simulator.with_report_times(payments, seed=hour)
+    return simulator.with_report_times(simulator.with_statuses(payments, hour), seed=hour)
 
 
-def _send_a_burst(config: Config, hour: int) -> list[float]:
+def _write_files(folder: Path, payments: list[simulator.Payment]) -> None:
+    pq.write_table(pa.Table.from_pylist(payments).drop_columns("status"), folder / PAYMENTS)
+    pq.write_table(pa.Table.from_pylist(list(map(simulator.answer_to, payments))), folder / ANSWERS)
+
+
+def _as_asked(payment: simulator.Payment) -> simulator.Payment:
+    return {key: value for key, value in payment.items() if key not in _KNOWN_LATER}
+
+
+def _send_a_burst(config: Config, hour: int) -> Burst:
     """In real time and with no label. Each payment is scored, and then goes on the topic."""
     kafka, scores = config.require_kafka(), []
-    with Producer(kafka.access(), kafka.topic) as topic:
-        for payment in simulator.burst(hour, 59):
-            del payment["fraud"]
-            scores += _scores(config, [payment])
-            topic.send(json.dumps(payment).encode())
+    access = kafka.access()
+    with Producer(access, kafka.topic) as topic, Producer(access, _ANSWERS_TOPIC) as answers:
+        for payment in simulator.with_statuses(simulator.burst(hour, 59), hour):
+            scores += _scores(config, [_as_asked(payment)])
+            topic.send(json.dumps(_as_asked(payment)).encode())
+            answers.send(json.dumps(simulator.answer_to(payment)).encode())
             time.sleep(simulator.BURST_GAP.total_seconds())
-    return scores
+    [answer] = _answers(config, [_as_asked(payment)], "?columns=true")
+    return Burst(scores, answer["columns"][f"activity.terminal.{simulator.DECLINES['name']}"])
 
 
 def _block_the_surge(services: Services, hour: int) -> StoppedSurge:
@@ -115,8 +127,10 @@ def _scores(config: Config, payments: list[simulator.Payment]) -> list[float]:
     return [answer["score"] for answer in _answers(config, payments)]
 
 
-def _answers(config: Config, payments: list[simulator.Payment]) -> list[dict[str, Any]]:
-    if (answers := ask(f"{config.serving.host}:{config.serving.port}", payments)) is None:
+def _answers(
+    config: Config, payments: list[simulator.Payment], query: str = ""
+) -> list[dict[str, Any]]:
+    if (answers := ask(f"{config.serving.host}:{config.serving.port}", payments, query)) is None:
         raise StreamtrainError("the server did not answer: see serve.log in the demo's folder")
     return answers
 
@@ -153,10 +167,14 @@ def _stream(
 
 
 def _send_by_the_hour(hours: list[list[simulator.Payment]], config: Config) -> Iterator[int]:
-    """Payments go without their labels, which follow on their own topic when they are reported."""
+    """The issuer's answers and the fraud reports each have a topic of their own."""
     kafka, reports = config.require_kafka(), defaultdict(list)
     access = kafka.access()
-    with Producer(access, kafka.topic) as payments, Producer(access, config.topics[1]) as labels:
+    with (
+        Producer(access, kafka.topic) as payments,
+        Producer(access, _ANSWERS_TOPIC) as answers,
+        Producer(access, config.label_topics[0]) as labels,
+    ):
         for hour, batch in enumerate(hours):
             for payment in batch:
                 if reported_at := payment["reported_at"]:
@@ -168,14 +186,17 @@ def _send_by_the_hour(hours: list[list[simulator.Payment]], config: Config) -> I
                 labels.send(json.dumps(report).encode())
             labels.flush()
             for payment in batch:
-                fields = {key: value for key, value in payment.items() if key not in _LABEL_KEYS}
-                payments.send(json.dumps(fields).encode())
+                answers.send(json.dumps(simulator.answer_to(payment)).encode())
+            answers.flush()
+            for payment in batch:
+                payments.send(json.dumps(_as_asked(payment)).encode())
             payments.flush()
             yield hour
 
 
 def _write_report(folder: Path, config: Config) -> None:
-    records = RecordFile(DataFile(folder / PAYMENTS), Schema.of(config))
+    events = [(None, folder / ANSWERS)]
+    records = FileOptions().records(folder / PAYMENTS, Schema.of(config), events=events)
     result = run_backtest(records, config, ["incremental", "frozen"]).result
     (folder / REPORT).write_text(render_report(result), "utf-8")
 
@@ -194,6 +215,7 @@ def _await_commit(
 def _auc(model: Model, payments: list[simulator.Payment]) -> float | None:
     """The model is given no activity, which would keep it up to date in part."""
     schema = model.encoding.schema
+    payments = [payment for payment in payments if payment["status"] == "approved"]
     rows = list(map(RecordParser(schema).features, payments))
     is_fraud = np.array([payment["fraud"] == 1 for payment in payments])
     return ScoreHistogram.of(model.score(model.encoding.encode_values(rows)), is_fraud).auc()

@@ -20,7 +20,7 @@ from connectors.processes import child_process
 from streamtrain.config.loading import is_override, load_config
 from streamtrain.config.settings import Config
 from streamtrain.demo.folder import CONFIG
-from streamtrain.demo.simulator import ENTITIES, SCHEMA
+from streamtrain.demo.simulator import ANSWERS, DECLINES, ENTITIES, SCHEMA
 
 WARMUP_WINDOWS = 3
 LABEL_DELAY_WINDOWS = 1
@@ -78,6 +78,7 @@ def _write_config(path: Path, broker: str) -> Config:
             "batch_interval": "250ms",
         },
         "schema": SCHEMA | ENTITIES | {"label_time": "reported_at"},
+        "streams": [ANSWERS],
         "window": {
             "size": "1h",
             "label_delay": f"{LABEL_DELAY_WINDOWS}h",
@@ -86,7 +87,7 @@ def _write_config(path: Path, broker: str) -> Config:
             "warmup": WARMUP_WINDOWS,
         },
         # Shorter than the default, for a short burst, but above a busy machine's delay.
-        "activity": {"lag": "3s"},
+        "activity": {"lag": "3s", "aggregates": [DECLINES]},
         "serving": {"host": LOOPBACK, "port": free_port()},
         "metrics": {"host": LOOPBACK, "port": free_port()},
     }

@@ -20,6 +20,22 @@ SCHEMA = {
     "categorical": ["merchant"],
 }
 ENTITIES = {"entities": {"terminal": ["terminal"]}, "amount": "amount"}
+ANSWERS = {
+    "name": "answers",
+    "topic": "answers",
+    "payment": "payment_id",
+    "outcome_observed": 'status == "approved"',
+}
+DECLINES = {
+    "name": "declines_10m",
+    "stream": "answers",
+    "by": ["terminal"],
+    "where": 'status == "declined"',
+    "op": "count",
+    "over": "10m",
+}
+_DECLINED_OF_HONEST, _DECLINED_OF_FRAUDS, _DECLINED_IN_A_BURST = 0.02, 0.1, 0.4
+_ANSWERED_AFTER = timedelta(milliseconds=200)
 BURST_PAYMENTS, BURST_GAP = 40, timedelta(milliseconds=250)
 _UNREPORTED: Payment = {"fraud": None, "reported_at": None}
 
@@ -95,8 +111,31 @@ def burst(hour: int, minute: int) -> list[Payment]:
     ]
 
 
+def with_statuses(payments: list[Payment], seed: int = 0) -> list[Payment]:
+    """The issuer declines a few honest payments, more frauds, and many of a burst's dead cards."""
+    draws = np.random.default_rng([seed, len(payments)]).random(len(payments))
+
+    def status(payment: Payment, draw: float) -> str:
+        share = _DECLINED_OF_FRAUDS if payment["fraud"] else _DECLINED_OF_HONEST
+        if str(payment["payment_id"]).startswith("b"):
+            share = _DECLINED_IN_A_BURST
+        return "declined" if draw < share else "approved"
+
+    return [p | {"status": status(p, draw)} for p, draw in zip(payments, draws, strict=True)]
+
+
+def answer_to(payment: Payment) -> Payment:
+    """The issuer's event for a payment that has its status."""
+    time = datetime.fromisoformat(str(payment["time"])) + _ANSWERED_AFTER
+    return {
+        "payment_id": payment["payment_id"],
+        "time": time.isoformat(),
+        "status": payment["status"],
+    }
+
+
 def with_report_times(payments: list[Payment], seed: int = 0) -> list[Payment]:
-    """As a chargeback feed has them: only frauds get a label, and that comes late."""
+    """As a chargeback feed has them: only frauds that went through are reported, and late."""
     minutes = np.random.default_rng(seed).lognormal(np.log(REPORT_MINUTES), 1, len(payments))
 
     def reported(payment: Payment, after: float) -> Payment:
@@ -104,7 +143,9 @@ def with_report_times(payments: list[Payment], seed: int = 0) -> list[Payment]:
         return payment | {"reported_at": time.isoformat()}
 
     return [
-        reported(payment, after) if payment["fraud"] else payment | _UNREPORTED
+        reported(payment, after)
+        if payment["fraud"] and payment.get("status") != "declined"
+        else payment | _UNREPORTED
         for payment, after in zip(payments, minutes, strict=True)
     ]
 

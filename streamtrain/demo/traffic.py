@@ -48,11 +48,11 @@ class TrafficClient:
                 self.failed += 1
 
 
-def ask(server: str, payments: Sequence[Payment]) -> list[dict[str, Any]] | None:
+def ask(server: str, payments: Sequence[Payment], query: str = "") -> list[dict[str, Any]] | None:
     """`server` is host:port. None unless it answers with scores."""
     try:
         with closing(HTTPConnection(server, timeout=_TIMEOUT_SECONDS)) as connection:
-            connection.request("POST", "/predict", json.dumps(payments))
+            connection.request("POST", f"/predict{query}", json.dumps(payments))
             reply = connection.getresponse()
             return list(json.load(reply)) if reply.status == HTTPStatus.OK else None
     except (OSError, HTTPException):

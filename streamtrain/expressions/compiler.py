@@ -15,6 +15,7 @@ from streamtrain.expressions.terms import Term
 Scope = Callable[[str], FieldType | Expression]
 """Says what a name is. For one that may not be used, it raises ValueError with the reason."""
 
+_FINE_GETTERS = ("getMinutes", "getSeconds", "getMilliseconds")
 _NO_VALUES = ("list", "map", "bytes", "type", "null")
 
 
@@ -36,13 +37,36 @@ def checked(text: str, scope: Scope, is_a_test: bool) -> Expression:
         else:
             inputs[field.name] = meaning
     expression = Expression(text, tuple(inputs.items()), tuple(derived.items()))
+    _check(expression, is_a_test)
+    return expression
+
+
+@lru_cache(maxsize=1024)
+def _check(expression: Expression, is_a_test: bool) -> None:
     if is_a_test:
         condition_tree(expression)
     else:
         value_tree(expression)
-    check_cost(tree, {name: with_fields(parse(each.text)) for name, each in derived.items()})
+    derived = {name: with_fields(parse(each.text)) for name, each in expression.derived}
+    check_cost(with_fields(parse(expression.text)), derived)
     _check_constants(_term(expression).node)
-    return expression
+
+
+@lru_cache(maxsize=1024)
+def is_of_the_hour(expression: Expression) -> bool:
+    """Whether it reads only the event's hour or date, and so is the same for a quarter of an hour.
+
+    Every named zone is a whole number of quarters from UTC. One written as an offset may not be.
+    """
+    nodes = list(_term(expression).node.walk())
+    is_coarse = (n for n in nodes if n.name in TIME_GETTERS and n.name not in _FINE_GETTERS)
+    zones = [(node.children[0], node.children[1:]) for node in is_coarse]
+    taken_apart = sum(
+        time.kind == "input" and all(zone.is_text and ":" not in zone.value for zone in own)
+        for time, own in zones
+    )
+    inputs = [node.value for node in nodes if node.kind == "input"]
+    return all(each.type == "event" for each in inputs) and taken_apart == len(inputs)
 
 
 def condition_tree(expression: Expression) -> Node:
@@ -59,6 +83,16 @@ def value_tree(expression: Expression) -> Node:
     if term.type.startswith(_NO_VALUES):
         raise ExpressionError("it gives neither a number nor text")
     return term.node
+
+
+def number_tree(expression: Expression) -> Node:
+    """Of an expression that gives a number. True and false are 1 and 0."""
+    term = _term(expression)
+    if term.type in ("bool", "dyn", "google.protobuf.Duration") and not term.can_be("number"):
+        return term.node
+    if not term.can_be("number"):
+        raise ExpressionError(f"it must give a number, and is {term.description}")
+    return term.read_as("number").node
 
 
 @lru_cache(maxsize=1024)

@@ -8,12 +8,12 @@ import msgspec
 import pyarrow as pa
 
 from streamtrain.config.settings import Config
-from streamtrain.features.activity.guard import Guard
-from streamtrain.features.activity.lookup import ActivityColumns
+from streamtrain.features.aggregates.guard import Guard
+from streamtrain.features.aggregates.lookup import ActivityColumns
 from streamtrain.features.derived import DerivedFields
 from streamtrain.features.frozen_memory import MemoryColumns, check_kept, served_time
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import conformed, feature_columns, with_features, with_segments
+from streamtrain.records.tables import conformed, with_features, with_segments
 from streamtrain.records.times import micros
 from streamtrain.store.backends import Store
 from streamtrain.store.catalog import Catalog
@@ -30,6 +30,8 @@ class Columns:
     schema: Schema
     activity: ActivityColumns | None = None
     memory: MemoryColumns | None = None
+    refills_samples: bool = False
+    """Whether sampled rows may have columns from before their aggregates were filled."""
 
     @classmethod
     def of(
@@ -43,13 +45,19 @@ class Columns:
     ) -> Self:
         """`schema` is a version's, or the one that rows are landed with."""
         activity = memory = None
-        if schema.entities and not (schema.remembered and schema.frozen_columns):
+        used = tuple(column.figure for column in schema.activity_used.values())
+        figures = used if schema.remembered else schema.figures
+        if figures:
             guard = Guard.of(state, catalog, config)
-            activity = ActivityColumns(store, catalog.activity, guard, schema, may_read_all)
+            activity = ActivityColumns(
+                store, catalog.activity, guard, schema, figures, may_read_all
+            )
         if schema.frozen_columns:
             size = micros(config.window.size)
             memory = MemoryColumns(store, state.memory, state.secret, size, served_time(state))
-        return cls(schema, activity, memory)
+        layout = catalog.activity.layout
+        refills = layout is not None and state.progress.windows <= layout.refills_samples_through
+        return cls(schema, activity, memory, refills)
 
     @classmethod
     def for_version(cls, logs: StoreLogs, config: Config, schema: Schema) -> Self:
@@ -75,10 +83,6 @@ class Columns:
         return conformed(with_segments(self(rows), self.schema), self.schema.for_samples())
 
     def filling(self, sampled: pa.Table) -> pa.Table:
-        """Gives rows that were sampled before an entity was added the columns that it can."""
-        names = feature_columns(sampled).keys()
-        figures = {column.figure.stored_name for column in self.schema.activity.values()}
-        if not (self.activity and (lacking := figures - names)):
-            return sampled
-        found = self.activity.of_sampled(sampled)
-        return with_features(sampled, {name: found[name] for name in sorted(lacking)})
+        """Gives rows that were sampled before a column was added, or filled, what it can."""
+        columns = self.activity.of_sampled(sampled, self.refills_samples) if self.activity else {}
+        return with_features(sampled, columns) if columns else sampled

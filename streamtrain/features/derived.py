@@ -1,12 +1,14 @@
 """Derived fields: the value of each one's expression, for a table of rows or for one request."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamtrain.expressions.definition import record_fields
 from streamtrain.records import values
@@ -15,7 +17,9 @@ from streamtrain.records.kept_rows import kept_fields_of
 from streamtrain.records.parser import ParsedRequest
 from streamtrain.records.schema import Derived, Schema
 from streamtrain.records.tables import event_times
+from streamtrain.records.times import MINUTE
 
+_QUARTER = 15 * MINUTE
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _ValueOf = Callable[[Fields, int], float | str | None]
@@ -33,14 +37,22 @@ class DerivedFields:
         if not lacking:
             return {}
         names = record_fields(tuple(each for derived in lacking for each in derived.inputs))
-        records, times = kept_fields_of(rows, names), event_times(rows).tolist()
-        return {
-            derived.stored_name: pa.array(
-                map(_compiled(derived, self.schema), records, times),
-                pa.string() if derived.is_category else pa.float32(),
-            )
-            for derived in lacking
-        }
+        records, times = kept_fields_of(rows, names), event_times(rows)
+        return {each.stored_name: self._column(each, records, times) for each in lacking}
+
+    def _column(
+        self, derived: Derived, records: Sequence[Fields], times: NDArray[np.int64]
+    ) -> pa.Array:
+        from streamtrain.expressions.compiler import is_of_the_hour
+
+        value_of, kind = (
+            _compiled(derived, self.schema),
+            pa.string() if derived.is_category else pa.float32(),
+        )
+        if not (derived.is_typed and is_of_the_hour(derived.definition)):
+            return pa.array(map(value_of, records, times.tolist()), kind)
+        quarters, places = np.unique(times - times % _QUARTER, return_inverse=True)
+        return pa.array([value_of({}, time) for time in quarters.tolist()], kind).take(places)
 
     def for_requests(self) -> Callable[[ParsedRequest], None]:
         """Gives what puts each value in its place among a request's features.

@@ -110,7 +110,7 @@ def _replay(
         raise _Compacted
     logs.store.delete(entry.removed)
     tried.update(entry.dead_letter_files)
-    return entry.counts.get("landed", 0) + entry.counts.get("label", 0)
+    return sum(entry.counts.get(outcome, 0) for outcome in ("landed", "label", "event"))
 
 
 def places_of(letters: pa.Table) -> Iterator[tuple[str, int, int]]:

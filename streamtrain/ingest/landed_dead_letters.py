@@ -53,7 +53,8 @@ class LandedDeadLetters(Part):
             sent_at = np.asarray(letters["timestamp"].cast(pa.int64()))
             letters = letters.filter(sent_at > times.now() - times.micros(settings.dead_letters))
             draft.added += _written(draft, letters, [])
-            was = "landed" if records.topic == draft.ingest.topic else "label"
+            was = "landed" if records.topic == draft.ingest.topic else "event"
+            was = "label" if records.topic in draft.config.label_topics else was
             draft.counts.update({"dead_letter": len(letters), was: -len(letters)})
             self._recovered += len(letters)
 

@@ -51,7 +51,7 @@ class LandedLabels(Part):
             # They were dead letters, and the config now takes them.
             reports = _since(reports, draft.retention.forgotten_before)
             draft.added += _written(draft, reports, 0)
-            if records.topic != draft.ingest.topic:
+            if records.topic in draft.config.label_topics:
                 draft.counts.update(label=len(reports), dead_letter=-len(reports))
 
     def repair(self, draft: Draft, losses: Losses) -> None:

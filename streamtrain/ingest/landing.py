@@ -21,10 +21,11 @@ from streamtrain.records import times
 from streamtrain.records.batches import Parsed, parse_labels, parse_records
 from streamtrain.records.clock import RECORDS_CONSULTED
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import TIME, event_times, with_column, with_order
+from streamtrain.records.tables import TIME, as_stream_events, event_times, with_column, with_order
 from streamtrain.store.backends import Store, open_store
-from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile
+from streamtrain.store.catalog import DeadLetterFile, EventFile, LabelFile, RowFile
 from streamtrain.store.door import Door, Match
+from streamtrain.store.events import outcome_reports
 from streamtrain.store.ingest_log import Ingested, TopicRead
 from streamtrain.store.logs import StoreLogs
 
@@ -56,6 +57,7 @@ class LandedChunk(msgspec.Struct, frozen=True):
     counts: dict[str, int]
     tails: list[PartitionTail]
     traced: list[int]
+    events: list[EventFile]
 
 
 @dataclass
@@ -66,6 +68,12 @@ class ParsedChunk:
     counts: Counter[str] = field(default_factory=Counter)
     tails: list[PartitionTail] = field(default_factory=list)
     traced: set[int] = field(default_factory=set)
+    events: list[tuple[str, pa.Table]] = field(default_factory=list)
+    """Each with its stream's name."""
+
+    def by_stream(self) -> dict[str, pa.Table]:
+        names = dict.fromkeys(name for name, events in self.events if events)
+        return {n: pa.concat_tables(own for name, own in self.events if name == n) for n in names}
 
     def tables(self) -> tuple[pa.Table | None, ...]:
         """The rows, the labels and the dead letters."""
@@ -74,13 +82,15 @@ class ParsedChunk:
 
     @property
     def nbytes(self) -> int:
-        return sum(table.nbytes for table in (*self.rows, *self.labels, *self.dead_letters))
+        tables = (*self.rows, *self.labels, *self.dead_letters, *(own for _, own in self.events))
+        return sum(table.nbytes for table in tables)
 
     def extend(self, other: "ParsedChunk") -> None:
         self.rows += other.rows
         self.labels += other.labels
         self.dead_letters += other.dead_letters
         self.counts.update(other.counts)
+        self.events += other.events
         self.tails += other.tails
         self.traced |= other.traced
 
@@ -117,15 +127,18 @@ class LandingWriter:
             table, rejections, tombstones, _ = parsed
             valid = len(own) - len(rejections) - len(tombstones)
             found.counts["tombstone"] += len(tombstones)
-            found.counts.update(
-                {"label" if is_labels else "landed": valid, "dead_letter": len(rejections)}
-            )
+            outcome = "event" if schema.stream else "label" if is_labels else "landed"
+            found.counts.update({outcome: valid, "dead_letter": len(rejections)})
             if rejections:
                 found.dead_letters.append(_dead_letters(own, rejections))
             if is_labels or valid < len(own):
                 own = own.select(KAFKA_COLUMNS[:-1]).take(parsed.positions)
             found.tails += _tails(topic, own, event_times(table))
-            if not is_labels:
+            if schema.stream:
+                events = with_order(table, _sent_at(own), own["offset"])
+                found.events.append((schema.stream.name, as_stream_events(events)))
+                table = outcome_reports(events)
+            elif not is_labels:
                 rows, table = split_labels(table)
                 found.rows.append(with_order(rows, _sent_at(own), own["offset"]))
             found.labels.append(table)
@@ -134,6 +147,7 @@ class LandingWriter:
     def write(self, parsed: ParsedChunk) -> LandedChunk:
         """At most one file of each kind, however many partitions the records are from."""
         (rows, labels, letters), now = parsed.tables(), times.now()
+        keys = {stream.name: stream.keys for stream in self.schema.streams}
         return LandedChunk(
             rows=RowFile.write(self.store, rows, self.window_size) if rows else None,
             labels=LabelFile.write(self.store, labels) if labels else None,
@@ -141,6 +155,10 @@ class LandingWriter:
             counts=dict(parsed.counts),
             tails=parsed.tails,
             traced=sorted(parsed.traced),
+            events=[
+                EventFile.write(self.store, own, n, keys[n])
+                for n, own in parsed.by_stream().items()
+            ],
         )
 
     def match_dead_letters(self, letters: pa.Table) -> Match:
@@ -156,6 +174,8 @@ class LandingWriter:
         return found
 
     def _schema_of(self, topic: str) -> Schema:
+        for stream in (each for each in self.schema.streams if each.topic == topic):
+            return self.schema.for_stream(stream)
         feed = next((feed for feed in self.schema.feeds if feed.topic == topic), None)
         return self.schema.for_labels(feed) if feed else self.schema
 
@@ -163,7 +183,9 @@ class LandingWriter:
         """What the door turns away counts as a tombstone."""
         schema = self._schema_of(topic)
         payloads, undecoded = as_json(chunk["value"], _headers(chunk), self.registry, topic)
-        if schema.features:
+        if schema.stream:
+            parsed = parse_records(payloads, schema, times.now())
+        elif schema.features:
             fields = self.door.fields_kept_since(int(_sent_at(chunk).min()))
             parsed = parse_records(payloads, schema.keeping(fields), times.now())
         else:
@@ -173,7 +195,12 @@ class LandingWriter:
         if not self.door:
             return parsed
         positions, rejected = parsed.positions, np.array([*parsed.rejections], np.int64)
-        rows = self.door.match(with_column(parsed.table, "sent_at", _sent_at(chunk)[positions]))
+        sent = with_column(parsed.table, "sent_at", _sent_at(chunk)[positions])
+        rows = (
+            self.door.match_events(sent, schema.stream.keys)
+            if schema.stream
+            else self.door.match(sent)
+        )
         letters = self._match_rejected(chunk.take(rejected), payloads.take(rejected), schema)
         traced |= rows.traced | letters.traced
         kept = positions[~rows.is_erased]
@@ -260,6 +287,7 @@ def ingest_entry(
         row_files=[landed.rows for landed in chunks if landed.rows],
         label_files=[landed.labels for landed in chunks if landed.labels],
         dead_letter_files=[landed.dead_letters for landed in chunks if landed.dead_letters],
+        event_files=[listed for landed in chunks for listed in landed.events],
         counts=dict(counts),
         traced=sorted({each for landed in chunks for each in landed.traced}),
     )

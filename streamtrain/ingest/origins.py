@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from streamtrain.store.catalog import DeadLetterFile, LabelFile, Listed, RowFile
+from streamtrain.store.catalog import DeadLetterFile, EventFile, LabelFile, Listed, RowFile
 from streamtrain.store.formats import from_json
 from streamtrain.store.ingest_log import Ingested, IngestState
 from streamtrain.store.log import Lost, Restated
 
+_Spanning = LabelFile | EventFile | DeadLetterFile
 Place = tuple[str, int]
 """A topic and a partition."""
 
@@ -101,10 +102,13 @@ def may_have_fed(entry: Ingested, number: int, lost: Listed | DeadLetterFile) ->
         return number <= lost.entry and not all(own.isdisjoint(lost.windows) for own in windows)
     if isinstance(lost, LabelFile):
         return number <= lost.entry and any(_overlap(lost, own) for own in entry.label_files)
+    if isinstance(lost, EventFile):
+        files = (own for own in entry.event_files if own.stream == lost.stream)
+        return number <= lost.entry and any(_overlap(lost, own) for own in files)
     return isinstance(lost, DeadLetterFile) and any(
         _overlap(lost, own) for own in entry.dead_letter_files
     )
 
 
-def _overlap(first: LabelFile | DeadLetterFile, second: LabelFile | DeadLetterFile) -> bool:
+def _overlap(first: _Spanning, second: _Spanning) -> bool:
     return first.earliest <= second.latest and second.earliest <= first.latest

@@ -7,7 +7,7 @@ import time
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import IO, NamedTuple
 
@@ -46,6 +46,8 @@ class Produced:
     labels: dict[str, int]
     """By topic."""
     label_file: LabelCounts | None = None
+    events: dict[str, int] = field(default_factory=dict)
+    """By topic."""
 
 
 class _Message(NamedTuple):
@@ -102,15 +104,31 @@ def produce_file(
         reports = files.reports(with_unmatched=True) if files else LABELS.empty_table()
         for feed in records.schema.feeds:
             _add_labels(sorter, reports.filter(pc.field("feed") == feed.number), feed, config)
+        for stream_file in records.events:
+            _add_events(sorter, stream_file, config)
 
         ensure_topics(kafka.access(), config.topics, partitions)
         producers = [stack.enter_context(Producer(kafka.access(), t)) for t in config.topics]
         messages = progress.track(sorter, len(sorter), description="Sending")
         _send(_paced(messages, rate) if rate else messages, producers, Schedule.of(config.window))
-    sent, *sent_labels = map(sorter.topics.count, range(len(config.topics)))
-    return Produced(
-        sent, unlabelled, dict(zip(config.label_topics, sent_labels, strict=True)), counts
-    )
+    sent = {topic: sorter.topics.count(at) for at, topic in enumerate(config.topics)}
+    of_labels = {topic: sent[topic] for topic in config.label_topics}
+    of_events = {topic: sent[topic] for topic in config.further_topics if topic not in of_labels}
+    return Produced(sent[kafka.topic], unlabelled, of_labels, counts, of_events)
+
+
+def _add_events(sorter: _DiskSorter, events: RecordFile, config: Config) -> None:
+    stream = events.schema.stream
+    assert stream is not None
+    if not stream.topic:
+        raise ConfigError(f"streams: name the topic that the events of {stream.name} are sent to")
+    topic = config.topics.index(stream.topic)
+    for chunk in events.chunks():
+        table = chunk.table
+        instants = dict(zip(table["row"].to_pylist(), event_times(table).tolist(), strict=True))
+        for row, payload in zip(chunk.rows, chunk.payloads(), strict=True):
+            if len(payload) <= MAX_RECORD_BYTES:
+                sorter.add(payload, instants.get(row), topic)
 
 
 def _check_feeds(records: RecordFile) -> None:

@@ -18,7 +18,7 @@ from streamtrain.ingest.landing import KAFKA_COLUMNS, SCHEMA_HEADER, LandingWrit
 from streamtrain.ingest.offset_poller import Topics, fetch_topics
 from streamtrain.ingest.origins import Origins, Place, Stretch, may_have_fed
 from streamtrain.records.tables import TIME
-from streamtrain.store.catalog import DeadLetterFile, LabelFile, RowFile
+from streamtrain.store.catalog import DeadLetterFile, EventFile, LabelFile, RowFile
 from streamtrain.store.ingest_log import Ingested, IngestLog
 from streamtrain.store.parts import Draft, Losses, ReadAgain
 
@@ -40,7 +40,10 @@ class Rereading:
         """Where the records are that whole files have as dead letters, or that were replayed."""
 
     def __iter__(self) -> Iterator[ReadAgain]:
-        if any(isinstance(f, RowFile | LabelFile | DeadLetterFile) for f in self._losses.files):
+        if any(
+            isinstance(f, RowFile | LabelFile | EventFile | DeadLetterFile)
+            for f in self._losses.files
+        ):
             self._batches += self._origins.unlogged
             self._losses.not_in_kafka += sum(end - start for _, start, end, _ in self._batches)
         elif not self._origins.unlanded:
@@ -104,7 +107,10 @@ class Rereading:
                 self._losses.not_in_kafka -= len(records)
             else:
                 draft.counts.update(parsed.counts, dead_letter=len(records) - len(wanted))
-            yield ReadAgain(entry, is_counted, records[0].topic, *parsed.tables())
+            rows, labels, letters = parsed.tables()
+            yield ReadAgain(
+                entry, is_counted, records[0].topic, rows, labels, letters, parsed.by_stream()
+            )
 
     def _records(self, stretches: list[Stretch]) -> Iterator[tuple[int, list[Any]]]:
         for run in _runs(stretches):

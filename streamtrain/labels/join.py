@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamtrain.labels.rules import HINDSIGHT, LabelRules, first_copies
+from streamtrain.labels.rules import HINDSIGHT, LabelRules, first_copies, own_labels
 from streamtrain.labels.standing import Labels
 from streamtrain.labels.weights import weighed
 from streamtrain.records.keys import Keys, mix, row_keys
+from streamtrain.records.outcome_sources import NOT_TOLD
 from streamtrain.records.tables import (
     event_times,
     labels,
@@ -45,28 +46,34 @@ class LabelJoin:
     """The keys of the rows that samples hold, which the index may have forgotten."""
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        """One row for each record, with `label`, `key`, `fraud_delay`, `is_untold` and `is_repeat`.
+        """Each record once, with `label`, `key`, `fraud_delay`, `is_presumed` and `is_repeat`.
 
+        A label is presumed if it is good only because nobody has said that the payment was stopped.
         A repeat is a copy of a record that an earlier step took.
         """
-        rows = weighed(rows, self.rules)
         rules, has_id, seen = self.rules, np.asarray(rows["id"].is_valid()), self.kept_keys
         # Without an id a label stays on its row, where it must still not be seen early.
-        given, told_at = labels(rows), _label_times(rows)
+        given, told_at = own_labels(rows), _label_times(rows)
         found = np.where(told_at > self.now.time, np.float32("nan"), given)
         called_at = np.where(given == 1, told_at, np.nan)
+        observed = np.asarray(rows["observed"]).copy()
+        is_settled = np.asarray(rows["outcome_source"]) != NOT_TOLD
+        is_settled |= np.asarray(rows["label_time"].is_valid()) & ~np.isnan(found)
         if has_id.any():
             own = events_of(rows)
             events = joined([own, self.index.labels_of(own["key"])])
-            found[has_id] = rules.told_at(own, events, self.now)
+            told = rules.told_at(own, events, self.now)
+            found[has_id], observed[has_id] = told.labels, told.went_through
+            is_settled[has_id] = told.has_outcome | told.is_reported
             called_at[has_id] = rules.first_told(own, events, self.now)
             others = self.index.other_copies_of(own, self.window.end)
             is_earlier = rules.knows(self.before, others) & (
                 others["time"] >= self.before.time - rules.memory
             )
             seen = np.concatenate([seen, others["key"][is_earlier]])
-        rows = with_column(rows, "is_untold", np.isnan(found))
-        found = rules.presumed(found, np.asarray(rows["observed"]))
+        rows = weighed(with_column(rows, "observed", observed), rules)
+        found = rules.presumed(found, observed)
+        rows = with_column(rows, "is_presumed", (found == 0) & ~is_settled)
         if rules.has_label_topic and rules.presume_negative:
             # Its labels may be gone, so silence means nothing. Frauds alone must not be learned.
             # The earlier moment is the later time if the clock has just come back.
@@ -90,7 +97,7 @@ def final_labels(
     """
     ends = window_starts(rows, rules.window_size) + rules.window_size
     if rows["id"].null_count:
-        found = rules.presumed(labels(rows), np.asarray(rows["observed"]))
+        found = rules.presumed(own_labels(rows), np.asarray(rows["observed"]))
         return found, np.where(np.isnan(labels(rows)), np.nan, _label_times(rows) - ends)
     own, reports = map(events_of, split_labels(rows))
     events, first = joined([own, reports, *map(events_of, filter(None, [feed]))]), first_copies(own)

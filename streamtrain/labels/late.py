@@ -18,7 +18,7 @@ from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import Keys, id_keys, keys_of
 from streamtrain.store.catalog import Catalog, IndexFile, Selection
 from streamtrain.store.cutoffs import Moment
-from streamtrain.store.events import COPY, Events, events_of, joined
+from streamtrain.store.events import COPY, Events, events_of, is_an_outcome, joined
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.index import IdIndex, read_index
 from streamtrain.store.workers import Workers
@@ -28,7 +28,7 @@ CHANGE = np.dtype(
         ("key", "u8"),
         ("time", "i8"),
         ("entry", "u4"),
-        ("kind", "u4"),
+        ("went_through", "?"),
         ("before", "f4"),
         ("after", "f4"),
         ("is_news", "?"),
@@ -127,17 +127,20 @@ class LateLabels:
         records = records[first_copies(records)]
         reports = self.index.labels_of(records["key"])
         before = looked_up(sampled, sampled["label"], records, np.nan)
-        taken_back = reports["key"][np.isnan(reports["label"]) & rules.knows(now, reports)]
+        is_taken_back = np.isnan(reports["label"]) & ~is_an_outcome(reports["feed"])
+        taken_back = reports["key"][is_taken_back & rules.knows(now, reports)]
         # Its label may be just the one that has been taken back.
         sampled["label"][is_among(sampled["key"], taken_back)] = np.nan
         events = joined([sampled, copies, reports])
 
         before = np.where(np.isnan(before), rules.label_at(records, events, since, True), before)
-        after = rules.label_at(records, events, now, within_horizon=True)
+        told = rules.told_at(records, events, now, within_horizon=True)
+        after = rules.presumed(told.labels, told.went_through)
         is_open = rules.deadlines(records) > since.time
         changes = np.empty(len(records), CHANGE)
-        for name in ("key", "time", "entry", "kind"):
+        for name in ("key", "time", "entry"):
             changes[name] = records[name]
+        changes["went_through"] = told.went_through
         changes["before"], changes["after"] = before, after
         changes["is_news"] = is_among(records["key"], news)
 
@@ -149,7 +152,9 @@ class LateLabels:
         landed = joined([sampled, copies[copies["entry"] <= now.entry]])
         strays = np.setdiff1d(np.intersect1d(frauds, keys), landed["key"])
         unmatched = len(np.setdiff1d(strays, self._known_frauds(strays)["key"]))
-        is_withdrawn = ~np.isnan(before) & is_among(records["key"], taken_back)
+        is_withdrawn = ~np.isnan(before) & (
+            is_among(records["key"], taken_back) | ~told.went_through
+        )
         return LabelNews(
             changes[is_open & (is_withdrawn | ~np.isnan(after)) & (before != after)],
             int(is_expired.sum()) + unmatched,

@@ -1,7 +1,7 @@
 """The one function that says which label a record has at a given moment."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from streamtrain.config.settings import Config
 from streamtrain.labels.standing import Labels, standing
-from streamtrain.records.key_sets import are_first
+from streamtrain.records.key_sets import are_first, is_among
+from streamtrain.records.outcome_sources import NOT_TOLD
+from streamtrain.records.tables import labels
 from streamtrain.records.times import NEVER, micros
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Moment, is_taken
-from streamtrain.store.events import COPY, REPORTED, Events
+from streamtrain.store.events import REPORTED, Events, outcomes_told
 
 HINDSIGHT = Moment((Cutoff(NEVER, EVERY_ENTRY),), NEVER, EVERY_ENTRY)
 """The moment that knows every event."""
@@ -57,18 +59,40 @@ class LabelRules:
         labels.standing says which of them stands. Without any, see `presumed`.
         """
         told = self.told_at(records, events, moment, within_horizon)
-        return self.presumed(told, records["kind"] == COPY)
+        return self.presumed(told.labels, told.went_through)
 
     def told_at(
-        self, records: Events, events: Events, moment: Moment, within_horizon: bool = False
-    ) -> Labels:
+        self,
+        records: Events,
+        events: Events,
+        moment: Moment,
+        within_horizon: bool = False,
+        would_pass: NDArray[np.bool_] | None = None,
+    ) -> "Told":
+        """Where nothing says whether a payment went through, `would_pass` does, or else its record.
+
+        A record's own 0 may only mean "not disputed yet", so it is no label if it did not.
+        """
         events = events[self.knows(moment, events)]
         if within_horizon:
             events = events[
                 events["time"] <= looked_up(records, self.deadlines(records), events, -(2**63))
             ]
+        outcomes = _latest_outcomes(events)
+        has_outcome = is_among(records["key"], outcomes["key"])
+        went_through = np.where(
+            has_outcome,
+            looked_up(outcomes, outcomes_told(outcomes)[1], records, True),
+            outcomes_told(records)[1] if would_pass is None else would_pass,
+        )
+        is_own_good = (events["kind"] != REPORTED) & (events["label"] == 0)
+        if is_own_good.any() and not went_through.all():
+            events = events[~(is_own_good & is_among(events["key"], records["key"][~went_through]))]
         latest = standing(events, self.feeds)
-        return looked_up(latest, latest["label"], records, np.nan)
+        is_fed = is_among(records["key"], latest["key"][latest["kind"] == REPORTED])
+        return Told(
+            looked_up(latest, latest["label"], records, np.nan), is_fed, went_through, has_outcome
+        )
 
     def presumed(self, labels: Labels, is_observed: NDArray[np.bool_]) -> Labels:
         """A record with no label is taken for a good one only if its outcome could be seen."""
@@ -96,6 +120,33 @@ class LabelRules:
 
     def deadlines(self, records: Events) -> NDArray[np.int64]:
         return self.starts(records) + self.window_size + self.horizon
+
+
+class Told(NamedTuple):
+    """What has been said of some records."""
+
+    labels: Labels
+    is_reported: NDArray[np.bool_]
+    """Whether that label came with a time of its own, and not merely on the record."""
+    went_through: NDArray[np.bool_]
+    has_outcome: NDArray[np.bool_]
+    """Whether an issuer, a client or a served action has said so."""
+
+
+def _latest_outcomes(events: Events) -> Events:
+    """For each id, the last word of an issuer or a client, or else the last served action."""
+    sources, went_through = outcomes_told(events)
+    told = np.flatnonzero(sources != NOT_TOLD)
+    events, sources = events[told], sources[told]
+    ties = (~went_through[told], events["offset"], events["sent_at"], events["stated"])
+    events = events[np.lexsort((*ties, sources, events["key"]))]
+    return np.asarray(events[np.roll(are_first(events["key"]), -1)])
+
+
+def own_labels(rows: pa.Table) -> Labels:
+    """`told_at`, of rows that have nothing else to go by."""
+    is_undisputed = (labels(rows) == 0) & np.asarray(rows["label_time"].is_null())
+    return np.where(is_undisputed & ~np.asarray(rows["observed"]), np.float32("nan"), labels(rows))
 
 
 def first_copies(copies: Events) -> NDArray[np.intp]:

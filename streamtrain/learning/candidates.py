@@ -23,6 +23,7 @@ from streamtrain.learning.column_choice import (
     TRIAL_ROWS,
     choose_columns,
     windows_with,
+    with_presets,
 )
 from streamtrain.learning.incumbent import LEAST_TO_ADD, LEAST_TO_REPLACE, Incumbent, with_rounds
 from streamtrain.learning.learner import Learner
@@ -64,18 +65,19 @@ class Candidate:
         if choice.fit_spec is None or not schema.entities:
             return choice
         is_cold = choice.fit_spec.mode == "cold"
-        windows = (len(windows_with(reservoir, entity, size)) for entity in schema.entities)
+        windows = (len(windows_with(reservoir, schema, entity, size)) for entity in schema.entities)
         if not (is_cold or (policy.is_guarded and any(count in EARLY_TRIALS for count in windows))):
             return choice
+        in_use = with_presets(parent.families) if parent else set()
         with self.learner.training_cpu.counting():
             rows, weights = self._draw(replace(policy.spec.cold, rows=TRIAL_ROWS), None)
             encoding = Encoding.following(None, schema).learn(rows, cold=True)
-            tried = choose_columns(rows, weights, encoding, size, parent.entities if parent else ())
+            tried = choose_columns(rows, weights, encoding, size, in_use)
         if is_cold:
             reason = "; ".join(filter(None, (choice.reason, tried.reason)))
             return replace(choice, reason=reason, columns=tried.columns)
-        names = tuple(entity.name for entity in schema.remembering(tried.columns).entities_used)
-        if not tried.reason or (parent and parent.entities == names):
+        names = with_presets(schema.remembering(tried.columns).families_used)
+        if not tried.reason or (parent and in_use == names):
             return choice
         return FitChoice(
             f"cold refit: {tried.reason}", policy.spec.cold, "change", 0, tried.columns

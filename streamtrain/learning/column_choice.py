@@ -4,7 +4,7 @@ Trees can use a key's columns to recognise it on one day, and learn its luck. A 
 same window shares that luck, and the gate cannot see it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.rows import TrainingRows
+from streamtrain.config.presets import OWN_PRESETS
 from streamtrain.learning.quality.evaluation import losses
 from streamtrain.records.encoding import Encoding
-from streamtrain.records.entities import OWN_FIGURES, Entity, Figure
+from streamtrain.records.entities import DECLARED, Entity
+from streamtrain.records.schema import Schema
 from streamtrain.records.tables import Floats, feature_columns, window_starts
 
 TRIAL_ROWS = 10_000
@@ -46,9 +48,16 @@ class ColumnChoice:
     reason: str
 
 
-def windows_with(rows: pa.Table, entity: Entity, window_size: int) -> NDArray[np.int64]:
+def with_presets(families: Mapping[str, Collection[str]]) -> set[str]:
+    """Of a version's entities, those that it uses for more than their declared aggregates."""
+    return {name for name, own in families.items() if set(own) - {DECLARED}}
+
+
+def windows_with(
+    rows: pa.Table, schema: Schema, entity: Entity, window_size: int
+) -> NDArray[np.int64]:
     """The starts of the windows in which any of these rows has the entity's columns."""
-    column = feature_columns(rows)[Figure(entity.fields, OWN_FIGURES[0]).stored_name]
+    column = feature_columns(rows)[schema.preset(entity, OWN_PRESETS[0])]
     return np.unique(window_starts(rows, window_size)[~np.isnan(np.asarray(column))])
 
 
@@ -59,17 +68,23 @@ def choose_columns(
     window_size: int,
     in_use: Collection[str] = (),
 ) -> ColumnChoice:
-    """Adds each entity in turn, and then takes out each family. What cannot be tried is kept."""
+    """Adds each entity in turn, and then takes out each family. What cannot be tried is kept.
+
+    So are declared aggregates, as features are: the attack that one is for may be rare.
+    """
     trial, verdicts = _Trial(rows, weights, encoding, window_size), []
     every, chosen = encoding.schema.activity, set[str]()
 
     def of(entities: set[str], without: Collection[str] = ()) -> tuple[str, ...]:
-        own = (name for name, column in every.items() if entities.issuperset(column.entities))
-        return tuple(name for name in own if every[name].family not in without)
+        return tuple(
+            name
+            for name, (_, family, own) in every.items()
+            if family == DECLARED or (entities.issuperset(own) and family not in without)
+        )
 
     last_split = None
     for entity in encoding.schema.entities:
-        windows, name = windows_with(rows, entity, window_size), entity.name
+        windows, name = windows_with(rows, encoding.schema, entity, window_size), entity.name
         if (split := trial.split_of(windows)) is None:
             chosen.add(name)
             continue
@@ -81,8 +96,8 @@ def choose_columns(
         verdicts.append(f"{name} {change:+.1%}" + ", left out" * (not helps))
     dropped: list[str] = []
     for family in dict.fromkeys(every[name].family for name in of(chosen)):
-        if last_split is None:
-            break
+        if last_split is None or family == DECLARED:
+            continue
         gain, error, change = trial.gain(
             of(chosen, [*dropped, family]), of(chosen, dropped), last_split
         )

@@ -36,7 +36,6 @@ from streamtrain.store.catalog import Catalog
 from streamtrain.store.commits.entries import HeldWindow, StepPlanned
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.cutoffs import Moment, RowRange
-from streamtrain.store.events import UNOBSERVED_COPY
 from streamtrain.store.index import IdIndex
 from streamtrain.store.samples import SampleState
 
@@ -180,8 +179,12 @@ class Corrector:
             news = replace(news, matched=matched)
         changes = news.changes[~in_spans(news.changes["time"], self.state.exclusions)]
         # The index does not say which declined rows count for nothing.
-        for rows in self._landed_rows(changes[changes["kind"] == UNOBSERVED_COPY]):
-            changes = changes[~is_among(changes["key"], keys_of(rows)[weights_of(rows) == 0])]
+        is_labelled_decline = ~changes["went_through"] & ~np.isnan(changes["after"])
+        for rows in landed_rows(changes[is_labelled_decline], self.catalog, self.learner.workers):
+            declined = weighed(
+                with_column(rows, "observed", np.zeros(len(rows), bool)), self._rules
+            )
+            changes = changes[~is_among(changes["key"], keys_of(rows)[weights_of(declined) == 0])]
         return replace(news, changes=changes)
 
     def _landed_rows(self, changes: Changes) -> list[pa.Table]:

@@ -160,8 +160,7 @@ class Policy:
         if parent.encoding.schema.frozen_columns:
             return "change", "activity takes the place of the entity memory"
         if not parent.encoding.schema.has_features_of(wanted := Schema.of(self.config)):
-            is_same = parent.encoding.schema.entities == wanted.entities
-            return "change", f"the {'features' if is_same else 'entities'} have changed"
+            return "change", f"the {_changed(parent.encoding.schema, wanted)} have changed"
         if version.number <= state.versions.tainted_through:
             return "exclusion", f"version {version.number} may have learned rows now excluded"
         return None
@@ -203,3 +202,10 @@ class Policy:
             return None
         what = "rows of the rarer class" if self.config.task == "binary" else "rows"
         return "growth", f"the {what} have grown from {then:,} to {now:,} since the last one"
+
+
+def _changed(before: Schema, after: Schema) -> str:
+    if before.entities != after.entities:
+        return "entities"
+    is_of_activity = before.entities and before.definitions != after.definitions
+    return "definitions of activity" if is_of_activity else "features"

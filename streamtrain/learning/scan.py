@@ -134,9 +134,9 @@ class Scan:
         """The distinct rows, with their label, key and score."""
         scored = self.live(self.join_labels(shard))
         rows = with_column(scored.with_outcomes(), "score", score_column(scored.scores))
-        if scored.rulings and not self.schema.outcome_observed:
-            # No record says that it was blocked, and nobody disputes a payment that was.
-            is_unknown = scored.is_ruled_out & np.asarray(rows["is_untold"])
+        if self.live.rulebook:
+            # Nobody disputes a payment that was blocked.
+            is_unknown = self.live.would_have_blocked(scored, np.asarray(rows["is_presumed"]))
             rows = with_column(rows, "label", np.where(is_unknown, np.float32("nan"), labels(rows)))
         # A registered file's last window is the stream's only from where the file ends.
         rows = with_column(rows, "is_repeat", pc.or_(rows["is_repeat"], self._is_skipped(rows)))

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from connectors.errors import SchemaRegistryError, UsageError
-from streamtrain.batch.chosen_keys import key_of
+from streamtrain.batch.chosen_keys import keys_named
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.maintenance.parts import parts_of
@@ -40,7 +40,8 @@ def erase_records(
         raise ConfigError("schema.id: name the field by which a record is found")
     if any(text and text in note for text in (*ids, *(e.partition("=")[2] for e in entities))):
         raise UsageError("--note: the log keeps it for ever, so leave out what is being erased")
-    logs, keys = StoreLogs(open_store(config.store)), [key_of(config, given) for given in entities]
+    logs = StoreLogs(open_store(config.store))
+    keys = [key for given in entities for key in keys_named(config, given)]
     none = words_for_none(config.schema.placeholders)
     for entity, values in keys:
         if any(key_text(value, none) is None for value in values):
@@ -68,7 +69,8 @@ def erase_records(
     operations.act(logs.store, lambda _: action, note)
     names = dict(zip(action.ids, (f"the id {shown(each)}" for each in ids), strict=True))
     for (entity, values), (own, *others) in zip(keys, spellings, strict=True):
-        names[own] = f"the {entity.name} that ends in {shown(values[-1][-_SHOWN_OF_A_KEY:])}"
+        kind = config.schema.entity_of(entity.name)
+        names[own] = f"the {kind} that ends in {shown(values[-1][-_SHOWN_OF_A_KEY:])}"
         # What is found under either spelling is found.
         if not unmatched.issuperset(others):
             unmatched.discard(own)

@@ -33,7 +33,7 @@ class Eraser:
         for found in (found for part in parts for found in part.find(searched)):
             erasure.add(found)
         if erasure.traced:
-            self._fence(erasure.traced)
+            self._fence(erasure.traced, were_stored=True)
         # 4. Write each part again.
         draft = self._draft(searched.damaged)
         if draft.commits.erasures.requests != requests:
@@ -49,9 +49,9 @@ class Eraser:
         store.delete(draft.damaged)
         return self._finish(draft, erasure)
 
-    def _fence(self, traced: Collection[int]) -> None:
+    def _fence(self, traced: Collection[int], were_stored: bool = False) -> None:
         logs, ids = self._logs, sorted(traced)
-        while ids and not logs.commits.append_as(self._trainer, Traced(tuple(ids))):
+        while ids and not logs.commits.append_as(self._trainer, Traced(tuple(ids), were_stored)):
             pass
         fence = Ingested(is_fence=True, settled=ids, commits_seen=logs.commits.state.entries)
         logs.append(fence, self._trainer)
@@ -73,7 +73,13 @@ class Eraser:
 
     def _finish(self, draft: Draft, erasure: Erasure) -> bool:
         state, erasures = self._logs.commits.state, draft.commits.erasures
-        done = replace(erasures, is_pending=False, is_under_way=False, keys_done=len(erasures.keys))
+        done = replace(
+            erasures,
+            is_pending=False,
+            is_under_way=False,
+            ids_are_pending=False,
+            keys_done=len(erasures.keys),
+        )
         reason = "the erasure is complete" if erasure.hit else "nothing in the store matched"
         if draft.damaged:
             reason += (

@@ -1,8 +1,9 @@
 """The one list of the stored state's parts. store/parts.py has their contract."""
 
-from streamtrain.features.activity.parts import StoredSums, StoredTrail
+from streamtrain.features.aggregates.parts import StoredCheckpoint, StoredEventLog
 from streamtrain.features.stored_memory import StoredMemory
 from streamtrain.ingest.landed_dead_letters import LandedDeadLetters
+from streamtrain.ingest.landed_events import LandedEvents
 from streamtrain.ingest.landed_labels import LandedLabels
 from streamtrain.ingest.landed_rows import LandedRows
 from streamtrain.learning.held_windows import HeldWindows
@@ -22,11 +23,12 @@ PARTS: tuple[type[Part], ...] = (
     HeldWindows,
     LandedRows,
     LandedLabels,
+    LandedEvents,
     LandedDeadLetters,
     RetiredIds,
     Index,
-    StoredTrail,
-    StoredSums,
+    StoredEventLog,
+    StoredCheckpoint,
     StoredMemory,
     StoredVersions,
     StoredMonitoring,

@@ -14,6 +14,7 @@ from streamtrain.records.decoder import decode_columns
 from streamtrain.records.envelopes import Change, may_be_flattened, unwrap
 from streamtrain.records.feeds import Feed
 from streamtrain.records.label_parser import LabelParser
+from streamtrain.records.outcomes import with_outcomes
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME, label_table, to_table, with_column
@@ -45,6 +46,19 @@ class Parsed(NamedTuple):
 
 
 def parse_records(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed:
+    parsed = _parse_records(payloads, schema, wall_clock)
+    if not (schema.outcome_test or schema.served_action):
+        return parsed
+    table, unreadable = with_outcomes(parsed.table, schema)
+    if not unreadable:
+        return parsed._replace(table=table)
+    positions = parsed.positions
+    rejections = parsed.rejections | {int(positions[at]): why for at, why in unreadable.items()}
+    kept = np.delete(np.arange(len(table)), [*unreadable])
+    return Parsed(table.take(kept), rejections, parsed.tombstones)
+
+
+def _parse_records(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parsed:
     if schema.envelope == "none" and not _may_have_changes(payloads):
         return _parse_bare(payloads, schema, wall_clock)
     changes, rejections = _unwrapped(payloads, schema)

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from streamtrain.config.decision import LEAST_CHANCE
 from streamtrain.records import times
-from streamtrain.records.parser import label_reader, label_time_reader, time_reader
+from streamtrain.records.json_text import encode_json
+from streamtrain.records.outcome_sources import REPORTED_OUTCOME
+from streamtrain.records.parser import RecordParser, label_reader, label_time_reader, time_reader
 from streamtrain.records.periods import COARSE_UNITS
 from streamtrain.records.schema import Schema
-from streamtrain.records.tables import TIME, table_schema
+from streamtrain.records.tables import TIME, table_schema, with_column
 from streamtrain.records.values import (
     FLOAT32_MAX,
     MAX_TEXT_LENGTH,
@@ -35,10 +37,32 @@ class _NotPlain(Exception):
 
 def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Table | None:
     """The batch as records, or None if any value needs the parser to read or reject it."""
-    if schema.kept_fields:
-        return None
     table, is_odd = plain_part(batch, schema, wall_clock)
-    return None if is_odd.any() else table
+    if is_odd.any():
+        return None
+    if not schema.kept_fields:
+        return table
+    kept = _kept_texts(batch, schema)
+    return None if kept is None else with_column(table, "record", kept)
+
+
+def _kept_texts(batch: pa.RecordBatch, schema: Schema) -> pa.Array | None:
+    """The parser's, worked out once for each distinct set of the kept fields' values."""
+    names = list(schema.kept_columns)
+    if not set(batch.schema.names).issuperset(names):
+        return None
+    combinations = np.zeros(len(batch), np.int64)
+    for name in names:
+        if pa.types.is_nested(batch[name].type) or pa.types.is_null(batch[name].type):
+            return None
+        coded = pc.dictionary_encode(batch[name], null_encoding="encode")
+        combined = combinations * (len(coded.dictionary) + 1) + np.asarray(
+            coded.indices.fill_null(len(coded.dictionary))
+        )
+        combinations = np.unique(combined, return_inverse=True)[1]
+    examples = batch.select(names).take(np.unique(combinations, return_index=True)[1])
+    texts = map(RecordParser(schema).kept_text, map(encode_json, examples.to_pylist()))
+    return pa.array(texts, pa.binary()).take(combinations)
 
 
 def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[pa.Table, Mask]:
@@ -105,7 +129,7 @@ def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[
         )
         columns = {
             "time": instants() if schema.needs_time else no_times,
-            "id": read(schema.id, _texts),
+            "id": read(schema.id or schema.optional_id, _texts),
             "label": read(schema.label, read_labels),
             "features": pa.StructArray.from_arrays(features, schema.features),
             "label_time": read(schema.label_time, read_label_times),
@@ -116,6 +140,7 @@ def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[
             "served_version": read(schema.served_version, _numbers),
             "incumbent_score": read(schema.incumbent_score, _numbers),
             "record": pa.nulls(len(batch), pa.binary()),
+            "outcome_source": ~np.isnan(np.asarray(observed, float)) * np.uint8(REPORTED_OUTCOME),
         }
         if fields := schema.key_fields:
             columns["keys"] = pa.StructArray.from_arrays(

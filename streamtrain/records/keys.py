@@ -33,19 +33,19 @@ def content_keys(rows: pa.Table) -> Keys:
     keys = mix(event_times(rows).view(np.uint64), float_bits(labels(rows)))
     for column in feature_columns(rows).values():
         is_text = pa.types.is_string(column.type)
-        keys = mix(keys, _text_keys(column) if is_text else float_bits(column))
+        keys = mix(keys, text_keys(column) if is_text else float_bits(column))
     return keys
 
 
 def row_keys(rows: pa.Table) -> Keys:
     """The hash of each row's id, or of its content where it has none."""
-    by_id = _text_keys(rows["id"])
+    by_id = text_keys(rows["id"])
     if rows["id"].null_count == 0:
         return by_id
     return np.where(np.asarray(rows["id"].is_valid()), by_id, content_keys(rows))
 
 
-def _text_keys(column: pa.ChunkedArray) -> Keys:
+def text_keys(column: pa.ChunkedArray) -> Keys:
     """Folds in each text's length and then its bytes, eight at a time."""
     texts = column.cast(pa.large_string()).fill_null("").combine_chunks()
     if not len(texts):
@@ -80,4 +80,20 @@ def without_keys(rows: pa.Table, keys: Keys) -> pa.Table:
 
 def id_keys(rows: pa.Table) -> Keys:
     """The key by which samples and the index know each row's id."""
-    return mix(_text_keys(rows["id"]), 0)
+    return mix(text_keys(rows["id"]), 0)
+
+
+def id_key(text: str) -> int:
+    """`id_keys` for one id, many times sooner."""
+    content = text.encode()
+    key = _mix_one(len(content), 0)
+    for start in range(0, len(content), 8):
+        key = _mix_one(key, int.from_bytes(content[start : start + 8].rjust(8, b"\0"), "little"))
+    return _mix_one(key, 0)
+
+
+def _mix_one(key: int, more: int) -> int:
+    mixed = (key * 0x9E3779B97F4A7C15 + more) % 2**64
+    mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9 % 2**64
+    mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB % 2**64
+    return mixed ^ (mixed >> 31)

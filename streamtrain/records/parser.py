@@ -12,6 +12,7 @@ from streamtrain.records import periods, times, values
 from streamtrain.records.fields import FieldFinder, Fields
 from streamtrain.records.json_text import check_size, decode_json, encode_json, shown
 from streamtrain.records.kept_fields import fields_in
+from streamtrain.records.outcome_sources import NOT_TOLD, REPORTED_OUTCOME
 from streamtrain.records.reasons import missing_required, no_features
 from streamtrain.records.schema import Schema
 
@@ -41,6 +42,8 @@ class Record(NamedTuple):
     incumbent_score: float = math.nan
     record: bytes | None = None
     """The schema's `kept_fields`, as JSON."""
+    outcome_source: int = NOT_TOLD
+    """Who has said what `observed` is."""
     keys: KeyValues = ()
 
 
@@ -73,6 +76,7 @@ class RecordParser:
         self._read_label, self._key_fields = label_reader(schema), schema.key_fields
         self._kept = tuple(name for name in schema.kept_fields if name != AMOUNT)
         self._keeps_amount = AMOUNT in schema.kept_fields
+        self._measured: dict[str, object] = dict.fromkeys(schema.measured_fields)
         is_binary = schema.task == "binary"
         self._read_score = values.parse_probability if is_binary else values.parse_number
 
@@ -83,7 +87,9 @@ class RecordParser:
         observed = read_optional(fields, schema.outcome_observed, values.parse_flag, None)
         return Record(
             time=self._time(fields, wall_clock) if self._needs_time else 0,
-            id=read_required(fields, schema.id, values.parse_text) if schema.id else None,
+            id=read_required(fields, schema.id, values.parse_text)
+            if schema.id
+            else self._optional_id(fields),
             label=read_field(fields, schema.label, self._read_label) if schema.label else math.nan,
             features=features,
             label_time=read_optional(fields, schema.label_time, read_time, None),
@@ -98,6 +104,7 @@ class RecordParser:
                 fields, schema.incumbent_score, values.parse_number, math.nan
             ),
             record=self._kept_text(decoded, fields),
+            outcome_source=NOT_TOLD if observed is None else REPORTED_OUTCOME,
             keys=self._keys(fields),
         )
 
@@ -109,7 +116,11 @@ class RecordParser:
         """All that an answer can follow from. An id is not needed."""
         schema, now = self._schema, times.now()
         fields, features = self._fields_and_features(decoded, now)
-        given_id = read_field(fields, schema.id, values.parse_text) if schema.id else None
+        given_id = (
+            read_field(fields, schema.id, values.parse_text)
+            if schema.id
+            else self._optional_id(fields)
+        )
         time = self._time(fields, now) if self._needs_time else self._time_if_any(fields, now)
         kept = self._kept_of(record_object(decoded), fields)
         keys, amount = self._keys(fields), self._amount(fields)
@@ -121,10 +132,17 @@ class RecordParser:
         return self._kept_text(decoded, self._finder.flat(decoded) if self._keeps_amount else {})
 
     def _kept_text(self, record: Fields, fields: Fields) -> bytes | None:
-        kept = self._kept_of(record, fields)
+        # A null says that a field was kept, and so that aggregates have not missed it.
+        kept = self._measured | self._kept_of(record, fields)
         return encode_json(kept) if kept else None
 
-    def _kept_of(self, record: Fields, fields: Fields) -> Fields:
+    def _optional_id(self, fields: Fields) -> str | None:
+        try:
+            return values.parse_text(fields.get(self._schema.optional_id or ""))
+        except ValueError:
+            return None
+
+    def _kept_of(self, record: Fields, fields: Fields) -> dict[str, object]:
         kept = fields_in(record, self._kept)
         if not (self._keeps_amount and self._schema.amount):
             return kept

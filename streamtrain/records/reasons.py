@@ -9,6 +9,7 @@ from streamtrain.records.feeds import Feed
 from streamtrain.records.fields import Fields, folded
 from streamtrain.records.json_text import shown
 from streamtrain.records.schema import Schema
+from streamtrain.records.streams import Stream
 from streamtrain.records.values import MAX_TEXT_LENGTH
 
 _KEYS_COMPARED, _PATHS_COMPARED = 20, 200
@@ -19,7 +20,16 @@ def missing_required(name: str) -> RecordRejected:
     return RecordRejected(f"{name}: missing, and schema.required lists it")
 
 
+def _not_of_the_stream(record: Fields, stream: Stream, wanted: tuple[str, ...]) -> RecordRejected:
+    problem = f"it has none of {', '.join(wanted[:3])}, by which {stream.name} is read"
+    if (envelope := envelope_of(record)) != "none":
+        return RecordRejected(f"{problem}; it is in an envelope: set its envelope to {envelope}")
+    return RecordRejected(problem)
+
+
 def no_features(record: Fields, schema: Schema) -> RecordRejected:
+    if schema.stream:
+        return _not_of_the_stream(record, schema.stream, schema.features)
     if (envelope := envelope_of(record)) != "none":
         return RecordRejected(
             f"{_NO_FEATURE}; the record is in an envelope: "

@@ -7,11 +7,21 @@ from typing import Self
 
 import msgspec
 
+from streamtrain.config.outcomes import outcome_expression
 from streamtrain.config.settings import Config, Task
 from streamtrain.config.types import Envelope, TimeUnit
 from streamtrain.expressions.definition import AMOUNT, Expression, Inputs, record_fields
-from streamtrain.records.entities import ActivityColumn, Entity, activity_columns
+from streamtrain.records.aggregates import PAYMENTS, Figure, KeyFields, Measure
+from streamtrain.records.entities import (
+    ActivityColumn,
+    Definitions,
+    Entity,
+    activity_columns,
+    distinct_measures,
+    payment_keys,
+)
 from streamtrain.records.feeds import Feed, Words, words_of
+from streamtrain.records.streams import Stream
 
 
 class Derived(msgspec.Struct, frozen=True):
@@ -82,11 +92,22 @@ class Schema(msgspec.Struct, frozen=True):
     placeholders: tuple[str, ...] = ()
     also_kept: tuple[str, ...] = ()
     """What rules and lists read of a record."""
+    outcome_test: Expression | None = None
+    """In the place of `outcome_observed`, where the config has CEL."""
+    served_action: str | None = None
+    definitions: Definitions = Definitions()
+    older_figures: tuple[Figure, ...] = ()
+    """The activity columns that only older versions take."""
+    streams: tuple[Stream, ...] = ()
+    stream: Stream | None = None
+    """The one whose events it reads, if it is a schema `for_stream`."""
+    optional_id: str | None = None
+    """The id of a request that needs none. A retry is known by it."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
         kafka, given = config.kafka, asdict(config.schema)
-        given["entities"] = tuple(Entity(*entity) for entity in config.schema.entities.items())
+        given["entities"] = tuple(Entity(*entity) for entity in config.schema.keys.items())
         given["rates"] = tuple((c.strip().upper(), r) for c, r in config.schema.rates.items())
         derived = [
             Derived(
@@ -102,8 +123,14 @@ class Schema(msgspec.Struct, frozen=True):
         given["unlisted"] = tuple(each for each in derived if each not in given["derived"])
         given["label_values"] = words_of(config.schema.label_values)
         del given["label_id"], given["label_default"]
+        if test := outcome_expression(config.schema.outcome_observed):
+            given["outcome_observed"] = None
+        definitions = Definitions.of(config)
         return cls(
             task=config.task,
+            outcome_test=test,
+            definitions=definitions,
+            streams=tuple(Stream.of(each, config, definitions.measures) for each in config.streams),
             envelope=kafka.envelope if kafka else "none",
             feeds=Feed.all_of(config),
             **given,
@@ -121,7 +148,34 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def activity(self) -> dict[str, ActivityColumn]:
         """Every column that its entities give, whether or not it is a feature."""
-        return activity_columns(self.entities, bool(self.amount))
+        return activity_columns(self.entities, bool(self.amount), self.definitions)
+
+    @property
+    def figures(self) -> tuple[Figure, ...]:
+        """Those columns, and the ones that older versions take."""
+        own = (column.figure for column in self.activity.values())
+        return tuple(dict.fromkeys((*own, *self.older_figures)))
+
+    def preset(self, entity: Entity, name: str) -> str:
+        """The stored name of one of an entity's own columns."""
+        return self.activity[f"activity.{entity.name}.{name}"].figure.stored_name
+
+    @property
+    def entity_keys(self) -> tuple[KeyFields, ...]:
+        """The keys by which payments are aggregated or looked up, in order."""
+        following = [stream.source for stream in self.streams if stream.payment]
+        older = (key for figure in self.older_figures for key in payment_keys(figure, following))
+        return tuple(sorted({*(entity.fields for entity in self.entities), *older}))
+
+    @property
+    def measures(self) -> tuple[Measure, ...]:
+        """Of the records that it reads."""
+        source = self.stream.source if self.stream else PAYMENTS
+        return tuple(each for each in self.definitions.measures if each.source == source)
+
+    @property
+    def measured_fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for each in self.measures for name in each.fields))
 
     @property
     def activity_used(self) -> dict[str, ActivityColumn]:
@@ -156,7 +210,8 @@ class Schema(msgspec.Struct, frozen=True):
     def key_fields(self) -> tuple[str, ...]:
         """The fields that are landed as text, whether or not they are features."""
         of_entities = (name for entity in self.entities for name in entity.fields)
-        named = (*of_entities, *self.segments, self.currency)
+        older = (name for key in self.entity_keys for name in key) if self.older_figures else ()
+        named = (*of_entities, *self.segments, self.currency, *older)
         return tuple(dict.fromkeys(filter(None, named)))
 
     @property
@@ -166,7 +221,18 @@ class Schema(msgspec.Struct, frozen=True):
     @property
     def kept_fields(self) -> tuple[str, ...]:
         """Those that are landed as they were sent."""
-        return tuple(dict.fromkeys((*record_fields(self.derived_inputs), *self.also_kept)))
+        inputs = (*self.derived_inputs, *(self.outcome_test.inputs if self.outcome_test else ()))
+        names = (*record_fields(inputs), *self.also_kept, *self.measured_fields, self.served_action)
+        return tuple(dict.fromkeys(filter(None, names)))
+
+    @property
+    def named_inputs(self) -> Inputs:
+        """What the config's expressions read, which only a file's header can show a slip in."""
+        measured = (own for each in self.measures for own in (each.where, each.of))
+        expressions = filter(None, (self.outcome_test, *measured))
+        inputs = (each for expression in expressions for each in expression.all_inputs)
+        served: Inputs = ((self.served_action, "other"),) if self.served_action else ()
+        return (*self.derived_inputs, *inputs, *served)
 
     def keeping(self, names: Iterable[str]) -> "Schema":
         return msgspec.structs.replace(self, also_kept=tuple(names))
@@ -197,7 +263,7 @@ class Schema(msgspec.Struct, frozen=True):
     @lru_cache(maxsize=16)  # noqa: B019  (a process has few schemas)
     def for_samples(self) -> "Schema":
         """A sampled row's `features` hold every column that a version may take, and its keys."""
-        figures = (column.figure.stored_name for column in self.activity.values())
+        figures = (figure.stored_name for figure in self.figures)
         texts = (
             *(each.stored_name for each in self.derived if each.is_category),
             *(entity.key_column for entity in self.entities),
@@ -233,6 +299,31 @@ class Schema(msgspec.Struct, frozen=True):
             feeds=(feed,),
         )
 
+    def for_stream(self, stream: Stream) -> "Schema":
+        """The fields of that stream's events. Their `id` is the payment's that they follow."""
+        unit, origin, pattern = stream.spelling
+        test = outcome_expression(stream.outcome_observed)
+        keys = (name for key in stream.own_keys for name in key)
+        texts = tuple(dict.fromkeys(filter(None, (stream.payment, *keys, stream.id))))
+        return Schema(
+            self.task,
+            stream.time,
+            label=None,
+            features=texts,
+            categorical=texts,
+            id=stream.payment,
+            time_unit=unit,
+            time_origin=origin,
+            time_format=pattern,
+            envelope=stream.envelope,
+            outcome_observed=None if test else stream.outcome_observed,
+            outcome_test=test,
+            served_action=stream.served_action,
+            placeholders=self.placeholders,
+            definitions=Definitions(measures=self.definitions.measures),
+            stream=stream,
+        )
+
     def for_scoring(self, reader: "Schema") -> "Schema":
         """Only what a version needs, of records that are as today's config, `reader`, says."""
         unknown_yet = (
@@ -241,6 +332,8 @@ class Schema(msgspec.Struct, frozen=True):
             reader.outcome_observed,
             reader.served_score,
             reader.served_version,
+            reader.served_action,
+            *record_fields(reader.outcome_test.inputs if reader.outcome_test else ()),
             reader.pass_chance,
             reader.incumbent_score,
         )
@@ -266,6 +359,7 @@ class Schema(msgspec.Struct, frozen=True):
             envelope=reader.envelope,
             is_request=True,
             placeholders=reader.placeholders,
+            optional_id=reader.id if self.remembered else None,
         )
 
     def also_for(self, older: "Schema") -> "Schema":
@@ -283,8 +377,17 @@ class Schema(msgspec.Struct, frozen=True):
             for entity in older.entities_used
             if entity.fields not in keys
         )
+        current = set(self.figures)
+        figures = [c.figure for c in older.activity_used.values() if c.figure not in current]
+        of_figures = {figure.aggregate.of for figure in figures if figure.aggregate}
+        measures = [each for each in older.definitions.measures if each.name in of_figures]
         return replace(
             self,
+            older_figures=tuple(dict.fromkeys((*self.older_figures, *figures))),
+            definitions=replace(
+                self.definitions,
+                measures=distinct_measures([*self.definitions.measures, *measures]),
+            ),
             features=self.features + new,
             categorical=self.categorical + tuple(n for n in new if n in older.categorical),
             retired=self.retired + gone,
@@ -302,6 +405,7 @@ class Schema(msgspec.Struct, frozen=True):
                 set(s.entities),
                 s.entities and s.amount,
                 s.currency,
+                {c.figure for c in s.activity.values()},
             )
             for s in (self, other)
         )
@@ -323,6 +427,7 @@ class Schema(msgspec.Struct, frozen=True):
         named = (
             *self.time_fields,
             *self.columns,
+            self.optional_id,
             self.label,
             self.label_time,
             self.served_score,

@@ -52,6 +52,7 @@ def split_fields(schema: Schema) -> tuple[list[str], list[str]]:
     as_text = {
         *schema.categorical,
         schema.id,
+        schema.optional_id,
         *schema.time_fields,
         schema.label_time,
         *schema.key_fields,

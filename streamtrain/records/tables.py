@@ -38,6 +38,7 @@ def table_schema(schema: Schema) -> pa.Schema:
         "served_version": pa.float32(),
         "incumbent_score": pa.float32(),
         "record": pa.binary(),
+        "outcome_source": pa.uint8(),
     }
     # Parquet cannot hold a struct with no field.
     if schema.key_fields:
@@ -183,3 +184,8 @@ def with_entry(rows: pa.Table, entry: int) -> pa.Table:
     if "entry" in rows.column_names:
         return rows
     return rows.append_column("entry", pa.array(np.full(len(rows), entry, np.uint32)))
+
+
+def as_stream_events(rows: pa.Table) -> pa.Table:
+    """What is kept of a stream's parsed events, which have their order."""
+    return rows.select(["time", "id", "features", "record", "sent_at", "offset"])

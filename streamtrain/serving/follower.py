@@ -10,7 +10,7 @@ from connectors.errors import StreamtrainError
 from streamtrain.config.settings import Config
 from streamtrain.decisions.review_budget import ReviewBudget
 from streamtrain.errors import DamageError
-from streamtrain.features.activity.guard import Guard
+from streamtrain.features.aggregates.guard import Guard
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
 from streamtrain.serving.metrics import ServerMetrics

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from streamtrain.decisions.actions import BLOCK, CHALLENGE, REVIEW
 from streamtrain.decisions.contract import BY_THE_MODEL
-from streamtrain.features.activity.channels import channels_of
+from streamtrain.features.aggregates.tables import counts_table
 from streamtrain.records.entities import Entity
 from streamtrain.serving.scoring.activity import ServedActivity
 from streamtrain.serving.scoring.scorer import Result, Scorer
@@ -122,18 +122,17 @@ class ServerMetrics:
     def observe_activity(self, served: ServedActivity, entities: Iterable[Entity]) -> None:
         if (activity := served.activity) is None:
             return
-        channels, keys, newest = channels_of(activity.layout), activity.layout.keys, served.newest
-        held = sum(
-            each.nbytes for channel in channels.values() for each in served.timelines(channel)
-        )
+        parts, newest = activity.parts, served.newest
+        held = sum(each.nbytes for own in parts.values() for each in (*own.checkpoint, *own.recent))
         self._held.labels(self._model).set(held)
         self._behind.labels(self._model).set_function(served.seconds_behind)
         self._skew.labels(self._model).set_function(served.clock_skew_seconds)
-        for entity in (each for each in entities if each.fields in keys):
-            timelines = served.timelines(channels["paid", (keys.index(entity.fields),)])
-            self._memory_keys.labels(self._model, entity.name).set(
-                sum(len(t.keys) for t in timelines)
-            )
+        for entity in entities:
+            if (table := counts_table(activity.tables, entity.fields)) is None:
+                continue
+            own = parts[table.name]
+            keys = sum(map(len, (*own.checkpoint, *own.recent)))
+            self._memory_keys.labels(self._model, entity.name).set(keys)
             if newest is not None:
                 self._memory_age.labels(self._model, entity.name).set(time.time() - newest / 1e6)
 

@@ -14,12 +14,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamtrain.records.streams import SharedKey
 from streamtrain.records.tables import event_times, window_starts
 from streamtrain.store import paths
 from streamtrain.store.activity import ActivityState
 from streamtrain.store.backends import Store
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, is_taken
-from streamtrain.store.events import EVENT, SHORT_EVENT, Events, as_type
+from streamtrain.store.events import EVENT, SHORT_EVENT, Events, as_type, is_an_outcome
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.parquet import Footer, groups_at
 from streamtrain.store.sorted_files import SortedFile
@@ -72,11 +73,39 @@ class LabelFile(msgspec.Struct, frozen=True):
     earliest: int
     latest: int
     entry: int = 0
+    has_only_outcomes: bool = False
+    """What streams say of outcomes is kept with the labels, since it decides them."""
 
     @classmethod
     def write(cls, store: Store, labels: pa.Table, entry: int = 0) -> Self:
         file, times = store.write_table(paths.landed(paths.LABELS), labels), event_times(labels)
-        return cls(file, len(times), int(times.min()), int(label_ages(labels).max()), entry)
+        span = (int(times.min()), int(label_ages(labels).max()))
+        return cls(file, len(times), *span, entry, bool(is_an_outcome(labels["feed"]).all()))
+
+
+class EventFile(msgspec.Struct, frozen=True):
+    """Events of one of the further streams."""
+
+    file: StoredFile
+    stream: str
+    keys: tuple[SharedKey, ...]
+    """So that they can be erased, whatever a later config says of the stream."""
+    rows: int
+    earliest: int
+    latest: int
+    entry: int = 0
+
+    @classmethod
+    def write(
+        cls,
+        store: Store,
+        events: pa.Table,
+        stream: str,
+        keys: tuple[SharedKey, ...],
+        entry: int = 0,
+    ) -> Self:
+        file, times = store.write_table(paths.landed(paths.EVENTS), events), event_times(events)
+        return cls(file, stream, keys, len(times), int(times.min()), int(times.max()), entry)
 
 
 class DeadLetterFile(msgspec.Struct, frozen=True):
@@ -149,10 +178,11 @@ class _FileList(msgspec.Struct, frozen=True):
     index: list[IndexFile] = []
     indexed_through: int = 0
     activity: ActivityState = ActivityState()
+    events: list[EventFile] = []
 
 
-Fact = RowFile | LabelFile | IdFile
-"""The files that the index is built from."""
+Fact = RowFile | LabelFile | IdFile | EventFile
+"""The files that the index and activity are built from."""
 Listed = Fact | IndexFile
 
 
@@ -174,7 +204,7 @@ class Catalog:
         """The index has the rows and labels of every ingest entry up to this one."""
         self._lock = threading.Lock()
         self._rows: dict[str, RowFile] = {}
-        self._others: dict[str, LabelFile | IdFile | IndexFile] = {}
+        self._others: dict[str, LabelFile | IdFile | IndexFile | EventFile] = {}
         self._by_window: dict[int, dict[str, RowFile]] = {}
         self._starts: list[int] = []
         self._by_entry: list[tuple[int, str]] = []
@@ -182,13 +212,19 @@ class Catalog:
 
     def stored(self) -> _FileList:
         return _FileList(
-            self.rows, self.labels, self.ids, self.index, self.indexed_through, self.activity
+            self.rows,
+            self.labels,
+            self.ids,
+            self.index,
+            self.indexed_through,
+            self.activity,
+            self.events,
         )
 
     @classmethod
     def from_stored(cls, stored: object) -> Self:
         found = msgspec.convert(stored, _FileList, str_keys=True)
-        files: list[Listed] = [*found.rows, *found.labels, *found.ids, *found.index]
+        files: list[Listed] = [*found.rows, *found.labels, *found.ids, *found.index, *found.events]
         return cls(files, found.indexed_through, found.activity)
 
     def __eq__(self, other: object) -> bool:
@@ -206,6 +242,11 @@ class Catalog:
     def labels(self) -> list[LabelFile]:
         with self._lock:
             return [listed for listed in self._others.values() if isinstance(listed, LabelFile)]
+
+    @property
+    def events(self) -> list[EventFile]:
+        with self._lock:
+            return [listed for listed in self._others.values() if isinstance(listed, EventFile)]
 
     @property
     def ids(self) -> list[IdFile]:

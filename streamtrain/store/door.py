@@ -5,7 +5,7 @@ restored reservoir. An erasure uses the same filter on what is there already.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice, product
@@ -15,12 +15,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamtrain.records.entities import Entity, KeyFields
+from streamtrain.records.aggregates import KeyFields
+from streamtrain.records.entities import Entity
 from streamtrain.records.hashing import NO_KEY, KeyHasher
 from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import Keys, id_keys, mix
 from streamtrain.records.remains import Remains
 from streamtrain.records.schema import Schema
+from streamtrain.records.streams import SharedKey
 from streamtrain.records.tables import event_times, feature_columns
 from streamtrain.records.times import EARLIEST
 from streamtrain.records.values import tidied
@@ -103,17 +105,32 @@ class Door:
         return Match(is_erased, set(hashes[is_named].tolist()))
 
     def match_hashed(
-        self, ids: Keys, has_id: Any, times: Any, keys: Mapping[KeyFields, Keys]
+        self, ids: Keys, has_id: Any, times: Any, keys: Iterable[tuple[KeyFields, Keys]]
     ) -> Match:
         """Of records that have only their `id_keys` and the hashes of their entities' keys."""
         found = self.match_ids(ids)
         found.is_erased &= has_id
         by_id = found.is_erased.copy()
-        for entity, until in self._until.items():
-            if entity.fields in keys:
-                _match_keys(found, np.arange(len(ids)), keys[entity.fields], times, until)
+        for (fields, hashes), (entity, until) in product(keys, self._until.items()):
+            if entity.fields == fields:
+                _match_keys(found, np.arange(len(ids)), hashes, times, until)
         found.traced.update(self.hashes(ids[found.is_erased & has_id & ~by_id]))
         return found
+
+    def match_events(self, events: pa.Table, keys: Sequence[SharedKey]) -> Match:
+        """Of a stream's landed events, by the payments that they follow or by their own keys."""
+        if not self:
+            return Match(np.zeros(len(events), bool))
+        hashers = (KeyHasher(self._secret), KeyHasher(self._secret, placeholders=None))
+        erased = {entity.fields for entity in self._until}
+        own = (key for key in keys if key.in_payments in erased and events)
+        hashes = (
+            (key.in_payments, hasher.of_rows(events, key.own)) for key in own for hasher in hashers
+        )
+        times = np.minimum(event_times(events), events["sent_at"])
+        return self.match_hashed(
+            id_keys(events), np.asarray(events["id"].is_valid()), times, hashes
+        )
 
     def match_rejected(self, payloads: Sequence[bytes], sent_at: Any, schema: Schema) -> Match:
         """Of records that cannot be parsed. One with no time to read may be from before."""
@@ -127,7 +144,9 @@ class Door:
         found.is_erased[owners[by_id.is_erased]], found.named = True, by_id.named
         traced = []
         for at, each in enumerate(remains) if self._until and schema.features else ():
-            if named := self._keys_in(each, min(each.time(schema) or EARLIEST, sent_at[at])):
+            if named := self._keys_in(
+                each, schema, min(each.time(schema) or EARLIEST, sent_at[at])
+            ):
                 traced += (
                     each.own_values(schema.id) if schema.id and not found.is_erased[at] else []
                 )
@@ -142,13 +161,15 @@ class Door:
         pairs = zip(keys.tolist(), self._quick(keys).tolist(), strict=True)
         return [hasher.of_values(["id", str(key)]) & ~mask | quick for key, quick in pairs]
 
-    def _keys_in(self, remains: Remains, time: int) -> set[int]:
+    def _keys_in(self, remains: Remains, schema: Schema, time: int) -> set[int]:
         hasher, named = KeyHasher(self._secret), set()
+        shared = schema.stream.keys if schema.stream else ()
         for entity, until in self._until.items():
-            values = ([*map(tidied, remains.values(name))] for name in entity.fields)
-            guesses = islice(product(*values), _MOST_GUESSES)
-            hashes = (each for guess in guesses for each in hasher.of_each_spelling(guess))
-            named |= {each for each in hashes if each in until and time <= until[each]}
+            for fields in {entity.fields, *(own for key, own in shared if key == entity.fields)}:
+                values = ([*map(tidied, remains.values(name))] for name in fields)
+                guesses = islice(product(*values), _MOST_GUESSES)
+                hashes = (each for guess in guesses for each in hasher.of_each_spelling(guess))
+                named |= {each for each in hashes if each in until and time <= until[each]}
         return named
 
     def _key_hashes(self, rows: pa.Table, entity: Entity) -> list[Keys]:

@@ -8,11 +8,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamtrain.records.keys import id_keys
-from streamtrain.records.tables import event_times, labels
+from streamtrain.records.outcome_sources import NOT_TOLD, REPORTED_OUTCOME, SERVED_ACTION
+from streamtrain.records.tables import event_times, labels, plain_labels, with_column, with_order
 from streamtrain.store.sorted_files import concatenated
 
-REPORTED, COPY, UNOBSERVED_COPY = range(3)
-"""The kinds of event. The last is a copy of a record whose outcome could not be seen."""
+REPORTED, COPY, DECLINED_COPY, APPROVED_COPY, BLOCKED_COPY, ALLOWED_COPY = range(6)
+"""The kinds of event. A copy of a record may say what its issuer answered, or what was served."""
+_COPY_KINDS = np.array(
+    [[DECLINED_COPY, COPY], [BLOCKED_COPY, ALLOWED_COPY], [DECLINED_COPY, APPROVED_COPY]]
+)
+"""By its `outcome_source`, and by whether it went through."""
+_FIRST_OUTCOME_FEED = 2**32 - 8
+"""A stream's word on an outcome is kept as a report with no label. Its feed is this and a kind."""
 
 _FIELDS = [("key", "<u8"), ("time", "<i8"), ("sent_at", "<i8"), ("offset", "<i8")]
 _FIELDS += [("entry", "<u4"), ("label", "<f4")]
@@ -41,7 +48,7 @@ def events_of(table: pa.Table, entry: int = 0) -> Events:
     events["entry"] = table["entry"] if "entry" in table.column_names else entry
     events["label"] = labels(table)
     if "observed" in table.column_names:
-        events["kind"] = np.where(np.asarray(table["observed"]), COPY, UNOBSERVED_COPY)
+        events["kind"] = _kinds_of(table)
         events["sent_at"], events["offset"] = table["sent_at"], table["offset"]
     events["stated"] = events["time"]
     for name in (
@@ -49,6 +56,37 @@ def events_of(table: pa.Table, entry: int = 0) -> Events:
     ):
         events[name] = table[name]
     return events
+
+
+def _kinds_of(rows: pa.Table) -> NDArray[np.int64]:
+    return np.asarray(_COPY_KINDS[rows["outcome_source"], np.asarray(rows["observed"], int)])
+
+
+def outcome_reports(events: pa.Table) -> pa.Table:
+    """What a stream's events say of their payments' outcomes, as rows of a file of labels."""
+    events = events.filter(np.asarray(events["outcome_source"]) != NOT_TOLD)
+    unknown = np.full(len(events), np.nan, np.float32)
+    reports = plain_labels(
+        pa.table([events["time"], events["id"], unknown], ["time", "id", "label"])
+    )
+    reports = with_column(reports, "feed", (_FIRST_OUTCOME_FEED + _kinds_of(events)).astype("u4"))
+    return with_order(reports, events["sent_at"], events["offset"])
+
+
+def is_an_outcome(feeds: Any) -> NDArray[np.bool_]:
+    return np.asarray(np.asarray(feeds) >= _FIRST_OUTCOME_FEED)
+
+
+def without_outcomes(events: Events) -> Events:
+    return events.compress(~is_an_outcome(events["feed"]))
+
+
+def outcomes_told(events: Events) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Each event's `outcome_source`, and whether by that its payment went through."""
+    is_outcome = is_an_outcome(events["feed"])
+    kinds = np.where(is_outcome, events["feed"].astype(int) - _FIRST_OUTCOME_FEED, events["kind"])
+    sources = np.array([NOT_TOLD] * 2 + [REPORTED_OUTCOME] * 2 + [SERVED_ACTION] * 2)[kinds]
+    return sources, (kinds != DECLINED_COPY) & (kinds != BLOCKED_COPY)
 
 
 def as_type(events: Events, kind: np.dtype[Any]) -> Events:

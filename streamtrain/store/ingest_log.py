@@ -14,6 +14,7 @@ from streamtrain.store.backends import Store
 from streamtrain.store.catalog import (
     Catalog,
     DeadLetterFile,
+    EventFile,
     Fact,
     IdFile,
     IndexFile,
@@ -24,7 +25,7 @@ from streamtrain.store.catalog import (
 from streamtrain.store.log import Log, Logged, LogState, Repair
 from streamtrain.store.monitoring import MonitoringChange, MonitoringState
 
-OUTCOMES = ("landed", "label", "dead_letter", "tombstone", "lost")
+OUTCOMES = ("landed", "label", "event", "dead_letter", "tombstone", "lost")
 """Every Kafka record ends in exactly one of these outcomes."""
 
 
@@ -48,7 +49,7 @@ class Ingested(msgspec.Struct, frozen=True, tag="batch", omit_defaults=True):
     """A micro-batch, a replay of dead letters, a skip of offsets, or work on what has landed."""
 
     topic: str | None = None
-    """The topic of the records. Any other in `reads` is the label topic."""
+    """The topic of the records. Any other in `reads` has labels or events."""
     reads: dict[str, TopicRead] = {}
     row_files: list[RowFile] = []
     label_files: list[LabelFile] = []
@@ -71,15 +72,16 @@ class Ingested(msgspec.Struct, frozen=True, tag="batch", omit_defaults=True):
     """Those of them that the commit log has now."""
     activity: ActivityChange | None = None
     monitoring: MonitoringChange | None = None
+    event_files: list[EventFile] = []
 
     @property
     def replaces_files(self) -> bool:
         change = self.activity
-        return bool(self.removed or (change and (change.removed or change.sums)))
+        return bool(self.removed or (change and (change.removed or change.checkpoint)))
 
     @property
-    def landed_files(self) -> list[RowFile | LabelFile | DeadLetterFile]:
-        return [*self.row_files, *self.label_files, *self.dead_letter_files]
+    def landed_files(self) -> list[RowFile | LabelFile | EventFile | DeadLetterFile]:
+        return [*self.row_files, *self.label_files, *self.event_files, *self.dead_letter_files]
 
 
 IngestEntry = IngestStarted | Ingested
@@ -197,7 +199,12 @@ class IngestState(LogState, frozen=True):
         if gone := {path for path in entry.removed if path not in self.catalog}:
             letters = [listed for listed in letters if listed.file.path not in gone]
         # A compacted file keeps the entry of the files that it came from.
-        facts: list[Fact] = [*entry.row_files, *entry.label_files, *entry.id_files]
+        facts: list[Fact] = [
+            *entry.row_files,
+            *entry.label_files,
+            *entry.id_files,
+            *entry.event_files,
+        ]
         added: list[Listed] = [*facts, *entry.index_files]
         self.catalog.change(
             [replace(new, entry=new.entry or number) for new in added], entry.removed

@@ -16,16 +16,26 @@ import structlog
 
 from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError
+from streamtrain.records.keys import Keys, id_keys
 from streamtrain.records.tables import feature_columns
 from streamtrain.store.activity import ActivityChange
 from streamtrain.store.backends import Store
-from streamtrain.store.catalog import DeadLetterFile, IdFile, IndexFile, LabelFile, Listed, RowFile
+from streamtrain.store.catalog import (
+    DeadLetterFile,
+    EventFile,
+    IdFile,
+    IndexFile,
+    LabelFile,
+    Listed,
+    RowFile,
+)
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.door import Door, Match
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.ingest_log import Ingested, IngestState
 from streamtrain.store.monitoring import MonitoringChange
 from streamtrain.store.retention import CompactionPlan, F, Retention
+from streamtrain.store.sorted_files import Records
 from streamtrain.store.workers import Workers
 
 # Bounds how long a window that matures meanwhile has to wait.
@@ -122,6 +132,7 @@ class Draft:
             dead_letter_files=[new for new in self.added if isinstance(new, DeadLetterFile)],
             id_files=[new for new in self.added if isinstance(new, IdFile)],
             index_files=[new for new in self.added if isinstance(new, IndexFile)],
+            event_files=[new for new in self.added if isinstance(new, EventFile)],
             removed=self.removed,
             counts=dict(self.counts),
             commits_seen=self.commits.entries,
@@ -151,15 +162,20 @@ class Erasure:
     is_learned: bool = False
     categories: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By feature, the values that erased rows have and no kept row has been seen to have."""
+    ids: list[Keys] = field(default_factory=list)
+    """The `id_keys` of the erased rows that have been found."""
+    events: dict[str, list[Records]] = field(default_factory=dict)
+    """By source, those that have been taken out of activity's event log."""
 
     def add(self, found: Found) -> None:
         if found.match.is_erased.any():
             self.hit.add(found.file.path)
             self.traced |= found.match.traced
             self.is_learned |= found.is_learned
-            for name, values in _categories(
-                found.rows and found.rows.filter(found.match.is_erased)
-            ):
+            rows = found.rows and found.rows.filter(found.match.is_erased)
+            if rows:
+                self.ids.append(id_keys(rows.filter(rows["id"].is_valid())))
+            for name, values in _categories(rows):
                 self.categories[name] |= values
 
     def concerns(self, file: StoredFile) -> bool:
@@ -187,6 +203,8 @@ class ReadAgain:
     rows: pa.Table | None
     labels: pa.Table | None
     dead_letters: pa.Table | None
+    events: dict[str, pa.Table]
+    """By stream."""
 
 
 @dataclass

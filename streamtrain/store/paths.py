@@ -7,7 +7,7 @@ COMMIT_LOG, INGEST_LOG = "commits", "ingest"
 SNAPSHOTS, SET_ASIDE = "snapshots", "damaged"
 ROWS, LABELS, DEAD_LETTERS, IDS, INDEX = "landed", "labels", "dead-letters", "ids", "index"
 VERSIONS, SAMPLES, MEMORY = "versions", "samples", "memory"
-TRAIL, ACTIVITY = "trail", "activity"
+EVENTS, EVENT_LOG, ACTIVITY = "events", "trail", "activity"
 MONITORING = "monitoring"
 PROBES, STAGING = "probes", "staging"
 

@@ -10,7 +10,15 @@ from typing import Generic, TypeVar
 
 from streamtrain.config.settings import Config
 from streamtrain.records.times import micros
-from streamtrain.store.catalog import Catalog, DeadLetterFile, IdFile, IndexFile, LabelFile, RowFile
+from streamtrain.store.catalog import (
+    Catalog,
+    DeadLetterFile,
+    EventFile,
+    IdFile,
+    IndexFile,
+    LabelFile,
+    RowFile,
+)
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.cutoffs import is_taken
 
@@ -21,7 +29,7 @@ SMALL_VALUES = 250_000
 SMALL_EVENTS = 65_536
 
 T = TypeVar("T")
-F = TypeVar("F", RowFile, LabelFile, IdFile, IndexFile, DeadLetterFile)
+F = TypeVar("F", RowFile, LabelFile, IdFile, IndexFile, DeadLetterFile, EventFile)
 E = TypeVar("E", RowFile, LabelFile, IdFile)
 
 

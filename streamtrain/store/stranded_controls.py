@@ -69,7 +69,7 @@ def _known_fields(schema: Schema) -> set[str]:
 
 def _lacking_activity(rule: Rule, schema: Schema) -> list[str]:
     kept = {column.figure for column in schema.activity.values()}
-    return [name for name, own in rule.figures(schema.entities).items() if own not in kept]
+    return [name for name, own in rule.figures(schema).items() if own not in kept]
 
 
 def _lacking(rule: Rule, schema: Schema, known: set[str]) -> Iterator[str]:

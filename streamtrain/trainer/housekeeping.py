@@ -18,7 +18,7 @@ class Housekeeper:
     def __init__(self, config: Config, logs: StoreLogs, workers: Workers, trainer: int) -> None:
         self._logs, self._trainer = logs, trainer
         self._retainer = Retainer(config, logs, workers, trainer)
-        self._eraser = Eraser(config, logs, workers.local, trainer)
+        self._eraser = Eraser(config, logs, workers, trainer)
         self._done_at = (0, 0)
         self._next_sweep = self._next_erasure = 0.0
         upgrade(config, logs, workers.local, trainer)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from connectors.kafka.admin import Offsets
-from streamtrain.features.activity.watermarks import HOLD_ENDS, KafkaLag
+from streamtrain.features.aggregates.watermarks import HOLD_ENDS, KafkaLag
 from streamtrain.ingest.offset_poller import PolledOffsets
 from streamtrain.ingest.offsets import lags
 from streamtrain.records.times import NEVER, SECOND

@@ -16,7 +16,7 @@ from streamtrain.boosting.engines.selection import engine_on
 from streamtrain.boosting.engines.slots import check_allocation, check_stream_slots
 from streamtrain.config.settings import Config
 from streamtrain.errors import DamageError, Fenced, NewerFormat, RecordsLost
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.ingest.landing import LandingWriter
 from streamtrain.ingest.offset_poller import OffsetPoller, Topics, fetch_topics
 from streamtrain.ingest.offsets import log_baselines, resume_offsets

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from streamtrain.config.settings import Config
 from streamtrain.decisions.rule_counts import RuleResult
-from streamtrain.features.activity.summary import summarise
+from streamtrain.features.aggregates.summary import summarise
 from streamtrain.ingest.offset_poller import OffsetPoller
 from streamtrain.ingest.offsets import lags
 from streamtrain.labels.advice import fraud_reports
@@ -121,7 +121,7 @@ class TrainerMetrics:
     def __init__(self, config: Config, logs: StoreLogs, heartbeat: Heartbeat) -> None:
         self._config, self._logs, self._heartbeat = config, logs, heartbeat
         self._model = model = config.name
-        self._entities = Schema.of(config).entities
+        self._schema = Schema.of(config)
         self.is_blocked = False
         self._poller: OffsetPoller | None = None
         self.registry = CollectorRegistry()
@@ -180,10 +180,10 @@ class TrainerMetrics:
 
     def _activity(self) -> dict[str, Any]:
         catalog, live = self._logs.ingest.state.catalog, self._logs.commits.state.live
-        found = summarise(catalog, self._entities, live)
+        found = summarise(catalog, self._schema, live)
         entities = found.entities if found else {}
         return {
-            "surges": {entity.name: 0 for entity in self._entities}
+            "surges": {entity.name: 0 for entity in self._schema.entities}
             | Counter(surge.entity for surge in going_on(self._logs)),
             "memory_keys": {name: each.keys for name, each in entities.items()},
             "memory_evictions": {name: each.evicted for name, each in entities.items()},

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import structlog
 
 from streamtrain.errors import Fenced
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.publisher import Publisher
 
 _LOOK_SECONDS = 1  # for what another process has landed, such as replayed dead letters
 _STOP_SECONDS = 10

@@ -8,7 +8,7 @@ import structlog
 
 from connectors.memory import release_freed_memory
 from streamtrain.errors import DamageError
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.monitoring.monitor import Monitor, rest_after
 from streamtrain.learning.quality.drift import close_window
@@ -64,9 +64,10 @@ class StepScheduler:
 
     def _run_next(self, read_everything: bool) -> bool:
         learner, commits, clocks = self.learner, self.logs.commits, self.stream_clock
+        self.publisher.prepare()
         if plan := commits.state.progress.open_plan:
             if not self._index(plan.ingest_entry):
-                self.publisher.settle(plan.window.end)
+                self.publisher.checkpoint(plan.window.end)
                 self._step(plan)
             return True
         if (clock := clocks.clock(read_everything)) is None:
@@ -78,7 +79,7 @@ class StepScheduler:
         match schedule.due(ingest.catalog, state, clock, labels_read_to, clocks.trusts_gaps):
             case ("closed", window):
                 self.publisher.come_back_to(window.start, window.end)
-                self.publisher.settle(window.end)
+                self.publisher.checkpoint(window.end)
                 self._watch.look(window, clock)
                 closed = close_window(window, ingest.catalog, learner, commits.state)
                 commits.append_as(self.trainer, closed)
@@ -101,7 +102,7 @@ class StepScheduler:
                     self._watch.look(closing, clock)
                 if not self.publisher.is_due(through):
                     return self._update_figures(clock, is_idle=True, may_rest=not read_everything)
-                self.publisher.settle(through)
+                self.publisher.checkpoint(through)
         return True
 
     def _update_figures(self, clock: int, is_idle: bool = False, may_rest: bool = True) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +16,15 @@ from connectors.spark.session import root_cause
 from streamtrain.errors import DamageError
 from streamtrain.records.keys import mix, row_keys
 from streamtrain.store.catalog import Selection
-from streamtrain.store.workers import ReduceShards, Workers
+from streamtrain.store.workers import ReduceShards, Sent, Stage, Workers
 
 SHARD_VALUES = 10_000_000
 """Feature values that one task holds at once: 40 MB, before the copies that it makes."""
 DRIVER_VALUES = 2_000_000
 """Up to this many are no larger than a reservoir, and take less time than starting a Spark job."""
+
+DRIVER_EVENTS = 150_000
+"""Likewise for activity. A micro-batch of a few seconds is published without waiting for a slot."""
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -30,6 +33,8 @@ U = TypeVar("U")
 @dataclass(frozen=True, kw_only=True)
 class SparkWorkers(Workers):
     context: SparkContext
+    events_at_a_time = 8_000_000
+    events_a_task = 250_000
 
     @property
     def local(self) -> Workers:
@@ -42,6 +47,19 @@ class SparkWorkers(Workers):
         tasks = min(math.ceil(values / SHARD_VALUES), len(items))
         with _naming_damage():
             return self.context.parallelize(items, tasks).map(work).collect()
+
+    def shuffle(
+        self, items: Sequence[object], stages: Sequence[Stage], tasks: int, events: int
+    ) -> list[Any]:
+        if events <= DRIVER_EVENTS:
+            return super().shuffle(items, stages, tasks, events)
+        first, *later = stages
+        numbered = self.context.parallelize(list(enumerate(items)), max(len(items), 1))
+        sent = numbered.flatMap(lambda item: first(item[0], [item[1]]))
+        for stage in later:
+            sent = sent.partitionBy(tasks, int).mapPartitionsWithIndex(partial(_run, stage))
+        with _naming_damage():
+            return sent.values().collect()
 
     @contextmanager
     def shards(
@@ -74,6 +92,10 @@ def _naming_damage() -> Iterator[None]:
         if DamageError.__name__ in str(error):
             raise DamageError(root_cause(error)) from error
         raise
+
+
+def _run(stage: Stage, number: int, messages: Iterable[tuple[int, Any]]) -> Sent:
+    return stage(number, [message for _, message in messages])
 
 
 def _split_by_key(shards: int, rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:

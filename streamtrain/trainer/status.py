@@ -7,7 +7,7 @@ import msgspec
 from connectors.errors import BrokerError
 from streamtrain.config.settings import Config
 from streamtrain.decisions.surges import NamedSurge
-from streamtrain.features.activity.summary import ActivitySummary, summarise
+from streamtrain.features.aggregates.summary import ActivitySummary, summarise
 from streamtrain.ingest.offset_poller import Topics, fetch_topics
 from streamtrain.ingest.offsets import lags
 from streamtrain.labels.advice import FraudReports, fraud_reports
@@ -98,7 +98,7 @@ def read_status(config: Config) -> Status:
         shadow=shadow_quality(state, ingest.monitoring),
         is_erasing=state.erasures.is_pending or bool(ingest.traced),
         waiting_for=waiting_for(config, state, ingest, topics),
-        activity=summarise(ingest.catalog, Schema.of(config).entities, state.live),
+        activity=summarise(ingest.catalog, Schema.of(config), state.live),
         surges=logs.reading(recent_surges),
         final=summary.is_final,
         unscored_share=summary.quality.unscored_share,

@@ -119,18 +119,18 @@ class StreamClock:
         return stream_clock(read.clocks, active)
 
     def labels_read_to(self, clock: int, read_everything: bool) -> int:
-        """The stream time by which every label topic has been read."""
+        """The stream time by which every topic of labels or events has been read."""
         state = self.logs.ingest.state
-        if self.once and self.config.has_label_topic:
+        if self.once and self.config.further_topics:
             # Labels may be in any order, and all that are there will soon have been read.
             if not read_everything:
                 return EARLIEST
-            blocked = filter(self._left_unread, self.config.label_topics)
+            blocked = filter(self._left_unread, self.config.further_topics)
             times = [_by_label_times(state.progress(n), self._at_start[n]) for n in blocked]
             return min([clock, *times])
         times = [
             self._feeds[name].read_to(clock, name, state.progress(name), self.poller)
-            for name in self.config.label_topics
+            for name in self.config.further_topics
         ]
         return min(times, default=clock)
 

@@ -36,6 +36,7 @@ def test_demo_shows_the_auc_fall_and_recover_and_leaves_no_process(tmp_path):
     there, elsewhere = map(float, re.search(r"scores (\S+)% there, and (\S+)%", output).groups())
     assert there > 10 > 1 > elsewhere
     assert int(re.search(r"With no label yet, (\d+) scored", output)[1]) >= 15
+    assert int(re.search(r"had counted (\d+) declines", output)[1]) >= 5
     assert "A surge was named: one terminal" in output
     assert "got block, by list:terminal" in output
     assert "trained on xgboost4j" in output

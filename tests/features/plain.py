@@ -5,7 +5,8 @@ from math import exp, log, nan
 
 import pyarrow as pa
 
-from streamtrain.features.activity.figures import figure_places
+from streamtrain.features.aggregates.one_row import RowReader
+from streamtrain.features.aggregates.plan import lookups_for
 from streamtrain.features.columns import Columns
 from streamtrain.records.batches import parse_records
 from streamtrain.records.hashing import KeyHasher
@@ -76,8 +77,11 @@ def plain_columns(asked, history, lag, delay, has_amount=True):
     def amount(p):
         return p.amount
 
+    def unless_refund(p):
+        return p.amount if p.amount >= 0 else 0
+
     def priced(p):
-        return p.amount == p.amount
+        return p.amount >= 0
 
     for name in names:
         own, ripe_at = sharing(asked, name), moment - delay
@@ -90,10 +94,10 @@ def plain_columns(asked, history, lag, delay, has_amount=True):
             figures |= {
                 f"amount_{span}": total(paid, span, moment, amount) for span in ("1h", "1d")
             }
-            mean = ratio(*(total(paid, "30d", moment, v) for v in (amount, priced)))
+            mean = ratio(*(total(paid, "30d", moment, v) for v in (unless_refund, priced)))
             good = [
                 total(ripe, "30d", ripe_at, v) - total(spent, "30d", ripe_at, v)
-                for v in (amount, priced)
+                for v in (unless_refund, priced)
             ]
             usual = ratio(*good) if good[1] > 1e-4 * total(ripe, "30d", ripe_at, priced) else nan
             figures["amount_over_recent"] = ratio(asked.amount, mean)
@@ -139,16 +143,17 @@ class Following:
     """A server's activity, which needs no version."""
 
     def __init__(self, store, config):
-        self.follower, self._schema = (
+        self.follower, self.schema = (
             Follower(store, config, ServerMetrics("test")),
             Schema.of(config),
         )
 
     def columns(self, keys, time, amount=nan):
         self.follower.poll()
-        reader = self.follower.served.activity.reader
-        hashed = KeyHasher(reader.layout.secret).of_values
-        by_fields = {entity.fields: keys[entity.name] for entity in self._schema.entities}
-        row = reader.columns([hashed([by_fields.get(f)]) for f in reader.layout.keys], time, amount)
-        places = figure_places(reader.layout)
-        return {name: row[places[column.figure]] for name, column in self._schema.activity.items()}
+        served = self.follower.served.activity
+        reader = RowReader(served.layout, served.activity)  # as if it had seen the whole topic
+        hashed, columns = KeyHasher(reader.layout.log.secret).of_values, self.schema.activity
+        by_fields = {entity.fields: hashed([keys[entity.name]]) for entity in self.schema.entities}
+        lookups = lookups_for(tuple(column.figure for column in columns.values()), reader.layout)
+        row = reader.columns(lookups, len(columns), by_fields, time, amount)
+        return dict(zip(columns, row, strict=True))

@@ -9,12 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamtrain.features.activity.reports import _spells, timed
-from streamtrain.features.activity.trail import record_type
+from streamtrain.features.aggregates.event_log import record_type
+from streamtrain.features.aggregates.reports import spells, timed
 from streamtrain.labels.rules import HINDSIGHT, LabelRules
 from streamtrain.records.times import iso
 from streamtrain.serving.scoring import activity as served
-from streamtrain.store.activity import ActivityLayout
 from streamtrain.store.backends import MemoryStore
 from streamtrain.store.events import COPY, EVENT, REPORTED, as_type
 from tests.features.plain import DAY, Following, Paid, plain_columns, stored_columns
@@ -60,7 +59,7 @@ seconds = st.one_of(
     st.integers(0, 140).map(lambda days: days * DAY + 7),
 )
 keys = st.fixed_dictionaries({name: st.sampled_from(["a", "a", "b", None]) for name in ENTITIES})
-amounts = st.sampled_from([5.0, 80.0, nan])
+amounts = st.sampled_from([5.0, 80.0, nan, -75.0])
 labels = st.lists(st.tuples(seconds, st.sampled_from([1, 1, 0])), max_size=3)
 lags = st.sampled_from([5, 1, 12, 900, 2 * DELAY])
 histories = st.lists(st.builds(Paid, seconds, keys, amounts, labels), min_size=1, max_size=12)
@@ -98,7 +97,7 @@ def test_no_later_event_changes_a_rows_columns_in_any_order_of_arrival(
             landed.add(int(sent["payment_id"]))
         if (then := data.draw(st.sampled_from(["wait", "publish", "settle"]))) == "settle":
             latest = min([asked.time, *times_of_forgetting_too_soon(history, landed)])
-            rig.publisher.settle(instant(data.draw(st.integers(0, latest))))
+            rig.publisher.checkpoint(instant(data.draw(st.integers(0, latest))))
         elif then == "publish":
             rig.publisher.publish()
             server.follower.poll()
@@ -109,7 +108,7 @@ def test_no_later_event_changes_a_rows_columns_in_any_order_of_arrival(
     assert_same(server.columns(asked.keys, instant(asked.time), asked.amount), expected)
     assert_same(stored_columns(rig.logs, rig.config, record("asked", asked)), expected)
     # Once all is settled, an old row still gets nothing from its future.
-    rig.publisher.settle(instant(200 * DAY))
+    rig.publisher.checkpoint(instant(200 * DAY))
     assert_same(stored_columns(rig.logs, rig.config, record("asked", asked)), expected)
     last = server.columns(asked.keys, instant(asked.time))["activity.card.seconds_since_last"]
     assert not last < 0
@@ -141,26 +140,23 @@ def test_very_late_payment_counts_when_it_lands_beside_a_fresh_one(tmp_path, day
     rig = activity_rig(tmp_path)
     settled, *others = history = paid_on(*days)
     rig.land(0, [record("settled", settled)])
-    rig.publisher.settle(instant(settled.time + DAY))
+    rig.publisher.checkpoint(instant(settled.time + DAY))
     rig.land(0, [record(name, paid) for name, paid in enumerate(others)])
     rig.publisher.publish()
     assert_columns_follow(rig, history)
-    rig.publisher.settle(instant(others[-1].time + DAY // 2))
+    rig.publisher.checkpoint(instant(others[-1].time + DAY // 2))
     assert_columns_follow(rig, history)
 
 
 @given(st.lists(st.tuples(st.integers(1, 6), st.sampled_from([0, 1]), st.booleans()), max_size=6))
 def test_report_stands_exactly_while_the_label_function_says_fraud(told):
-    layout, events = (
-        ActivityLayout(b"", (("card",),), 1, 0),
-        np.zeros(len(told), record_type("labels", 1)),
-    )
+    events = np.zeros(len(told), record_type("labels", 1))
     for at, (second, label, is_reported) in enumerate(told):
         own = events[at : at + 1]
         own["time"], own["label"] = second * 10**6, label
         own["stated"] = own["time"]
         own["kind"], own["offset"] = (REPORTED, 0) if is_reported else (COPY, at)
-    reports, until = _spells(timed(events, layout), ())
+    reports, until = spells(timed(events, 0), ())
     rules = LabelRules(1, 0, 0, False, True, 1)
     for moment in range(0, 7 * 10**6, 10**6):
         known = as_type(events[events["time"] <= moment], EVENT)
@@ -178,17 +174,17 @@ def test_flood_of_new_keys_is_bounded_and_spares_the_regulars(tmp_path):
     server, regular = Following(rig.store, rig.config), {"card": "c0", "shop": None, "device": None}
     for hour in range(1, 20):
         rig.land(0, new_cards([0, *range(500 * hour, 500 * (hour + 1))], hour * 3600))
-        rig.publisher.settle(instant((hour + 1) * 3600))
+        rig.publisher.checkpoint(instant((hour + 1) * 3600))
         count = server.columns(regular, instant((hour + 1) * 3600))["activity.card.count_30d"]
         assert count == pytest.approx(hour, rel=0.02)
-        held = server.follower.served.activity.activity.settled.values()
+        held = server.follower.served.activity.activity.checkpoint.values()
         assert max(sum(len(each.keys) for each in timelines) for timelines in held) <= 1250
-    sums = rig.logs.ingest.state.catalog.activity.sums
+    sums = rig.logs.ingest.state.catalog.activity.checkpoint
     assert max(sums.evicted.values()) == 19 * 500 + 1 - 1000
 
 
 def test_server_falls_behind_and_says_so_when_the_trainer_cannot_settle(tmp_path, monkeypatch):
-    monkeypatch.setattr(served, "MOST_UNSETTLED", 150)
+    monkeypatch.setattr(served, "MOST_PENDING", 150)
     rig = activity_rig(tmp_path)
     server, card = Following(rig.store, rig.config), {"card": "c1", "shop": None, "device": None}
 
@@ -204,17 +200,17 @@ def test_server_falls_behind_and_says_so_when_the_trainer_cannot_settle(tmp_path
     began = time.monotonic()
     monkeypatch.setattr(time, "monotonic", lambda: began + 65)
     assert following.seconds_behind() == pytest.approx(60, abs=1)
-    rig.publisher.settle(instant(3 * 3600))
+    rig.publisher.checkpoint(instant(3 * 3600))
     assert (count(), following.seconds_behind()) == (3, 0)
 
 
 def test_busy_window_is_settled_in_parts_before_it_closes(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamtrain.features.activity.publisher.PAYMENTS_AT_A_TIME", 100)
+    monkeypatch.setattr("streamtrain.features.aggregates.publisher.CHECKPOINT_EVENTS", 100)
     rig = activity_rig(tmp_path)
     for second in range(0, 3000, 100):
         rig.land(0, new_cards(range(20), second))
         rig.work()
-    assert rig.logs.ingest.state.catalog.activity.sums.through >= instant(2300)
+    assert rig.logs.ingest.state.catalog.activity.checkpoint.through >= instant(2300)
     assert rig.state.progress.last_closed is None
 
 
@@ -223,7 +219,7 @@ def test_micro_batch_costs_its_own_keys_however_many_there_are(tmp_path, monkeyp
         rig = activity_rig(tmp_path / str(cards))
         server, moved = Following(rig.store, rig.config), []
         rig.land(0, new_cards(range(cards), 0))
-        rig.publisher.settle(instant(3 * 3600))
+        rig.publisher.checkpoint(instant(3 * 3600))
         for second in (4 * 3600, 4 * 3600 + 1):
             moved.clear()
             rig.land(0, new_cards(range(20), second))

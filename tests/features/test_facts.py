@@ -13,6 +13,7 @@ from streamtrain.batch.explain import explain_record
 from streamtrain.maintenance.erase import erase_records
 from streamtrain.maintenance.repair import repair_store
 from streamtrain.maintenance.verify import examine
+from streamtrain.records.schema import Schema
 from streamtrain.records.tables import feature_columns
 from streamtrain.records.times import iso
 from streamtrain.registry import operations
@@ -198,7 +199,7 @@ def test_derived_files_come_back_with_the_same_columns_and_no_server_scores_blin
         with serving(rig.config) as starting:
             assert (answers(starting)[0], starting.call("GET", "/v2/health/ready")[0]) == (503, 503)
             assert answers(running) == before
-            assert "activity is built again from its trail" in repair_store(
+            assert "activity is built again from its event log" in repair_store(
                 rig.config, examine(rig.store)
             )
             for client in (running, starting):
@@ -255,7 +256,8 @@ def test_new_entity_is_filled_from_landed_rows_that_have_its_key(tmp_path, has_i
         expected, rel=1e-4, nan_ok=True
     )
     if has_ids:
-        assert not np.isnan(feature_columns(rig.sampled())["activity ['shop'] count_1h"]).any()
+        name = Schema.of(rig.config).activity["activity.shop.count_1h"].figure.stored_name
+        assert not np.isnan(feature_columns(rig.sampled())[name]).any()
     assert "reports" in read_status(rig.config).activity.entities["shop"].in_use
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from connectors.kafka.admin import Topic
-from streamtrain.features.activity.publisher import Publisher
+from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.ingest.offset_poller import PolledOffsets
 from streamtrain.records.times import SECOND, iso
 from streamtrain.serving.scoring import staleness

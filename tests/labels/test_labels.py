@@ -88,10 +88,11 @@ def test_reversed_fraud_is_unlearned(tmp_path):
     assert engine.rows.labels.sum() == sum(bool(record["fraud"]) for record in first) - 1
 
 
-@pytest.mark.parametrize(("unlabelled", "trained_on"), [("negative", 502), ("drop", 2)])
+@pytest.mark.parametrize(("unlabelled", "trained_on"), [("negative", 501), ("drop", 2)])
 def test_declined_payment_is_never_taken_for_a_good_one(tmp_path, unlabelled, trained_on):
+    """Of the hundred declined, one says that it is good and one that it is a fraud."""
     records = [
-        record | {"approved": position >= 100, "fraud": {0: 0, 1: 1}.get(position)}
+        record | {"approved": position >= 100, "fraud": {0: 0, 1: 1, 100: 0}.get(position)}
         for position, record in enumerate(payments([0]))
     ]
     config = make_config(

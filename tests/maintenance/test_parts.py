@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from streamtrain.features.activity import parts
+from streamtrain.features.aggregates import parts
 from streamtrain.features.frozen_memory import memory_runs
 from streamtrain.learning.sampling.stored_samples import StoredSamples
 from streamtrain.maintenance.erase import erase_records
@@ -26,7 +26,14 @@ from tests.cards import CardRig, by_cards, card, rejected
 from tests.kills import killed_after
 from tests.payments import FIRST_HOUR, HOUR
 
-SETTINGS = {"kafka": {"label_topic": "labels"}, "window": {"label_horizon": "2h"}}
+SETTINGS = {
+    "kafka": {"label_topic": "labels"},
+    "window": {"label_horizon": "2h"},
+    "streams": [
+        {"name": "refunds", "topic": "refunds", "payment": "payment_id"},
+        {"name": "logins", "topic": "logins", "entities": {"card": "card"}},
+    ],
+}
 CARD_0 = {r["payment_id"] for r in by_cards(range(7)) if r["card"] == card(0)}
 
 every_part = pytest.mark.parametrize("part", PARTS, ids=lambda part: part.__name__)
@@ -36,6 +43,8 @@ every_part = pytest.mark.parametrize("part", PARTS, ids=lambda part: part.__name
 def filled(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         rig = CardRig(tmp_path_factory.mktemp("filled"), patch, **SETTINGS)
+        for topic in ("refunds", "logins"):
+            rig.land(0, by_cards([2]), topic)
         rig.feed_hours(range(3))
         rig.act(partial(operations.shadow, 1))
         rig.feed_hours(range(3, 5))

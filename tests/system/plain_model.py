@@ -38,7 +38,7 @@ def figures_of(labelled):
     } | (money if labels else dict.fromkeys(money))
 
 
-@dataclass
+@dataclass(eq=False)
 class Payment:
     hour: int
     card: str
@@ -48,6 +48,8 @@ class Payment:
     reports: list = field(default_factory=list)
     reviews: list = field(default_factory=list)
     """As `reports`, from the feed that ranks first."""
+    answers: list = field(default_factory=list)
+    """Pairs of a time and whether the issuer approved."""
     is_rejected: bool = False
     is_erased: bool = False
     place: str = "waiting"
@@ -69,6 +71,8 @@ class PlainModel:
         self.blocked_devices = set()
         """By their cards, each of which has a device of its own."""
         self.figures, self.final_before = {}, -HORIZON
+        self.logins = {}
+        """By id, each one's card, time and address."""
 
     def action(self, card):
         listed = [action for action in ("allow", "block") if (card, action) in self.listed]
@@ -131,8 +135,10 @@ class PlainModel:
         for feed in (payment.reviews, payment.reports):
             if reports := [report for report in feed if report[0] <= deadline]:
                 return max(reports)[1]
-        given = [label for label in payment.copies if label is not None]
-        return given[-1] if given else self.presumed if payment.is_observed else None
+        answers = [answer for answer in payment.answers if answer[0] <= deadline]
+        went_through = max(answers)[1] if answers else payment.is_observed
+        given = [label for label in payment.copies if label == 1 or (label == 0 and went_through)]
+        return given[-1] if given else self.presumed if went_through else None
 
     def restate(self):
         """Each hour's figures follow all that has landed, until a step has passed its horizon."""
@@ -173,6 +179,17 @@ class PlainModel:
                     paid.reported = [(time * 3600, label) for time, label in told]
                     paid.on_copies = [label for label in p.copies if label is not None]
         return found
+
+    def events(self, stream):
+        """Each one's card, time in seconds and value."""
+        kept = [p for p in self.payments.values() if p.copies and not p.is_erased]
+        if stream == "logins":
+            own = [e for e in self.logins.values() if e[1] >= self.erased_cards.get(e[0], 0)]
+        elif stream == "answers":
+            own = [(p.card, time, ok) for p in kept for time, ok in set(p.answers)]
+        else:
+            own = [(p.card, p.hour + 0.5, len(n)) for n, p in self.payments.items() if p in kept]
+        return [(c, time * 3600, v) for c, time, v in own if time // 1 not in self.excluded]
 
     def dead_letters(self):
         return {name for name, p in self.payments.items() if p.is_rejected and not p.is_erased}

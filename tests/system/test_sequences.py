@@ -30,6 +30,7 @@ from streamtrain.decisions.actions import ACTIONS, UNDECIDED
 from streamtrain.decisions.contract import Payments, decide
 from streamtrain.decisions.rule_files import WrittenRule, checked_rules
 from streamtrain.errors import ConfigError
+from streamtrain.features.aggregates.summary import declared_aggregates
 from streamtrain.ingest.dead_letters import replay_dead_letters
 from streamtrain.learning import step
 from streamtrain.learning.label_check import LabelCheckResult
@@ -37,6 +38,7 @@ from streamtrain.maintenance.erase import erase_records
 from streamtrain.maintenance.parts import PARTS, listed_paths
 from streamtrain.maintenance.repair import repair_store
 from streamtrain.maintenance.verify import examine
+from streamtrain.records.schema import Schema
 from streamtrain.records.times import NEVER, iso, now, parse_time
 from streamtrain.serving.follower import Follower
 from streamtrain.serving.metrics import ServerMetrics
@@ -50,6 +52,7 @@ from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.report.period import Period
 from streamtrain.trainer.report.review import read_review
 from tests.features.plain import Following, Paid, plain_columns
+from tests.features.queries import queried
 from tests.kills import killed_after
 from tests.payments import FIRST_HOUR, HOUR, LENIENT
 from tests.rig import Rig
@@ -66,6 +69,17 @@ DEVICE_NAMES, DEVICE_FIELDS = ["device", "gadget"], ["device_id", "fingerprint"]
 VERDICTS = {"ok": 0, "fraud": 1, "unsure": "ignore"}
 RECENT_HOURS = 7
 NO_KILL = 10**6
+STREAMS = [
+    {"name": "answers", "topic": "answers", "payment": "payment_id", "outcome_observed": "ok > 0"},
+    {"name": "logins", "topic": "logins", "id": "login_id", "entities": {"card": "card"}},
+]
+AGGREGATES = [
+    {"name": "approvals", "stream": "answers", "op": "sum", "of": "ok", "over": "2h"},
+    {"name": "since_answer", "stream": "answers", "op": "since_last", "over": "4h"},
+    {"name": "logins", "stream": "logins", "op": "count", "over": "4h"},
+    {"name": "places", "stream": "logins", "op": "distinct", "of": "place", "over": "3h"},
+    {"name": "largest", "op": "max", "of": "amount", "over": "2h"},
+]
 
 picks = st.integers(0, 10**6)
 labels = st.sampled_from([0, 1])
@@ -96,10 +110,11 @@ class System(RuleBasedStateMachine):
         self.model = PlainModel(0 if unlabelled == "negative" else None)
         self.topics, self.on_landing = (
             ListedTopics(self.patch),
-            {"t": [], "labels": [], "reviews": []},
+            {"t": [], "labels": [], "reviews": [], "answers": [], "logins": []},
         )
         self.hour, self.holds, self.commits_seen = 0, False, 0
         self.device = DEVICE_NAMES[0], DEVICE_FIELDS[0]
+        self.answered = set()
         self.mendable, self.untraceable, self.has_lost_ids = {}, set(), False
         # Windows this small are never implausible, so the test says which to hold.
         held = LabelCheckResult(LabelCheck(1, 1, 0, 0, "high"), is_held=True)
@@ -130,6 +145,8 @@ class System(RuleBasedStateMachine):
             },
             training={"reservoir_rows": "all", "cold": {"num_round": 1}, "warm": {"num_round": 1}},
             gate=LENIENT,
+            streams=STREAMS,
+            activity={"aggregates": [each | {"by": "card"} for each in AGGREGATES[::2]]},
             decision={"costs": COSTS},
         )
         self.start_a_server()
@@ -138,6 +155,7 @@ class System(RuleBasedStateMachine):
         self.server = Following(self.rig.store, replace(self.rig.config, schema=of_cards))
         self.maybe_not_in_trail, self.maybe_lost_figures = set(), set()
         self.rule_reads_the_device = False
+        self.aggregates, self.lag = AGGREGATES[::2], 5
         for _ in range(3):
             self.an_hour_passes(holds=False, kill=NO_KILL)
 
@@ -249,6 +267,8 @@ class System(RuleBasedStateMachine):
                 self.send_copy(name, None)
         for at, label in enumerate([0, 1, None, None, 0]):
             self.send_copy(self.model.add(hour, one_of(CARDS, hour + at), at != 3), label)
+        self.a_card_logs_in(one_of(CARDS, hour), place=hour % 3, age=0, times=1)
+        self.the_issuer_answers(len(self.model.payments) - 1, ok=1, times=1, is_recent=False)
         self.ingest()
         self.work(kill)
         assert self.model.overdue(hour) == []
@@ -275,6 +295,30 @@ class System(RuleBasedStateMachine):
         at = iso(instant(self.hour - 0.5))
         record = {"payment_id": name, "verdict": verdict, "reported_at": at}
         self.send("reviews", record, lambda: reviews.extend(told))
+
+    @rule(pick=picks, ok=labels, times=st.integers(1, 2), is_recent=st.just(True))
+    def the_issuer_answers(self, pick, ok, times, is_recent):
+        name = self.recent(pick) if is_recent else str(pick)
+        payment = self.model.payments[name]
+        # Never before its payment, and once at each time.
+        at = max(self.hour - 0.25, payment.hour + 0.75)
+        if (name, at) not in self.answered:
+            self.answered.add((name, at))
+            record = {"payment_id": name, "ok": ok, "time": iso(instant(at))}
+            for _ in range(times):
+                self.send("answers", record, lambda: payment.answers.append((at, ok)))
+
+    @rule(card=cards, place=st.integers(0, 2), age=st.integers(0, 3), times=st.integers(1, 2))
+    def a_card_logs_in(self, card, place, age, times):
+        name, at = len(self.topics.records["logins"]), max(self.hour - age, 1) - 0.75
+        record = {
+            "login_id": f"login-{name}",
+            "card": card,
+            "place": place,
+            "time": iso(instant(at)),
+        }
+        for _ in range(times):
+            self.send("logins", record, lambda: self.model.logins.update({name: (card, at, place)}))
 
     @rule(label=labels, ahead=st.integers(0, 3), card=cards)
     def a_label_comes_before_its_record(self, label, ahead, card):
@@ -382,6 +426,19 @@ class System(RuleBasedStateMachine):
         if server_restarts:
             self.start_a_server()
         self.check_a_servers_actions()
+
+    @rule(
+        chosen=st.sets(st.integers(0, len(AGGREGATES) - 1)),
+        lag=st.sampled_from([5, 60]),
+        kill=kills,
+    )
+    def the_definitions_change(self, chosen, lag, kill):
+        self.aggregates, self.lag = [AGGREGATES[at] for at in sorted(chosen)], lag
+        declared = [each | {"by": "card"} for each in self.aggregates]
+        self.rig.restart(activity={"aggregates": declared, "lag": f"{lag}s"})
+        self.ingest()
+        self.work(kill)
+        self.check_the_store()
 
     @rule()
     def the_server_restarts(self):
@@ -558,14 +615,40 @@ class System(RuleBasedStateMachine):
 
     def check_activity_equals_a_count_from_scratch(self):
         whole, sure = self.model.activity(), self.model.activity(self.maybe_not_in_trail)
+        of_cards = replace(self.rig.config.schema, entities={"card": ["card"]})
+        self.server.schema = Schema.of(replace(self.rig.config, schema=of_cards))
         for card in CARDS:
             asked = Paid(self.hour * 3600, {"card": card}, 2)
-            most, least = (plain_columns(asked, each, 5, DELAY * 3600) for each in (whole, sure))
+            most, least = (
+                plain_columns(asked, each, self.lag, DELAY * 3600) for each in (whole, sure)
+            )
             found = self.server.columns(asked.keys, instant(self.hour), asked.amount)
+            self.check_declared_aggregates(card, found)
+            found = {name: found[name] for name in most}
             if most["activity.card.count_30d"] == least["activity.card.count_30d"]:
                 assert found == pytest.approx(most, rel=1e-4, abs=1e-3, nan_ok=True)
             for name in (n for n in most if n.split(".")[-1].startswith(("count_", "reports_"))):
                 assert least[name] - 1e-3 <= found[name] <= most[name] + 1e-3, name
+
+    def check_declared_aggregates(self, card, columns):
+        """Each is right once `status` calls it complete, and missing before its history."""
+        moment = self.hour * 3600 - self.lag
+        summaries = declared_aggregates(
+            self.server.follower.served.activity.state, self.server.schema
+        )
+        for each in self.aggregates:
+            name, span = f"activity.card.{each['name']}", int(each["over"][:-1]) * 3600
+            since = summaries[name].history_from
+            begins = parse_time(since, None, None, NEVER) if since else NEVER
+            if instant(self.hour) < begins:
+                assert np.isnan(columns[name])
+            elif begins <= max(instant(self.hour - 1.05 * span / 3600), FIRST_HOUR):
+                event("a declared aggregate is checked")
+                expected = queried(
+                    each["op"], self.model.events(each.get("stream")), card, moment, span
+                )
+                is_sure = not self.maybe_not_in_trail or each.get("stream") == "logins"
+                assert not is_sure or columns[name] == pytest.approx(expected, nan_ok=True), name
 
     def check_figures_equal_those_from_scratch(self):
         review = read_review(replace(self.rig.config, kafka=None), Period())

@@ -17,6 +17,7 @@ from streamtrain.cli.options import (
     ConfigPath,
     DataPath,
     DecimalComma,
+    EventPaths,
     FileEncoding,
     LabelEnvelope,
     LabelPaths,
@@ -121,6 +122,7 @@ def backtest(
     decimal_comma: DecimalComma = False,
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
     labels: LabelPaths = None,
+    events: EventPaths = None,
     envelope: RecordEnvelope = None,
     label_envelope: LabelEnvelope = None,
     thousands_comma: ThousandsComma = False,
@@ -138,12 +140,12 @@ def backtest(
     others = dict(chain(*(_varied(config_path, given) for given in vary or ())))
     for other in against or ():
         others[unused_name(other.stem, others)] = load_config(other)
-    reports = label_sources(labels)
+    reports, streams = label_sources(labels), label_sources(events)
     inputs = (
         path,
         config_path,
         rules,
-        *(file for _, file in reports),
+        *(file for _, file in (*reports, *streams)),
         *(model or ()),
         *(against or ()),
     )
@@ -153,7 +155,7 @@ def backtest(
         encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope
     )
     records, names = (
-        options.records(path, Schema.of(config), reports),
+        options.records(path, Schema.of(config), reports, events=streams),
         cast(list[PolicyName], policy or []),
     )
     done = run_backtest(
@@ -215,6 +217,7 @@ def fit(
     decimal_comma: DecimalComma = False,
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
     labels: LabelPaths = None,
+    events: EventPaths = None,
     envelope: RecordEnvelope = None,
     label_envelope: LabelEnvelope = None,
     thousands_comma: ThousandsComma = False,
@@ -230,14 +233,16 @@ def fit(
         raise UsageError("give --test or --test-share, not both")
     if force and not register:
         raise UsageError("--force: it overrules the gate, which only --register meets; add that")
-    reports = label_sources(labels)
+    reports, streams = label_sources(labels), label_sources(events)
     if out:
-        prepare_output(out, inputs=(path, config_path, *(file for _, file in reports)))
+        prepare_output(out, inputs=(path, config_path, *(file for _, file in (*reports, *streams))))
 
     options = FileOptions(
         encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope
     )
-    records = partial(options.records, schema=Schema.of(config), labels=reports, needs_times=False)
+    records = partial(
+        options.records, schema=Schema.of(config), labels=reports, needs_times=False, events=streams
+    )
     share = test_share if test_share is not None else 0 if test or register else _TEST_SHARE
     request = FitRequest(
         records(path),

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
+from streamtrain.cli.aggregates import aggregate_lines
 from streamtrain.cli.options import AsJson, ConfigPath, store_of
 from streamtrain.cli.output import print_json, print_table, say
 from streamtrain.config.loading import load_config
 
 if TYPE_CHECKING:
-    from streamtrain.features.activity.summary import ActivitySummary
+    from streamtrain.features.aggregates.summary import ActivitySummary
     from streamtrain.learning.monitoring.summary import Span
     from streamtrain.store.commits.measurements import ShadowQuality
     from streamtrain.trainer.status import Status
@@ -71,6 +72,7 @@ def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
             ("late labels", "{learned:,} learned, {expired:,} expired".format(**found.late_labels)),
             ("fraud reports", found.fraud_reports and found.fraud_reports.advice),
             ("activity", found.activity and _activity(found.activity)),
+            *aggregate_lines(found.activity.aggregates if found.activity else {}),
             *(("may not apply", f"{name}: {why}") for name, why in found.unapplied.items()),
             *(("rule with errors", f"{name}: {n:,}") for name, n in found.rule_errors.items()),
             *(("surge", str(surge)) for surge in found.surges),

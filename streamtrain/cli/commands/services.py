@@ -12,6 +12,7 @@ from streamtrain.cli.options import (
     ConfigPath,
     DataPath,
     DecimalComma,
+    EventPaths,
     FileEncoding,
     LabelEnvelope,
     LabelPaths,
@@ -100,6 +101,7 @@ def produce(
     decimal_comma: DecimalComma = False,
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
     labels: LabelPaths = None,
+    events: EventPaths = None,
     envelope: RecordEnvelope = None,
     label_envelope: LabelEnvelope = None,
     thousands_comma: ThousandsComma = False,
@@ -114,7 +116,9 @@ def produce(
     options = FileOptions(
         encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope
     )
-    records = options.records(path, Schema.of(config), label_sources(labels))
+    records = options.records(
+        path, Schema.of(config), label_sources(labels), events=label_sources(events)
+    )
     produced = produce_file(records, config, rate, partitions)
     say(
         f"Sent {produced.sent:,} records to {kafka.topic}: "
@@ -122,7 +126,11 @@ def produce(
     )
     for topic, count in produced.labels.items():
         say(f"Sent {count:,} labels to {topic}")
-    for rejection in records.first_rejections:
+    for topic, count in produced.events.items():
+        say(f"Sent {count:,} events to {topic}")
+    for rejection in (
+        each for file in (records, *records.events) for each in file.first_rejections
+    ):
         say(f"  {rejection}")
     if produced.label_file:
         say(*produced.label_file.lines())

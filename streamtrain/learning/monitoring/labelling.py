@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.labels.delays import AGE_EDGES
-from streamtrain.labels.rules import HINDSIGHT, LabelRules, first_copies, looked_up
+from streamtrain.labels.rules import HINDSIGHT, LabelRules, first_copies, looked_up, own_labels
 from streamtrain.labels.standing import Labels
 from streamtrain.learning.monitoring.predictions import NO_ID
 from streamtrain.records.key_sets import is_among
@@ -43,8 +43,9 @@ class Labeller:
         """For new predictions of `landed` rows. `copies` has them, and all of their duplicates."""
         told_at = np.asarray(pc.coalesce(landed["label_time"], landed["time"]).cast(pa.int64()))
         is_in_time = told_at <= self.window.end + self.rules.horizon
-        told = np.where(is_in_time, labels(landed), np.float32("nan"))
-        rows = with_column(rows, "label", self._presumed(rows, told))
+        told = own_labels(with_column(landed, "observed", rows["observed"]))
+        told = np.where(is_in_time, told, np.float32("nan"))
+        rows = with_column(rows, "label", self._presumed(rows, told, np.asarray(rows["observed"])))
         rows = with_column(rows, "age", self._ages(np.where(np.isnan(told), np.nan, told_at)))
         return self._relabelled(rows, copies, least_age=0, is_first=True)
 
@@ -60,14 +61,15 @@ class Labeller:
         records["key"], records["time"] = keys_of(rows), event_times(rows)
         is_indexed = (records["key"] != NO_ID) & is_among(records["key"], copies["key"])
         events = joined([copies, self.index.labels_of(records["key"][is_indexed])])
-        told = self.rules.told_at(records, events, HINDSIGHT, within_horizon=True)
+        would_pass = np.asarray(rows["observed"])
+        told, _, went_through, _ = self.rules.told_at(records, events, HINDSIGHT, True, would_pass)
         told_at = np.full(len(rows), np.nan)
         for label in (0, 1):
             has_it = told == label
             told_at[has_it] = self.rules.first_told(records[has_it], events, HINDSIGHT, label)
         ages = np.where(np.isnan(told), 0, np.maximum(self._ages(told_at), least_age))
 
-        before, after = labels(rows), self._presumed(rows, told)
+        before, after = labels(rows), self._presumed(rows, told, went_through)
         is_same = (before == after) | (np.isnan(before) & np.isnan(after))
         is_changed = is_indexed & (is_first | ~is_same)
         rows = with_column(rows, "label", np.where(is_changed, after, before))
@@ -75,8 +77,8 @@ class Labeller:
         rows = with_column(rows, "age", ages.astype(np.int32))
         return with_column(rows, "is_counted", self._are_earliest(rows, records, copies))
 
-    def _presumed(self, rows: pa.Table, told: Labels) -> Labels:
-        presumed = self.rules.presumed(told, np.asarray(rows["observed"]))
+    def _presumed(self, rows: pa.Table, told: Labels, went_through: NDArray[np.bool_]) -> Labels:
+        presumed = self.rules.presumed(told, went_through)
         return np.where(weights_of(rows) > 0, presumed, np.float32("nan"))
 
     def _ages(self, told_at: NDArray[Any]) -> NDArray[np.int32]:

@@ -68,13 +68,8 @@ def predictions_of(
     scores = as_served(rows, scored.scores) if expects_served_scores else scored.scores
     flags = would_flag(decision, scores, amounts, scored.thresholds)
     passing = ALLOW if decision.is_set or scored.rulings else UNDECIDED
-    observed = np.asarray(rows["observed"])
-    if not schema.outcome_observed:
-        # No record says that it was blocked, and nobody disputes a payment that was.
-        observed = observed & ~scored.is_ruled_out
     has_rulings = "by_the_model" in rows.column_names
     return {
-        "observed": observed,
         "weight": weights_of(rows),
         "amount": at_stake(amounts),
         "score": scores,

@@ -19,6 +19,7 @@ from streamtrain.learning.monitoring.predictions import (
 from streamtrain.learning.monitoring.totals import totals_of
 from streamtrain.learning.quality.segments import SegmentValues
 from streamtrain.records.keys import Keys, id_keys
+from streamtrain.records.outcome_sources import NOT_TOLD
 from streamtrain.records.tables import TIME, event_times, with_column
 from streamtrain.records.times import NEVER
 from streamtrain.store.catalog import RowFile, Selection
@@ -80,11 +81,16 @@ class WindowScoring:
         hashes = np.zeros(len(landed), np.uint64)
         hashes[has_id] = duplicate_hashes(own)
         scored = self.scoring(weighed(landed, self.labeller.rules))
+        # Nobody disputes a payment that was blocked. A later word on its outcome overrules this.
+        is_blocked = self.scoring.would_have_blocked(
+            scored, np.asarray(landed["outcome_source"]) == NOT_TOLD
+        )
         columns = predictions_of(scored, self.counts_rules, self.segments, schema) | {
             # Without an id a row cannot be erased, so it must not be traceable by its time.
             "time": pa.array(np.where(has_id, event_times(landed), self._start), TIME),
             "key": np.where(has_id, id_keys(landed), np.uint64(NO_ID)),
             "duplicate": hashes,
+            "observed": np.asarray(landed["observed"]) & ~is_blocked,
             "shadow_score": self.shadow(scored.rows).scores,
             "is_counted": np.ones(len(landed), bool),
             "label": landed["label"],

@@ -35,22 +35,22 @@ def field_names(
                 )
             if {"after", "op"} <= set(header) or "payload" in header:
                 advice += " (--envelope and --label-envelope take records out of envelopes)"
-            raise ConfigError(f"schema: {place} has no column {name}; {advice}")
-    _check_derived_inputs(names, schema, place)
+            raise ConfigError(f"{_section(schema)}: {place} has no column {name}; {advice}")
+    _check_inputs(names, schema, place)
     return names
 
 
-def _check_derived_inputs(names: Sequence[str], schema: Schema, place: object) -> None:
+def _check_inputs(names: Sequence[str], schema: Schema, place: object) -> None:
     """Only the data can show a slip in the name of a field that nothing else in the config has."""
     present = {folded(each) for name in names for each in (name, *parents_of(name))}
     whole = set(map(folded, names))
-    for name, kind in schema.derived_inputs:
+    for name, kind in schema.named_inputs:
         if kind in ("event", "amount", "raw") or folded(name) in present:
             continue
         if whole.isdisjoint(map(folded, parents_of(name))):
             meant = nearest(name, names)
             advice = f"did you mean {meant}?" if meant else f"it has {_listed(names)}"
-            raise ConfigError(f"schema: {place} has no column {name}; {advice}")
+            raise ConfigError(f"{_section(schema)}: {place} has no column {name}; {advice}")
 
 
 def unnested(batch: pa.RecordBatch, wanted: Collection[str] | None = None) -> pa.RecordBatch:
@@ -70,3 +70,7 @@ def unnested(batch: pa.RecordBatch, wanted: Collection[str] | None = None) -> pa
 def _listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(name[:40] for name in names[:_NAMES_SHOWN]) + more
+
+
+def _section(schema: Schema) -> str:
+    return f"the stream {schema.stream.name}" if schema.stream else "schema"

@@ -15,6 +15,7 @@ from streamtrain.records.feeds import Feed
 from streamtrain.records.files.formats import DataFile, DataTable
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
+from streamtrain.records.streams import Stream
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)")
 
@@ -69,6 +70,7 @@ class FileOptions:
         schema: Schema,
         labels: Sequence[LabelSource] = (),
         needs_times: bool = True,
+        events: Sequence[LabelSource] = (),
     ) -> RecordFile:
         schema = msgspec.structs.replace(schema, envelope=self.envelope or schema.envelope)
         if labels and not schema.id:
@@ -77,7 +79,13 @@ class FileOptions:
         for (_, place), feed in zip(labels, _feeds_for(labels, schema.feeds), strict=True):
             own = msgspec.structs.replace(feed, envelope=self.label_envelope or feed.envelope)
             reports.append(self._file(place, schema.for_labels(own)))
-        return replace(self._file(source, schema), needs_times=needs_times, labels=tuple(reports))
+        streams = zip(events, _streams_for(events, schema.streams), strict=True)
+        return replace(
+            self._file(source, schema),
+            needs_times=needs_times,
+            labels=tuple(reports),
+            events=tuple(self._file(place, schema.for_stream(own)) for (_, place), own in streams),
+        )
 
     def _file(self, source: Source, schema: Schema) -> RecordFile:
         file = DataFile(source, self.encoding) if isinstance(source, Path) else source
@@ -99,3 +107,19 @@ def _feeds_for(labels: Sequence[LabelSource], feeds: Sequence[Feed]) -> list[Fee
             f"--labels: say which feed each file is of, as in --labels {feeds[0].name}=FILE"
         )
     return [by_name[name] if name else free.pop() for name, _ in labels]
+
+
+def _streams_for(events: Sequence[LabelSource], streams: Sequence[Stream]) -> list[Stream]:
+    by_name = {stream.name: stream for stream in streams}
+    if events and not streams:
+        raise UsageError("--events: the config has no streams; list that one under streams")
+    chosen = []
+    for name, _ in events:
+        if not name and len(streams) > 1:
+            raise UsageError(
+                f"--events: say which stream each file is of, as in --events {streams[0].name}=FILE"
+            )
+        if name and name not in by_name:
+            raise UsageError(f"--events: no stream is called {name}; {suggestion(name, by_name)}")
+        chosen.append(by_name[name] if name else streams[0])
+    return chosen

@@ -26,6 +26,7 @@ from streamtrain.records.files.headers import field_names, unnested
 from streamtrain.records.files.libsvm import libsvm_records
 from streamtrain.records.json_text import MAX_RECORD_BYTES, encode_json, shown
 from streamtrain.records.label_parser import UNTIMED
+from streamtrain.records.outcomes import with_outcomes
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import key_columns
 from streamtrain.records.values import NUMBER, is_rounded, without_zero_fraction
@@ -68,6 +69,8 @@ class RecordFile:
     needs_times: bool = True
     labels: tuple["RecordFile", ...] = ()
     """The files that have these records' labels, if they come apart."""
+    events: tuple["RecordFile", ...] = ()
+    """The files of the further streams."""
     rows: int = field(default=0, init=False)
     rejected: int = field(default=0, init=False)
     first_rejections: list[str] = field(default_factory=list, init=False)
@@ -169,9 +172,10 @@ class RecordFile:
             parents = {*chain(*map(parents_of, schema.fields))}
             is_flat = schema.features and {*parents, *MARKS}.isdisjoint(spelled)
             if is_flat and (table := plain_table(flat, schema, times.now())) is not None:
-                return self._chunk(
-                    table, np.arange(len(batch)), len(batch), partial(_as_json, batch)
-                )
+                table, unreadable = with_outcomes(table, schema)
+                if not unreadable:
+                    payloads = partial(_as_json, batch)
+                    return self._chunk(table, np.arange(len(batch)), len(batch), payloads)
         return self._parsed([_Payload(*p) for p in enumerate(_as_json(batch), self.rows + 1)])
 
     def _delimited(self, file: DataFile) -> Iterator[_Payload]:
@@ -192,6 +196,7 @@ class RecordFile:
         read = (*schema.fields, *schema.kept_columns)
         used = {*read, *chain(*map(parents_of, read))}
         keys = [*filter(None, [schema.id]), *chain(*(entity.fields for entity in schema.entities))]
+        keys += schema.features if schema.stream else ()
         for number, cells in chain(head[header_at + 1 :], rows):
             if cells == header:  # files joined end to end
                 continue

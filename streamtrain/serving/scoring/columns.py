@@ -1,15 +1,16 @@
 """A request's columns that its record does not have, as features.columns gives them to tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamtrain.features import frozen_memory
-from streamtrain.features.activity.figures import figure_places
-from streamtrain.features.activity.lookup import check_published
-from streamtrain.features.activity.one_row import RowReader
-from streamtrain.records.entities import Figure
-from streamtrain.records.hashing import NO_KEY, KeyHasher
+from streamtrain.features.aggregates.one_row import RowReader
+from streamtrain.features.aggregates.plan import Lookup, check_published, is_published, lookups_for
+from streamtrain.records.aggregates import Figure
+from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.parser import ParsedRequest
 from streamtrain.records.schema import Schema
 from streamtrain.records.values import as_float32
@@ -20,8 +21,6 @@ from streamtrain.store.memory import EntityMemory, MemoryState
 from streamtrain.store.sorted_files import Records
 
 RequestColumns = Callable[[ParsedRequest], list[float]]
-_Plan = tuple[RowReader, Callable[[Sequence[str | None]], int], list[list[int]], list[int]]
-"""A reader, its hash, where each of its keys' fields is in a request, and where each column is."""
 
 
 class ServedState:
@@ -52,10 +51,19 @@ class ServedState:
         """`read` is what requests are parsed by. Raises if the columns cannot be supplied."""
         if defined.frozen_columns:
             return self._of_memory(names, read)
-        return self.activity_for([defined.activity[name].figure for name in names], read)
+        return self.activity_for({name: defined.activity[name].figure for name in names}, read)
 
-    def activity_for(self, figures: Sequence[Figure], read: Schema) -> RequestColumns:
-        return _ActivityOfRequests(self.activity, figures, read)
+    def activity_for(self, columns: Mapping[str, Figure], read: Schema) -> RequestColumns:
+        return _ActivityOfRequests(self.activity, columns, read)
+
+    def as_trained(self, reader: Schema) -> Schema:
+        """With the trainer's lag and aggregates, whatever this server's config says of them."""
+        layout = self.activity.layout
+        return (
+            replace(reader, definitions=replace(layout.definitions, measures=()))
+            if layout
+            else reader
+        )
 
     def _of_memory(self, names: Sequence[str], read: Schema) -> RequestColumns:
         frozen_memory.check_kept(self._memory.keys(), tuple(names))
@@ -80,34 +88,37 @@ class ServedState:
         return columns
 
 
+class _Plan(NamedTuple):
+    reader: RowReader
+    lookups: Sequence[Lookup]
+    hashed: Callable[[Sequence[str | None]], int]
+
+
 class _ActivityOfRequests:
-    def __init__(self, served: ServedActivity, figures: Sequence[Figure], read: Schema) -> None:
-        self._served, self._read = served, read
-        self._figures = figures
-        check_published(served.reader.layout if served.reader else None, read.entities)
+    def __init__(self, served: ServedActivity, columns: Mapping[str, Figure], read: Schema) -> None:
+        self._served, self._figures = served, tuple(columns.values())
+        check_published(columns, served.layout)
         assert served.reader is not None
         self._plan = self._planned(served.reader)
+        keys = dict.fromkeys(key for figure in self._figures for key in figure.keys)
+        self._places = [(key, [*map(read.key_fields.index, key)]) for key in keys]
 
     def __call__(self, request: ParsedRequest) -> list[float]:
-        if (latest := self._served.reader) is not self._plan[0] and latest:
+        if (latest := self._served.reader) is not self._plan.reader and latest:
             self._follow(latest)
-        reader, hashed, fields, places = self._plan
+        reader, lookups, hashed = self._plan
         texts = request.keys
-        keys = [hashed([texts[at] for at in own]) if own else NO_KEY for own in fields]
+        keys = {key: hashed([texts[at] for at in places]) for key, places in self._places}
         self._served.note_request(request.time)
-        as_of = reader.as_of(request.time)
-        row = reader.columns(keys, request.time, as_float32(request.amount), as_of)
-        return [row[at] for at in places]
+        time = reader.first_attempt(request.id, keys, request.time)
+        return reader.columns(lookups, len(self._figures), keys, time, as_float32(request.amount))
 
     def _follow(self, reader: RowReader) -> None:
-        if reader.layout == self._plan[0].layout:
-            self._plan = (reader, *self._plan[1:])
-        elif {entity.fields for entity in self._read.entities} <= set(reader.layout.keys):
+        if reader.layout is self._plan.reader.layout:
+            self._plan = self._plan._replace(reader=reader)
+        elif all(is_published(figure, reader.layout) for figure in self._figures):
             self._plan = self._planned(reader)
 
     def _planned(self, reader: RowReader) -> _Plan:
-        layout, wanted = reader.layout, {entity.fields for entity in self._read.entities}
-        place_of = self._read.key_fields.index
-        fields = [[*map(place_of, key)] if key in wanted else [] for key in layout.keys]
-        places = [figure_places(layout)[figure] for figure in self._figures]
-        return reader, layout.hasher.of_key, fields, places
+        layout = reader.layout
+        return _Plan(reader, lookups_for(self._figures, layout), layout.log.hasher.of_key)

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from streamtrain.decisions.contract import needs_of
 from streamtrain.decisions.deciders import control_deciders
-from streamtrain.records.entities import Entity, Figure
+from streamtrain.features.aggregates.plan import is_published
+from streamtrain.records.aggregates import Figure
+from streamtrain.records.entities import Entity
 from streamtrain.records.fields import Fields
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
@@ -40,7 +42,7 @@ class InForce:
 
     def follow(self, state: Controls, reader: Schema, served: ServedState) -> None:
         self.review_bars = tuple((EARLIEST, bar) for _, bar in state.bars[-1:])
-        layout = served.activity.reader and served.activity.reader.layout
+        layout, reader = served.activity.layout, served.as_trained(reader)
         listings = state.listings_at(now())
         if (sources := (state.rules, listings, layout)) == self._built_from:
             return
@@ -80,7 +82,11 @@ class ServedControls:
         """The fields of a request that it reads."""
         self._parser = RecordParser(schema, needs_a_feature=False)
         self._stored_names = [figure.stored_name for figure in figures]
-        self._columns = served.activity_for(figures, schema) if figures else None
+        self._columns = (
+            served.activity_for(dict(zip(self._stored_names, figures, strict=True)), schema)
+            if figures
+            else None
+        )
 
     def case(self, record: object) -> Case:
         request = self._parser.request(record)
@@ -91,15 +97,14 @@ class ServedControls:
 
 
 def _is_published(figure: Figure | None, served: ServedState) -> bool:
-    published = served.activity.reader.layout.keys if served.activity.reader else ()
-    return figure is not None and all(key in published for key in figure.keys)
+    return figure is not None and is_published(figure, served.activity.layout)
 
 
 def _unpublished(rules: Sequence[Rule], reader: Schema, served: ServedState) -> Reasons:
     return {
         rule.control: f"it reads {column}, which the trainer has not published"
         for rule in rules
-        for column, figure in rule.figures(reader.entities).items()
+        for column, figure in rule.figures(reader).items()
         if not _is_published(figure, served)
     }
 
@@ -119,5 +124,6 @@ def _schema_for(reader: Schema, fields: Sequence[str], figures: Sequence[Figure]
         rates=reader.rates,
         entities=tuple(Entity(", ".join(key), key) for key in keys),
         is_request=True,
+        optional_id=reader.id if figures else None,
         also_kept=tuple(fields),
     )

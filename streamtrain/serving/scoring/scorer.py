@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -35,6 +34,7 @@ from streamtrain.serving.scoring.columns import RequestColumns, ServedState
 from streamtrain.serving.scoring.controls import Case, InForce
 from streamtrain.serving.scoring.forest import CompileError
 from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
+from streamtrain.store.activity import ActivityLayout
 from streamtrain.store.commits.entries import Version
 
 FEW_ROWS = 64
@@ -92,6 +92,13 @@ class Query:
     render: Callable[[Result], Reply]
 
 
+class _EveryColumn(NamedTuple):
+    layout: ActivityLayout | None
+    parser: RecordParser
+    names: tuple[str, ...]
+    columns: RequestColumns
+
+
 class Scorer:
     """Reads the version's own features, from records that are as the config's `reader` says."""
 
@@ -129,6 +136,7 @@ class Scorer:
             )
             for name, field in self.encoding.categories.items()
         }
+        self._all_activity: _EveryColumn | None = None
         self._fast: OnnxScorer | None = None
         try:
             self._fast = OnnxScorer(model)
@@ -184,28 +192,32 @@ class Scorer:
         return [self._activity_of(record) for record in records]
 
     def _activity_of(self, record: object) -> dict[str, object]:
-        parser, columns = self._all_activity
+        reader = self._served.activity.reader
+        layout = reader.layout if reader else None
+        if self._all_activity is None or self._all_activity.layout is not layout:
+            self._all_activity = self._every_column(layout)
+        _, parser, names, columns = self._all_activity
         request = parser.request(self._opened(record))
         row = np.array(columns(request), np.float32).tolist()
-        fields: dict[str, object] = {"columns": dict(zip(self._reader.activity, row, strict=True))}
-        reader = self._served.activity.reader
-        as_of = reader.as_of(request.time) if reader else None
-        if as_of:
+        fields: dict[str, object] = {"columns": dict(zip(names, row, strict=True))}
+        if reader and (as_of := reader.as_of(request.time, reader.layout.lag)):
             fields["activity_as_of"] = iso(as_of.slowest)
         return fields
 
-    @cached_property
-    def _all_activity(self) -> tuple[RecordParser, RequestColumns]:
-        reader = self._reader
+    def _every_column(self, layout: ActivityLayout | None) -> _EveryColumn:
+        reader = self._served.as_trained(self._reader)
         schema = msgspec.structs.replace(
-            self.schema, entities=reader.entities, amount=reader.amount, currency=reader.currency
+            self.schema,
+            entities=reader.entities,
+            amount=reader.amount,
+            currency=reader.currency,
+            optional_id=reader.id,
         )
         try:
-            return RecordParser(schema), self._served.columns_for(
-                [*reader.activity], reader, schema
-            )
+            columns = self._served.columns_for([*reader.activity], reader, schema)
         except StreamtrainError as error:
             raise HttpError(503, str(error)) from None
+        return _EveryColumn(layout, RecordParser(schema), tuple(reader.activity), columns)
 
     def _opened(self, record: object) -> object:
         if self.schema.envelope != "none" and envelope_of(as_object(record) or {}) != "none":

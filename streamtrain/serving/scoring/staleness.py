@@ -6,7 +6,7 @@ from collections import deque
 from statistics import median
 from typing import NamedTuple
 
-from streamtrain.features.activity.watermarks import newest_time
+from streamtrain.features.aggregates.watermarks import newest_time
 from streamtrain.records.times import EARLIEST, SECOND, now
 from streamtrain.store.activity import ReadProgress
 

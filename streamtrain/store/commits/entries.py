@@ -260,6 +260,8 @@ class Traced(msgspec.Struct, frozen=True, tag="traced"):
     """The keyed hashes of the ids of records that an erased key was found on."""
 
     ids: tuple[int, ...]
+    were_stored: bool = False
+    """If not, the records were turned away as they landed."""
 
 
 Entry = (

@@ -20,6 +20,8 @@ class Erasures(msgspec.Struct, frozen=True):
     """How many of `keys` have left every part."""
     unread: tuple[str, ...] = ()
     """Damaged files, which were deleted unread. One that is put back must be cleared."""
+    ids_are_pending: bool = False
+    """Some ids have yet to leave every part, and no pending key leads to them."""
 
     @property
     def pending_keys(self) -> tuple[ErasedKey, ...]:
@@ -36,7 +38,13 @@ class Erasures(msgspec.Struct, frozen=True):
                     requests=self.requests + 1,
                     is_pending=True,
                     is_under_way=False,
+                    ids_are_pending=self.ids_are_pending or bool(entry.ids),
                 )
             case Traced():
-                return replace(self, ids=self.ids.union(entry.ids), is_pending=True)
+                return replace(
+                    self,
+                    ids=self.ids.union(entry.ids),
+                    is_pending=True,
+                    ids_are_pending=self.ids_are_pending or not entry.were_stored,
+                )
         return self

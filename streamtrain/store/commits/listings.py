@@ -9,7 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from streamtrain.records.entities import Entity, KeyFields, same_entity
+from streamtrain.records.aggregates import KeyFields
+from streamtrain.records.entities import Entity, same_entity
 from streamtrain.records.key_spelling import Prefix
 from streamtrain.records.keys import Keys
 from streamtrain.records.times import DAY, NEVER

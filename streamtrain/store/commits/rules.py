@@ -7,8 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from streamtrain.expressions.definition import Expression, FieldType, Inputs
-from streamtrain.records.entities import Entity, Figure, activity_columns, same_entity
+from streamtrain.records.aggregates import Figure
+from streamtrain.records.entities import Definitions, Entity, activity_columns, same_entity
 from streamtrain.records.keys import hash_text
+from streamtrain.records.schema import Schema
 
 ActionName = Literal["allow", "review", "block", "challenge"]
 SCORE = "score"
@@ -50,10 +52,10 @@ class Rule(msgspec.Struct, frozen=True):
         computed = (name for name, kind in self.definition.inputs if kind == "computed")
         return [name for name in computed if name != SCORE]
 
-    def figures(self, entities: Sequence[Entity]) -> dict[str, Figure | None]:
-        """By column. `entities` serve a rule that has none of its own."""
-        as_written = tuple(Entity(name, own.fields) for name, own in self._bound(entities))
-        every = activity_columns(as_written, True)
+    def figures(self, schema: Schema) -> dict[str, Figure | None]:
+        """By column, as that config defines it. Its entities serve a rule with none of its own."""
+        as_written = tuple(Entity(name, own.fields) for name, own in self._bound(schema.entities))
+        every = activity_columns(as_written, True, schema.definitions)
         return {n: every[n].figure if n in every else None for n in self.activity_columns}
 
     def following(self, before: Sequence[Entity], after: Sequence[Entity]) -> "Rule":
@@ -68,8 +70,9 @@ class Rule(msgspec.Struct, frozen=True):
     def _bound(self, entities: Sequence[Entity]) -> tuple[tuple[str, Entity], ...]:
         if self.entities:
             return self.entities
-        every = activity_columns(tuple(entities), True)
+        every = activity_columns(tuple(entities), True, Definitions())
         named = {name for n in self.activity_columns if n in every for name in every[n].entities}
+        named.update(column.split(".")[1] for column in self.activity_columns)
         return tuple((entity.name, entity) for entity in entities if entity.name in named)
 
 

@@ -1,1 +1,0 @@
-"""What each card, device or merchant has just done: the same in training and in serving."""

@@ -1,0 +1,1 @@
+"""Aggregates of events by key: the columns that users know as activity."""

@@ -1,0 +1,335 @@
+"""The work of one checkpoint, as pure stages with a shuffle between each and the next.
+
+1. Read the new events from the log, and send each to the ranges of its keys.
+2. For a range of pairs: update their tables, and tell each key of the partners that it has met.
+3. For a range of keys: update their tables and the key index, and work out the rows' columns.
+4. Put each row's columns together, and write them.
+
+A task writes its own files, and the driver gets only their names.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtrain.features.aggregates.event_log import EventLog, PendingEvents, counted
+from streamtrain.features.aggregates.guard import Guard
+from streamtrain.features.aggregates.key_index import KeyIndex
+from streamtrain.features.aggregates.plan import Lookup, report_keys
+from streamtrain.features.aggregates.reports import Suspensions, summed_reports, timed
+from streamtrain.features.aggregates.series import Mask, Parts, Places, Series, Times, overruled
+from streamtrain.features.aggregates.states import StateFiles
+from streamtrain.features.aggregates.stored_columns import StoredColumns, column_type, signatures
+from streamtrain.features.aggregates.tables import (
+    Meetings,
+    MeetingsBy,
+    aggregator_of,
+    hashes_of,
+    updated,
+)
+from streamtrain.records.aggregates import LABELS, PAYMENTS, KeyFields
+from streamtrain.records.encoding import Matrix
+from streamtrain.records.hashing import NO_KEY
+from streamtrain.records.key_sets import are_first, distinct, is_among
+from streamtrain.records.keys import Keys
+from streamtrain.store.activity import ActivityFile, Checkpoint, Table
+from streamtrain.store.key_ranges import KeyRange, by_range
+from streamtrain.store.sorted_files import Records, SortedFile
+from streamtrain.store.workers import Sent, Stage
+
+_KeysOf = tuple[KeyFields, ...]
+
+
+class Read(NamedTuple):
+    """One task of the first stage."""
+
+    pending: PendingEvents
+    delay: int
+    files: tuple[ActivityFile, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(listed.rows for listed in self.files)
+
+
+class Indexing(NamedTuple):
+    unlisted: KeyIndex
+    """The index, with no listing of its files."""
+    merged: tuple[ActivityFile, ...]
+    run: int
+
+    @classmethod
+    def of(cls, index: KeyIndex) -> "Indexing":
+        unlisted = KeyIndex(index.store, index.source, index.by, ())
+        return cls(unlisted, tuple(index.due_for_a_merge()), index.next_run)
+
+
+class _Events(NamedTuple):
+    source: str
+    delay: int
+    by: _KeysOf
+    events: Records
+
+
+class _Questions(NamedTuple):
+    """Rows that ask for one lookup's columns."""
+
+    lookup: int
+    task: int
+    """With `rows`, where they came from."""
+    rows: Places
+    keys: Keys
+    times: Times
+    amounts: Matrix
+
+
+class _Met(NamedTuple):
+    by: tuple[KeyFields, KeyFields]
+    meetings: Meetings
+
+
+class _AskingRows(NamedTuple):
+    task: int
+    signatures: Keys
+    payments: Records
+
+
+class _Answers(NamedTuple):
+    lookup: int
+    task: int
+    rows: Places
+    values: Matrix
+
+
+class WrittenStates(NamedTuple):
+    table: str
+    files: tuple[SortedFile, ...]
+    evicted: int
+
+
+class WrittenFiles(NamedTuple):
+    files: Sequence[ActivityFile]
+
+
+@dataclass(frozen=True)
+class CheckpointStep:
+    log: EventLog
+    old: Checkpoint
+    new: Checkpoint
+    ranges: int
+    tables: tuple[Table, ...]
+    runs_kept: Mapping[str, int]
+    """By table. Its later runs are merged with the new one."""
+    most_keys: int
+    indexing: Mapping[tuple[str, KeyFields], Indexing]
+    lookups: tuple[Lookup, ...]
+    column_set: int
+    columns_from: int
+    sampled: Keys
+    beginnings: Mapping[str, int]
+    labels: Mapping[KeyFields, KeyIndex]
+    guard: Guard
+    suspensions: Mapping[int, Suspensions]
+    """By label delay."""
+
+    @property
+    def stages(self) -> list[Stage]:
+        has_pairs = any(len(table.keys) > 1 for table in self.tables)
+        return [
+            self._read,
+            *[self._update_pairs] * has_pairs,
+            self._update_keys,
+            self._write_columns,
+        ]
+
+    def _read(self, task: int, reads: list[Read]) -> Sent:
+        [(pending, delay, files)] = reads
+        events = self.log.read(
+            pending.source, files, lambda e: pending(e) & (e["batch"] <= self.new.batch)
+        )
+        source = self.log.source(pending.source)
+        wanted = [t.keys for t in self.tables if (t.source, t.delay) == (source.name, delay)]
+        wanted += [(key,) for name, key in self.indexing if (name, 0) == (source.name, delay)]
+        for by in dict.fromkeys(wanted):
+            keys = hashes_of(events, source, by)
+            # Events without the key would all go to the first range.
+            has_key = keys != NO_KEY
+            own, keys = (events, keys) if has_key.all() else (events[has_key], keys[has_key])
+            for number, places in by_range(keys, self.ranges):
+                yield number, _Events(source.name, delay, by, own[places])
+        if self.lookups and (source.name, delay) == (PAYMENTS, 0):
+            yield from self._ask(task, events)
+
+    def _ask(self, task: int, payments: Records) -> Sent:
+        needs_columns = (payments["time"] >= self.columns_from) | is_among(
+            payments["key"], self.sampled
+        )
+        payments = payments[needs_columns & self._is_fresh(payments)]
+        if not len(payments):
+            return
+        source = self.log.layout.payments
+        yield (
+            task % self.ranges,
+            _AskingRows(task, signatures(payments, source), payments[["key", "time", "kind"]]),
+        )
+        times, amounts = (np.ascontiguousarray(payments[name]) for name in ("time", "amount"))
+        for at, lookup in enumerate(self.lookups):
+            keys = hashes_of(payments, source, lookup.keys)
+            rows = np.flatnonzero(keys != NO_KEY)
+            for number, places in by_range(keys[rows], self.ranges):
+                own = rows[places]
+                yield number, _Questions(at, task, own, keys[own], times[own], amounts[own])
+
+    def _update_pairs(self, number: int, messages: list[object]) -> Sent:
+        return self._update(KeyRange(number, self.ranges), messages, keys_each=2)
+
+    def _update_keys(self, number: int, messages: list[object]) -> Sent:
+        return self._update(KeyRange(number, self.ranges), messages, keys_each=1)
+
+    def _update(self, within: KeyRange, messages: list[object], keys_each: int) -> Sent:
+        """From a range's stored states and its new events: its rows' columns and its new states."""
+        batches: dict[tuple[str, int, _KeysOf], list[Records]] = defaultdict(list)
+        questions: dict[int, list[_Questions]] = defaultdict(list)
+        met: dict[tuple[KeyFields, KeyFields], list[Meetings]] = defaultdict(list)
+        for each in messages:
+            if isinstance(each, _Events) and len(each.by) == keys_each:
+                batches[each.source, each.delay, each.by].append(each.events)
+            elif isinstance(each, _Questions) and len(self.lookups[each.lookup].keys) == keys_each:
+                questions[each.lookup].append(each)
+            elif isinstance(each, _Met):
+                met[each.by].append(each.meetings)
+            else:
+                yield within.number, each
+
+        def events_for(source: str, delay: int, by: _KeysOf) -> Records:
+            return self.log.joined(source, batches[source, delay, by])
+
+        asked = self._asked_keys(questions)
+        meetings = {
+            by: Meetings(*map(np.concatenate, zip(*own, strict=True))) for by, own in met.items()
+        }
+        parts: dict[str, Parts] = {}
+        for table in (table for table in self.tables if len(table.keys) == keys_each):
+            events = counted(events_for(table.source, table.delay, table.keys), self.old.exclusions)
+            parts[table.name], written = self._updated(
+                table, within, events, asked[table.name], meetings
+            )
+            yield within.number, written
+        if keys_each == 2:
+            for by, own in meetings.items():
+                for number, places in by_range(own.keys, self.ranges):
+                    yield (
+                        number,
+                        _Met(by, Meetings(own.keys[places], own.times[places], own.signs[places])),
+                    )
+        else:
+            fresh = {}
+            for (source, key), (index, merged, run) in self.indexing.items():
+                events = events_for(source, 0, (key,))
+                fresh[source, key] = events[self._is_fresh(events)]
+                events = self.log.joined(source, [index.read(merged, within), fresh[source, key]])
+                yield within.number, WrittenFiles(index.write(events, run))
+            parts |= self._reports(asked, fresh)
+        for at, own_questions in questions.items():
+            yield from self._answer(at, own_questions, parts)
+
+    def _asked_keys(self, questions: Mapping[int, list[_Questions]]) -> dict[str, list[Keys]]:
+        """By table."""
+        asked: dict[str, list[Keys]] = defaultdict(list)
+        for at, own in questions.items():
+            keys = distinct(*(each.keys for each in own))
+            for reading in self.lookups[at].readings:
+                asked[reading.name].append(keys)
+        return asked
+
+    def _updated(
+        self,
+        table: Table,
+        within: KeyRange,
+        events: Records,
+        asked: list[Keys],
+        meetings: MeetingsBy,
+    ) -> tuple[Parts, WrittenStates]:
+        files, aggregator = StateFiles(self.log.store, table), aggregator_of(table)
+        source, cut = self.log.source(table.source), self.new.cut - table.delay
+        runs, kept = self.old.runs.get(table.name, ()), self.runs_kept[table.name]
+        keys = distinct(hashes_of(events, source, table.keys), *asked)
+        merged = [files.read(run.files, within) for run in runs[kept:]]
+        stored = (*(files.find(run, keys) for run in runs[:kept]), *merged)
+        known = Parts(stored, (), self.old.cut - table.delay)
+        recent = updated(table, events, source, known, meetings)
+        parts = known._replace(recent=(recent,))
+        states = aggregator.merge(parts, distinct(recent.keys[recent.times <= cut]), cut)
+        states, evicted = overruled([*merged, states]), 0
+        if not kept:
+            # No older run can show through, so this is the time to forget keys.
+            states, evicted = self._thinned(table, states[aggregator.is_needed(states, cut)], cut)
+        self.log.on_progress()
+        return parts, WrittenStates(table.name, files.write(states), evicted)
+
+    def _thinned(self, table: Table, states: Series, cut: int) -> tuple[Series, int]:
+        latest = states[np.roll(are_first(states.keys), -1)]
+        excess = len(latest) - self.most_keys // self.ranges
+        if excess <= 0:
+            return states, 0
+        lowest = np.argsort(aggregator_of(table).priorities(latest, cut), kind="stable")[:excess]
+        return states[~is_among(states.keys, latest.keys[lowest])], excess
+
+    def _reports(
+        self, asked: Mapping[str, list[Keys]], fresh: Mapping[tuple[str, KeyFields], Records]
+    ) -> dict[str, Parts]:
+        parts: dict[str, Parts] = {}
+        tables = {r.table for lookup in self.lookups for r in lookup.readings if asked.get(r.name)}
+        for delay, keys in report_keys(self.lookups).items():
+            for key in keys:
+                names = (
+                    t.name for t in tables if (t.source, t.keys, t.delay) == (LABELS, (key,), delay)
+                )
+                if not (wanted := [own for name in names for own in asked[name]]):
+                    continue
+                labels = [self.labels[key].find(distinct(*wanted))]
+                labels += [fresh[LABELS, key]] if (LABELS, key) in fresh else []
+                own = timed(self.log.joined(LABELS, labels), delay)
+                own = own[own["time"] <= self.new.through]
+                given = (self.log.layout, self.guard, self.suspensions[delay])
+                sums = summed_reports(own, [key], delay, *given)
+                parts |= {name: Parts(recent=(series,)) for name, series in sums.items()}
+        return parts
+
+    def _answer(self, at: int, questions: list[_Questions], parts: Mapping[str, Parts]) -> Sent:
+        asked = (np.concatenate(column) for column in list(zip(*questions, strict=True))[3:])
+        values = self.lookups[at].values(parts, self.beginnings, *asked)
+        ends = np.cumsum([len(each.rows) for each in questions])
+        for each, own in zip(questions, np.split(values, ends[:-1]), strict=True):
+            yield each.task % self.ranges, _Answers(at, each.task, each.rows, own)
+
+    def _write_columns(self, number: int, messages: list[object]) -> Sent:
+        assert self.log.state.layout is not None
+        answers: dict[int, list[_Answers]] = defaultdict(list)
+        for each in messages:
+            if isinstance(each, _Answers):
+                answers[each.task].append(each)
+            elif not isinstance(each, _AskingRows):
+                yield number, each
+        for task, hashes, payments in (each for each in messages if isinstance(each, _AskingRows)):
+            width = len(self.log.state.layout.column_sets[self.column_set])
+            values = np.full((width, len(payments)), np.nan, np.float32)
+            for lookup, _, rows, own in answers[task]:
+                for place, column in zip(self.lookups[lookup].places, own.T, strict=True):
+                    values[place, rows] = column
+            records = np.zeros(len(payments), column_type(width))
+            records["key"], records["id"] = hashes, payments["key"]
+            records["time"], records["kind"] = payments["time"], payments["kind"]
+            records["values"][:, :width] = values.T
+            keys = self.log.layout.payments.keys
+            yield (
+                number,
+                WrittenFiles(StoredColumns(self.log.only()).write(records, self.column_set, keys)),
+            )
+
+    def _is_fresh(self, events: Records) -> Mask:
+        """Whether no earlier checkpoint has met it."""
+        return np.asarray((events["time"] >= self.old.through) | (events["batch"] > self.old.batch))
