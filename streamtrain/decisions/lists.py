@@ -22,7 +22,7 @@ class Lists(Decider):
         for listing in listings:
             for fields in listing.all_fields:
                 by_fields[fields].append(listing)
-        self._indexes = [_ListedKeys(fields, own, hasher) for fields, own in by_fields.items()]
+        self._indexes = [_SortedListings(fields, own, hasher) for fields, own in by_fields.items()]
         self.fields = tuple(dict.fromkeys(name for fields in by_fields for name in fields))
 
     def decide(self, payments: Payments, so_far: Sequence[Ruling]) -> list[Ruling]:
@@ -40,7 +40,7 @@ class Lists(Decider):
         return max(rulings, key=lambda ruling: strength(ruling.action), default=NO_RULING)
 
 
-class _ListedKeys:
+class _SortedListings:
     """The listings whose keys have the same fields. It takes 12 bytes a key."""
 
     def __init__(self, fields: KeyFields, listings: list[Listing], hasher: KeyHasher) -> None:

@@ -111,6 +111,15 @@ def test_old_state_serves_and_follows_the_stream_while_the_new_is_filled(tmp_pat
     assert [own.get("activity.account.largest") for own in seen] == [None, 70]
 
 
+def test_aggregate_that_leaves_and_comes_back_still_lacks_what_was_not_kept(tmp_path):
+    rig = story_rig(tmp_path, range(3))
+    for more in (FROM_OTHER_FIELDS, [], FROM_OTHER_FIELDS):
+        rig.restart(**having(more))
+        rig.work()
+    summary = read_status(rig.config).activity.aggregates["activity.account.ips"]
+    assert summary.history_from.startswith("2025-03-01T02:5")
+
+
 def test_aggregate_of_a_field_that_was_not_kept_is_missing_until_it_is(tmp_path):
     rig = story_rig(tmp_path, range(3))
     rig.restart(**having(FROM_OTHER_FIELDS))

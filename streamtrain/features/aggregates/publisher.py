@@ -208,7 +208,7 @@ class Publisher:
             gained.append(work(log))
 
         gained: list[History] = []
-        self._change(beside, lambda new: tidied(self._state.history + gained[-1], new.layout))
+        self._change(beside, lambda new: tidied(self._state.history + gained[-1], new))
 
     def _change(
         self,

@@ -143,9 +143,13 @@ class Redefinition:
         return distinct(np.empty(0, np.uint64), *map(keys_of, tables))
 
 
-def tidied(history: History, layout: ActivityLayout | None) -> History:
-    """Without the streams and measures that have gone. One that comes back begins afresh."""
-    sources = layout.log.sources if layout else ()
+def tidied(history: History, state: ActivityState) -> History:
+    """Without the streams and measures that have gone.
+
+    A measure that has left the config may come back, so its gaps are known while a file has it.
+    """
+    sources = state.layout.log.sources if state.layout else ()
     names = {name for source in sources for name in (source.name, *source.measures)}
+    names.update(name for listed in state.files for name in listed.measures)
     own = (history.first_events, history.lacking_until, history.errors)
     return History(*({n: value for n, value in each.items() if n in names} for each in own))
