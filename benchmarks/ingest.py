@@ -117,7 +117,7 @@ if __name__ == "__main__":
         Figures("ingest") as figures,
     ):
         for topic, count in {
-            "warm-up-nested": 2 * PART,
+            "warm-up-nested": 3 * PART,
             "flat": RECORDS,
             "nested": RECORDS,
         }.items():

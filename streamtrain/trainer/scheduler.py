@@ -96,13 +96,15 @@ class StepScheduler:
             case None:
                 closing = schedule.next_to_close(ingest.catalog, state, clock)
                 through = min(clock, labels_read_to, closing.end - 1 if closing else clock)
+                if read_everything:
+                    self.publisher.publish()
+                # First, so that what follows finds a backlog's columns stored.
+                if self.publisher.is_due(through):
+                    self.publisher.checkpoint(through)
+                    return True
                 if closing and (read_everything or self._watch.is_rested):
-                    if read_everything:
-                        self.publisher.publish()
                     self._watch.look(closing, clock)
-                if not self.publisher.is_due(through):
-                    return self._update_figures(clock, is_idle=True, may_rest=not read_everything)
-                self.publisher.checkpoint(through)
+                return self._update_figures(clock, is_idle=True, may_rest=not read_everything)
         return True
 
     def _update_figures(self, clock: int, is_idle: bool = False, may_rest: bool = True) -> bool:

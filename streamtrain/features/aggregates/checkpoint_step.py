@@ -1,11 +1,13 @@
 """The work of one checkpoint, as pure stages with a shuffle between each and the next.
 
-1. Read the new events from the log, and send each to the ranges of its keys.
+1. Read the new events from the log, and send each to the ranges of its pairs of keys.
 2. For a range of pairs: update their tables, and tell each key of the partners that it has met.
+   Read the events again, and send each to the ranges of its keys.
 3. For a range of keys: update their tables and the key index, and work out the rows' columns.
 4. Put each row's columns together, and write them.
 
-A task writes its own files, and the driver gets only their names.
+To read a file again costs much less than to pass its events through a shuffle. A task writes its
+own files, and the driver gets only their names.
 """
 
 from collections import defaultdict
@@ -14,13 +16,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamtrain.features.aggregates.event_log import EventLog, PendingEvents, counted
 from streamtrain.features.aggregates.guard import Guard
 from streamtrain.features.aggregates.key_index import KeyIndex
 from streamtrain.features.aggregates.plan import Lookup, report_keys
 from streamtrain.features.aggregates.reports import Suspensions, summed_reports, timed
-from streamtrain.features.aggregates.series import Mask, Parts, Places, Series, Times, overruled
+from streamtrain.features.aggregates.series import Mask, Parts, Series, Times, overruled
 from streamtrain.features.aggregates.states import StateFiles
 from streamtrain.features.aggregates.stored_columns import StoredColumns, column_type, signatures
 from streamtrain.features.aggregates.tables import (
@@ -41,11 +44,13 @@ from streamtrain.store.sorted_files import Records, SortedFile
 from streamtrain.store.workers import Sent, Stage
 
 _KeysOf = tuple[KeyFields, ...]
+_RowNumbers = NDArray[np.int32]
 
 
 class Read(NamedTuple):
-    """One task of the first stage."""
+    """Some files of the log. Every stage hands it on to the task whose rows these are."""
 
+    number: int
     pending: PendingEvents
     delay: int
     files: tuple[ActivityFile, ...]
@@ -78,9 +83,9 @@ class _Questions(NamedTuple):
     """Rows that ask for one lookup's columns."""
 
     lookup: int
-    task: int
+    read: int
     """With `rows`, where they came from."""
-    rows: Places
+    rows: _RowNumbers
     keys: Keys
     times: Times
     amounts: Matrix
@@ -91,16 +96,10 @@ class _Met(NamedTuple):
     meetings: Meetings
 
 
-class _AskingRows(NamedTuple):
-    task: int
-    signatures: Keys
-    payments: Records
-
-
 class _Answers(NamedTuple):
     lookup: int
-    task: int
-    rows: Places
+    read: int
+    rows: _RowNumbers
     values: Matrix
 
 
@@ -137,54 +136,69 @@ class CheckpointStep:
 
     @property
     def stages(self) -> list[Stage]:
-        has_pairs = any(len(table.keys) > 1 for table in self.tables)
-        return [
-            self._read,
-            *[self._update_pairs] * has_pairs,
-            self._update_keys,
-            self._write_columns,
-        ]
+        if any(len(table.keys) > 1 for table in self.tables):
+            return [self._send_pairs, self._update_pairs, self._update_keys, self._write_columns]
+        return [self._send_keys, self._update_keys, self._write_columns]
 
-    def _read(self, task: int, reads: list[Read]) -> Sent:
-        [(pending, delay, files)] = reads
-        events = self.log.read(
-            pending.source, files, lambda e: pending(e) & (e["batch"] <= self.new.batch)
-        )
-        source = self.log.source(pending.source)
-        wanted = [t.keys for t in self.tables if (t.source, t.delay) == (source.name, delay)]
-        wanted += [(key,) for name, key in self.indexing if (name, 0) == (source.name, delay)]
-        for by in dict.fromkeys(wanted):
+    def _send_pairs(self, _: int, reads: list[Read]) -> Sent:
+        for read in reads:
+            yield read.number % self.ranges, read
+            yield from self._send(read, keys_each=2)
+
+    def _send_keys(self, _: int, reads: list[Read]) -> Sent:
+        for read in reads:
+            yield read.number % self.ranges, read
+            yield from self._send(read, keys_each=1)
+
+    def _send(self, read: Read, keys_each: int) -> Sent:
+        source = self.log.source(read.pending.source)
+        feed = (source.name, read.delay)
+        wanted = [table.keys for table in self.tables if (table.source, table.delay) == feed]
+        wanted += [(key,) for name, key in self.indexing if (name, 0) == feed]
+        wanted = [by for by in dict.fromkeys(wanted) if len(by) == keys_each]
+        if not (wanted or self._has_rows(read)):
+            return
+        events = self._events_of(read)
+        for by in wanted:
             keys = hashes_of(events, source, by)
             # Events without the key would all go to the first range.
             has_key = keys != NO_KEY
             own, keys = (events, keys) if has_key.all() else (events[has_key], keys[has_key])
             for number, places in by_range(keys, self.ranges):
-                yield number, _Events(source.name, delay, by, own[places])
-        if self.lookups and (source.name, delay) == (PAYMENTS, 0):
-            yield from self._ask(task, events)
+                part = own[places] if isinstance(places, slice) else own.take(places)
+                yield number, _Events(source.name, read.delay, by, part)
+        if self._has_rows(read):
+            yield from self._ask(read, self._needing_columns(events), keys_each)
 
-    def _ask(self, task: int, payments: Records) -> Sent:
-        needs_columns = (payments["time"] >= self.columns_from) | is_among(
-            payments["key"], self.sampled
-        )
-        payments = payments[needs_columns & self._is_fresh(payments)]
-        if not len(payments):
-            return
-        source = self.log.layout.payments
-        yield (
-            task % self.ranges,
-            _AskingRows(task, signatures(payments, source), payments[["key", "time", "kind"]]),
-        )
+    def _events_of(self, read: Read) -> Records:
+        def is_due(events: Records) -> Mask:
+            return read.pending(events) & (events["batch"] <= self.new.batch)
+
+        return self.log.read(read.pending.source, read.files, is_due)
+
+    def _has_rows(self, read: Read) -> bool:
+        return bool(self.lookups) and (read.pending.source, read.delay) == (PAYMENTS, 0)
+
+    def _needing_columns(self, payments: Records) -> Records:
+        is_sampled = is_among(payments["key"], self.sampled)
+        is_wanted = (payments["time"] >= self.columns_from) | is_sampled
+        return payments.compress(is_wanted & self._is_fresh(payments))
+
+    def _ask(self, read: Read, payments: Records, keys_each: int) -> Sent:
         times, amounts = (np.ascontiguousarray(payments[name]) for name in ("time", "amount"))
         for at, lookup in enumerate(self.lookups):
-            keys = hashes_of(payments, source, lookup.keys)
-            rows = np.flatnonzero(keys != NO_KEY)
+            if len(lookup.keys) != keys_each or not len(payments):
+                continue
+            keys = hashes_of(payments, self.log.layout.payments, lookup.keys)
+            rows = np.flatnonzero(keys != NO_KEY).astype(np.int32)
             for number, places in by_range(keys[rows], self.ranges):
                 own = rows[places]
-                yield number, _Questions(at, task, own, keys[own], times[own], amounts[own])
+                yield number, _Questions(at, read.number, own, keys[own], times[own], amounts[own])
 
     def _update_pairs(self, number: int, messages: list[object]) -> Sent:
-        return self._update(KeyRange(number, self.ranges), messages, keys_each=2)
+        others = [each for each in messages if not isinstance(each, Read)]
+        yield from self._update(KeyRange(number, self.ranges), others, keys_each=2)
+        yield from self._send_keys(number, [each for each in messages if isinstance(each, Read)])
 
     def _update_keys(self, number: int, messages: list[object]) -> Sent:
         return self._update(KeyRange(number, self.ranges), messages, keys_each=1)
@@ -195,9 +209,9 @@ class CheckpointStep:
         questions: dict[int, list[_Questions]] = defaultdict(list)
         met: dict[tuple[KeyFields, KeyFields], list[Meetings]] = defaultdict(list)
         for each in messages:
-            if isinstance(each, _Events) and len(each.by) == keys_each:
+            if isinstance(each, _Events):
                 batches[each.source, each.delay, each.by].append(each.events)
-            elif isinstance(each, _Questions) and len(self.lookups[each.lookup].keys) == keys_each:
+            elif isinstance(each, _Questions):
                 questions[each.lookup].append(each)
             elif isinstance(each, _Met):
                 met[each.by].append(each.meetings)
@@ -304,31 +318,37 @@ class CheckpointStep:
         values = self.lookups[at].values(parts, self.beginnings, *asked)
         ends = np.cumsum([len(each.rows) for each in questions])
         for each, own in zip(questions, np.split(values, ends[:-1]), strict=True):
-            yield each.task % self.ranges, _Answers(at, each.task, each.rows, own)
+            yield each.read % self.ranges, _Answers(at, each.read, each.rows, own)
 
     def _write_columns(self, number: int, messages: list[object]) -> Sent:
-        assert self.log.state.layout is not None
         answers: dict[int, list[_Answers]] = defaultdict(list)
         for each in messages:
             if isinstance(each, _Answers):
-                answers[each.task].append(each)
-            elif not isinstance(each, _AskingRows):
+                answers[each.read].append(each)
+            elif not isinstance(each, Read):
                 yield number, each
-        for task, hashes, payments in (each for each in messages if isinstance(each, _AskingRows)):
-            width = len(self.log.state.layout.column_sets[self.column_set])
-            values = np.full((width, len(payments)), np.nan, np.float32)
-            for lookup, _, rows, own in answers[task]:
-                for place, column in zip(self.lookups[lookup].places, own.T, strict=True):
-                    values[place, rows] = column
-            records = np.zeros(len(payments), column_type(width))
-            records["key"], records["id"] = hashes, payments["key"]
-            records["time"], records["kind"] = payments["time"], payments["kind"]
-            records["values"][:, :width] = values.T
+        for read in (each for each in messages if isinstance(each, Read) and self._has_rows(each)):
+            records = self._with_columns(read, answers[read.number])
             keys = self.log.layout.payments.keys
-            yield (
-                number,
-                WrittenFiles(StoredColumns(self.log.only()).write(records, self.column_set, keys)),
-            )
+            written = StoredColumns(self.log.only()).write(records, self.column_set, keys)
+            yield number, WrittenFiles(written)
+
+    def _with_columns(self, read: Read, answers: list[_Answers]) -> Records:
+        assert self.log.state.layout is not None
+        payments = self._needing_columns(self._events_of(read))
+        width = len(self.log.state.layout.column_sets[self.column_set])
+        values = np.full((width, len(payments)), np.nan, np.float32)
+        for lookup, _, rows, own in answers:
+            places = rows.astype(np.intp)
+            for place, column in zip(self.lookups[lookup].places, own.T, strict=True):
+                values[place, places] = column
+        records = np.zeros(len(payments), column_type(width))
+        records["key"] = signatures(payments, self.log.layout.payments)
+        records["id"] = payments["key"]
+        records["time"] = payments["time"]
+        records["kind"] = payments["kind"]
+        records["values"][:, :width] = values.T
+        return records
 
     def _is_fresh(self, events: Records) -> Mask:
         """Whether no earlier checkpoint has met it."""

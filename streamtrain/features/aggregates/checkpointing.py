@@ -6,6 +6,7 @@ The work is `CheckpointStep`, in checkpoint_step.py.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from operator import attrgetter
 
 import numpy as np
@@ -125,16 +126,17 @@ class Checkpointer:
         self._record(step, results)
 
     def _reads(self, through: int, scope: Scope) -> Iterator[Read]:
+        numbers = count()
         for source, delay in scope.feeds:
             pending = PendingEvents.after(self.log.state, source, delay, through - 1 - delay)
             files = []
             for listed in sorted(pending.files(self.log), key=attrgetter("earliest")):
                 files.append(listed)
                 if sum(each.rows for each in files) >= _EVENTS_A_READ:
-                    yield Read(pending, delay, tuple(files))
+                    yield Read(next(numbers), pending, delay, tuple(files))
                     files = []
             if files:
-                yield Read(pending, delay, tuple(files))
+                yield Read(next(numbers), pending, delay, tuple(files))
 
     def _record(self, step: CheckpointStep, results: Sequence[object]) -> None:
         old, evicted = step.old, dict(step.old.evicted)
