@@ -113,6 +113,7 @@ def test_every_record_ends_in_one_counted_place(tmp_path, kafka, spark):
         "late": 0,
         "unlabelled": 1,
         "label": 0,
+        "event": 0,
         "lost": 0,
         "excluded": 0,
         "skipped": 0,

@@ -38,9 +38,6 @@ class Monitor:
     def has_news(self, learner: Learner, may_rest: bool) -> bool:
         if not self._is_needed(learner) or (may_rest and time.monotonic() < self._rests_until):
             return False
-        state = self.logs.commits.state
-        if not (state.live or state.controls.rule_sets):
-            return False  # nothing would score or match a payment before its window closes
         return bool(self.logs.ingest.state.catalog.landed_after(self._idle_through))
 
     def update(self, learner: Learner, clock: int, entry: int, incomplete_after: int) -> None:
