@@ -60,6 +60,8 @@ bench-delays: .venv/dev setup
 bench-entities: .venv/dev setup .tools/mlserver/installed
 	$(BENCH).activity $(CURDIR)/.tools/mlserver/bin/mlserver
 	$(BENCH).live
+	$(BENCH).three_topics
+	$(BENCH).erasure
 	$(BENCH).controls
 	$(BENCH).quality $(DATA) entities
 

@@ -3,6 +3,7 @@
 python -m benchmarks.cluster [WINDOWS]
 """
 
+import json
 import sys
 import tempfile
 import time
@@ -16,10 +17,11 @@ import psutil
 from confluent_kafka import Producer
 
 from benchmarks.disputes import HOUR, START, as_json, settings
+from benchmarks.metered_trainer import seconds_path
 from benchmarks.results import Figures, write_config
 from benchmarks.standalone import standalone_cluster
 from benchmarks.synthetic import feature_names, matrix_and_labels
-from benchmarks.trainers import await_that, running_trainer, send_records
+from benchmarks.trainers import await_that, running, send_records
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from streamtrain.config.loading import load_config
@@ -105,7 +107,8 @@ def measure(folder: Path, broker: str, master: str, workers: list[psutil.Process
     config, steps = load_config(path, {}), []
     feed, log = Feed(config), CommitLog(open_store(config.store))
     send_records(config, [], partitions=2)
-    with running_trainer(path) as trainer:
+    command, spent = ("-m", "benchmarks.metered_trainer", path), Counter()
+    with running(*command, log=path.with_name("train.log"), ready='"training"') as trainer:
         meter = Meter(trainer, workers)
         for hour in range(WINDOWS + 2):
             feed.send(hour)
@@ -119,9 +122,14 @@ def measure(folder: Path, broker: str, master: str, workers: list[psutil.Process
 
             await_that(is_done, trainer, pause=0.5)
             steps.append({"seconds": time.monotonic() - began} | meter.since_the_last())
-            print(hour, {name: round(value) for name, value in steps[-1].items()}, flush=True)
+            for where, seconds in json.loads(seconds_path(path).read_text()).items():
+                steps[-1][f"activity's CPU seconds, {where}"] = seconds - spent[where]
+                spent[where] = seconds
+            print(hour, {name: round(value, 1) for name, value in steps[-1].items()}, flush=True)
     stored = sum(file.stat().st_size for file in config.store.rglob("*") if file.is_file())
     print(f"The store: {stored / 1e6:,.0f} MB; {log.state.versions.count} versions")
+    share = spent["Python driver"] / spent.total()
+    print(f"The Python driver's share of activity's CPU time: {share:.1%}")
     return steps[2:]
 
 

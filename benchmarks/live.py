@@ -111,7 +111,7 @@ def _in_a_backtest(config: Config, sent: list[bytes], reports: list[bytes]) -> n
     logs.commits.try_append(TrainerStarted.of(config))
     workers = Workers(logs.store, micros(config.window.size), schema)
     Landed.of(rows.append_column("row", [np.arange(len(rows))]), config, told).write(logs, workers)
-    Publisher(config, logs, workers).settle(now())
+    Publisher(config, logs, workers).checkpoint(now())
     every = schema.remembering(schema.activity)
     return np.column_stack(features_as(Columns.for_version(logs, config, every)(rows), every)[1:])
 

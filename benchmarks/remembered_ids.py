@@ -1,7 +1,7 @@
 """A step's CPU time and bytes read, with 10 and with 100 million remembered ids.
 
-The past is put straight into the index and activity's trail, a window at a time. Then each store's
-own process publishes, indexes, steps and keeps house, in turns. It needs 13 GB of disk.
+The past is put straight into the index and activity's event log, a window at a time. Then each
+store's own process publishes, indexes, steps and keeps house, in turns. It needs 13 GB of disk.
 
 python -m benchmarks.remembered_ids [MILLIONS ...]
 """

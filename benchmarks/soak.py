@@ -40,7 +40,7 @@ MOST_JVM_GROWTH = 1.07
 """Warming up adds about 3%. One booster left behind by each fit adds over 10%."""
 MEASURED_WINDOWS, HOURS_SENT_TOGETHER = 20, 4
 _DRIVER, _JVM = "Python driver MB, mapped files aside", "JVM MB"
-_STORE = "Store MB, log entries and the trail aside"
+_STORE = "Store MB, log entries and the event log aside"
 _LOGS = ("commits", "ingest")
 _YARDSTICK_ROWS = matrix_and_labels(30_000, 30)
 CARDS, ERASE_EVERY = 5000, 160
@@ -83,18 +83,18 @@ def _intervene(config: Config, windows: int) -> None:
 
 
 def _sizes(trainer: psutil.Process, store: Path, payments: int) -> dict[str, float]:
-    """The trail keeps 180 days, which is longer than the soak, so it is judged by the payment."""
+    """The event log keeps 180 days, which is longer than the soak, so it is judged by the payment."""
     [jvm], held, stored = trainer.children(), trainer.memory_info(), Counter()
     for file in filter(Path.is_file, store.rglob("*")):
         with suppress(FileNotFoundError):  # housekeeping may still be at work
             stored[file.relative_to(store).parts[0]] += file.stat().st_size
-    trail = stored.pop(paths.EVENT_LOG)
+    logged = stored.pop(paths.EVENT_LOG)
     return {
         _DRIVER: (held.rss - held.shared) / 1e6,
         "Python workers MB": sum(p.memory_full_info().pss for p in jvm.children(True)) / 1e6,
         _JVM: jvm.memory_info().rss / 1e6,
         _STORE: sum(size for folder, size in stored.items() if folder not in _LOGS) / 1e6,
-        "The trail's bytes a payment": trail / payments,
+        "The event log's bytes a payment": logged / payments,
     }
 
 

@@ -12,6 +12,7 @@ from streamtrain.records.entities import Definitions
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.streams import SharedKey
 from streamtrain.records.times import EARLIEST, MINUTE, NEVER
+from streamtrain.store.commits.held import Withheld
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.runs import Run
 from streamtrain.store.sorted_files import SortedFile
@@ -143,11 +144,28 @@ class ActivityFile(SortedFile, frozen=True, omit_defaults=True):
     measures: tuple[str, ...] = ()
     entry: int = 0
     """Of labels, the last ingest entry that any of them landed in."""
+    last_paid: int = EARLIEST
+    """Of labels, the time of the latest of their payments."""
     column_set: int = 0
     by: KeyFields = ()
     """The key that it is sorted by, if it is of the key index. Other files are sorted by id."""
     run: int = 0
     """The key index's files of one run share out the range of the keys."""
+
+
+class SummedReports(msgspec.Struct, frozen=True):
+    """Which labels a checkpoint's sums of fraud reports have, and how they were counted."""
+
+    until: int
+    """Neither a label nor its payment is later than this."""
+    batch: int
+    entry: int
+    keys: tuple[KeyFields, ...]
+    delays: tuple[int, ...]
+    feeds: tuple[int, ...]
+    window_size: int
+    exclusions: tuple[tuple[int, int], ...]
+    withheld: tuple[Withheld, ...]
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -161,6 +179,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     exclusions: tuple[tuple[int, int], ...] = ()
     runs: dict[str, tuple[Run, ...]] = {}
     evicted: dict[str, int] = {}
+    reports: SummedReports | None = None
     revision: int = 0
 
     def files(self) -> Iterator[StoredFile]:

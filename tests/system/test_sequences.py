@@ -122,6 +122,7 @@ class System(RuleBasedStateMachine):
         self.patch.setattr("streamtrain.store.retention.FILES_MERGED", 3)
         self.patch.setattr("streamtrain.config.settings.LABEL_GRACE", timedelta(hours=GRACE))
         self.patch.setattr("streamtrain.maintenance.erase.now", lambda: self.wall_clock)
+        self.patch.setattr("streamtrain.features.aggregates.report_checkpoint.LEAST_LABELS", 1)
         self.patch.setattr(os, "fsync", lambda _: None)
         self.rig = Rig(
             Path(self.folder.name),

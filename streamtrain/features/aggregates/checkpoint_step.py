@@ -11,21 +11,22 @@ own files, and the driver gets only their names.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamtrain.features.aggregates.event_log import EventLog, PendingEvents, counted
-from streamtrain.features.aggregates.guard import Guard
 from streamtrain.features.aggregates.key_index import KeyIndex
 from streamtrain.features.aggregates.plan import Lookup, report_keys
-from streamtrain.features.aggregates.reports import Suspensions, summed_reports, timed
+from streamtrain.features.aggregates.reports import Suspensions
 from streamtrain.features.aggregates.series import Mask, Parts, Series, Times, overruled
 from streamtrain.features.aggregates.states import StateFiles
 from streamtrain.features.aggregates.stored_columns import StoredColumns, column_type, signatures
+from streamtrain.features.aggregates.stored_reports import StoredReports
 from streamtrain.features.aggregates.tables import (
     Meetings,
     MeetingsBy,
@@ -130,7 +131,7 @@ class CheckpointStep:
     sampled: Keys
     beginnings: Mapping[str, int]
     labels: Mapping[KeyFields, KeyIndex]
-    guard: Guard
+    reports: StoredReports
     suspensions: Mapping[int, Suspensions]
     """By label delay."""
 
@@ -246,7 +247,7 @@ class CheckpointStep:
                 fresh[source, key] = events[self._is_fresh(events)]
                 events = self.log.joined(source, [index.read(merged, within), fresh[source, key]])
                 yield within.number, WrittenFiles(index.write(events, run))
-            parts |= self._reports(asked, fresh)
+            parts |= self._reports(questions, fresh)
         for at, own_questions in questions.items():
             yield from self._answer(at, own_questions, parts)
 
@@ -293,25 +294,38 @@ class CheckpointStep:
         return states[~is_among(states.keys, latest.keys[lowest])], excess
 
     def _reports(
-        self, asked: Mapping[str, list[Keys]], fresh: Mapping[tuple[str, KeyFields], Records]
+        self,
+        questions: Mapping[int, list[_Questions]],
+        fresh: Mapping[tuple[str, KeyFields], Records],
     ) -> dict[str, Parts]:
+        asked: dict[tuple[KeyFields, int], list[tuple[Keys, Times]]] = defaultdict(list)
+        for at, own in questions.items():
+            lookup = self.lookups[at]
+            for delay, keys in report_keys([lookup]).items():
+                for key in keys:
+                    asked[key, delay] += [(each.keys, each.times - lookup.lag) for each in own]
         parts: dict[str, Parts] = {}
-        tables = {r.table for lookup in self.lookups for r in lookup.readings if asked.get(r.name)}
-        for delay, keys in report_keys(self.lookups).items():
-            for key in keys:
-                names = (
-                    t.name for t in tables if (t.source, t.keys, t.delay) == (LABELS, (key,), delay)
-                )
-                if not (wanted := [own for name in names for own in asked[name]]):
-                    continue
-                labels = [self.labels[key].find(distinct(*wanted))]
-                labels += [fresh[LABELS, key]] if (LABELS, key) in fresh else []
-                own = timed(self.log.joined(LABELS, labels), delay)
-                own = own[own["time"] <= self.new.through]
-                given = (self.log.layout, self.guard, self.suspensions[delay])
-                sums = summed_reports(own, [key], delay, *given)
-                parts |= {name: Parts(recent=(series,)) for name, series in sums.items()}
+        for (key, delay), rows in asked.items():
+            hashes, moments = map(np.concatenate, zip(*rows, strict=True))
+            labels_of = partial(self._labels_of, key, fresh.get((LABELS, key)))
+            tiers = self.reports.tiers(
+                key, delay, hashes, moments, labels_of, self.suspensions[delay], self.new.through
+            )
+            parts |= {name: Parts(recent=own) for name, own in tiers.items()}
         return parts
+
+    def _labels_of(
+        self,
+        key: KeyFields,
+        fresh: Records | None,
+        keys: Keys,
+        is_needed: Callable[[ActivityFile], bool],
+    ) -> Records:
+        index = self.labels[key]
+        labels = [index.find(keys, [*filter(is_needed, index.files)])]
+        if fresh is not None:
+            labels.append(fresh[is_among(index.hashes(fresh), keys)])
+        return self.log.joined(LABELS, labels)
 
     def _answer(self, at: int, questions: list[_Questions], parts: Mapping[str, Parts]) -> Sent:
         asked = (np.concatenate(column) for column in list(zip(*questions, strict=True))[3:])

@@ -25,6 +25,7 @@ from streamtrain.features.aggregates.key_index import KeyIndex
 from streamtrain.features.aggregates.plan import lookups_for, report_keys
 from streamtrain.features.aggregates.reports import suspensions_in
 from streamtrain.features.aggregates.states import first_merged
+from streamtrain.features.aggregates.stored_reports import StoredReports
 from streamtrain.features.aggregates.view import Feed, feeds_of
 from streamtrain.records.aggregates import LABELS, PAYMENTS, Figure, KeyFields
 from streamtrain.records.keys import Keys
@@ -118,7 +119,7 @@ class Checkpointer:
             sampled=scope.sampled,
             beginnings=log.state.history.beginnings(log.layout),
             labels={key: KeyIndex.of(log, LABELS, key) for own in reported.values() for key in own},
-            guard=self.guard,
+            reports=StoredReports.of(log, self.guard),
             suspensions={d: suspensions_in(log, self.guard, d, through) for d in reported},
         )
         results = self.workers.shuffle(reads, step.stages, step.ranges, rows)
@@ -147,7 +148,7 @@ class Checkpointer:
                 if result.evicted:
                     evicted[result.table] = evicted.get(result.table, 0) + result.evicted
         self.log.add(f for each in results if isinstance(each, WrittenFiles) for f in each.files)
-        runs = {}
+        runs = dict(old.runs)
         for name, kept in step.runs_kept.items():
             files = tuple(sorted(states[name], key=attrgetter("low", "high")))
             self.log.written.update(listed.file.path for listed in files)

@@ -14,6 +14,7 @@ from streamtrain.errors import DamageError
 from streamtrain.features.aggregates.event_log import WITH_ID, EventLog, match, type_of
 from streamtrain.features.aggregates.key_index import KeyIndex, unindexed
 from streamtrain.features.aggregates.rebuilding import keys_alone, rebuild_keys
+from streamtrain.features.aggregates.report_checkpoint import stored_tables
 from streamtrain.features.aggregates.series import Mask
 from streamtrain.features.aggregates.states import StateFiles
 from streamtrain.features.aggregates.stored_columns import StoredColumns, signatures
@@ -133,7 +134,6 @@ class LogEraser(_ActivityEraser):
 class DerivedEraser(_ActivityEraser):
     def find(self) -> Iterator[Found]:
         draft, log = self.draft, self.log
-        assert log.state.layout is not None
         for source in log.layout.every_source.values():
             for listed, events in self._indexed(source):
                 yield Found(listed.file, match(draft.door, events, source))
@@ -146,7 +146,7 @@ class DerivedEraser(_ActivityEraser):
                 own := draft.read(listed.file, partial(StoredColumns(log).read, listed))
             ) is not None:
                 yield Found(listed.file, _match_columns(draft.door, own))
-        for table in (each for each in log.state.layout.tables if len(each.keys) == 1):
+        for table in (each for each in stored_tables(log.state) if len(each.keys) == 1):
             keys = self._keys(log.source(table.source)).get(table.keys[0], _NO_KEYS)
             runs = log.state.checkpoint.runs.get(table.name, ()) if len(keys) else ()
             for state_file in (each for run in runs for each in run.files):

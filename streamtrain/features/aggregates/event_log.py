@@ -204,6 +204,7 @@ def listing(written: Any, records: Records, source: Source, **more: Any) -> Acti
         batch=0 if source.name == COLUMNS else int(records["batch"].max()),
         measures=source.measures,
         entry=int(records["entry"].max()) if source.name == LABELS else 0,
+        last_paid=int(records["paid_at"].max()) if source.name == LABELS else EARLIEST,
         **more,
     )
 

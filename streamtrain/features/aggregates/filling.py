@@ -77,7 +77,7 @@ class Filling:
             self._replay(scope, Checkpoint(exclusions=serving.exclusions), serving.through, False)
         runs = serving.runs | {t.name: log.state.checkpoint.runs.get(t.name, ()) for t in built}
         own = {table.name: runs.get(table.name, ()) for table in wanted.tables}
-        log.update(checkpoint=replace(serving, runs=own))
+        log.update(checkpoint=replace(serving, runs=own, reports=None))
         log.tidy()
 
     def _replay(self, scope: Scope, start: Checkpoint, through: int, takes_all: bool) -> None:

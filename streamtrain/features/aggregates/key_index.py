@@ -3,7 +3,7 @@
 Each checkpoint adds a run of files, which share out the range of the keys' hashes.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamtrain.features.aggregates.event_log import (
+    FILE_RECORDS,
     EventLog,
     PendingEvents,
     conformed,
@@ -35,6 +36,8 @@ from streamtrain.store.sorted_files import Records, SortedFiles, concatenated, p
 _RUNS_MERGED, _LABEL_RUNS_MERGED = 8, 3
 # Longer runs are left alone, so that they expire whole and no merge grows with the store's age.
 _LONGEST_MERGE = 30 * DAY
+# A checkpoint reads every run that has a recent label, so large ones are kept short.
+_LONGEST_LARGE_LABEL_MERGE = 3 * DAY
 
 
 @dataclass(frozen=True)
@@ -96,9 +99,11 @@ class KeyIndex:
         files: list[ActivityFile] = []
         rows = largest = 0
         for run in runs.values():
-            if max(listed.latest for listed in run) < newest - _LONGEST_MERGE:
-                break
             size = sum(listed.rows for listed in run)
+            is_short = self.source.name == LABELS and size > FILE_RECORDS
+            longest = _LONGEST_LARGE_LABEL_MERGE if is_short else _LONGEST_MERGE
+            if max(listed.latest for listed in run) < newest - longest:
+                break
             files, rows, largest = [*files, *run], rows + size, max(largest, size)
             if rows > (needed - 1) * largest:
                 due = files
@@ -130,9 +135,13 @@ def unindexed(log: EventLog, source: str, end: int = NEVER) -> PendingEvents:
 
 
 def events_of_keys(
-    log: EventLog, source: str, keys: dict[KeyFields, Keys], end: int = NEVER
+    log: EventLog,
+    source: str,
+    keys: dict[KeyFields, Keys],
+    end: int = NEVER,
+    is_needed: Callable[[ActivityFile], bool] = bool,
 ) -> Records:
-    """Each event through `end` that has any of these keys, once."""
+    """Each event through `end` that has any of these keys, once. It may skip unneeded files."""
     assert log.state.layout is not None
     own, parts = log.source(source), []
     is_asked = partial(has_any, own, keys)
@@ -141,7 +150,8 @@ def events_of_keys(
         return PendingEvents(source, (), end).read(log, is_asked)
     for at, by in enumerate(keys):
         index = KeyIndex.of(log, source, by)
-        events = index.find(keys[by], [f for f in index.files if f.earliest <= end])
+        files = [listed for listed in index.files if listed.earliest <= end and is_needed(listed)]
+        events = index.find(keys[by], files)
         parts.append(
             events[(events["time"] <= end) & ~has_any(own, dict([*keys.items()][:at]), events)]
         )

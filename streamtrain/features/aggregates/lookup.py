@@ -1,6 +1,6 @@
 """Gives rows their activity columns: those that were stored for them, or else worked out now."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,10 +19,10 @@ from streamtrain.features.aggregates.plan import (
     lookups_for,
     report_keys,
 )
-from streamtrain.features.aggregates.reports import summed_reports, suspensions_in, timed
-from streamtrain.features.aggregates.series import Series
+from streamtrain.features.aggregates.reports import suspensions_in
 from streamtrain.features.aggregates.states import StateFiles
 from streamtrain.features.aggregates.stored_columns import StoredColumns
+from streamtrain.features.aggregates.stored_reports import StoredReports, Tiers
 from streamtrain.features.aggregates.tables import hashes_of, tables_for
 from streamtrain.features.aggregates.view import Activity
 from streamtrain.records.aggregates import LABELS, PAYMENTS, Figure, KeyFields, untimed
@@ -32,7 +32,7 @@ from streamtrain.records.key_sets import distinct, firsts, is_among
 from streamtrain.records.keys import Keys, keys_of
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, feature_columns
-from streamtrain.store.activity import ActivityState, Source
+from streamtrain.store.activity import ActivityFile, ActivityState, Source
 from streamtrain.store.backends import Store
 from streamtrain.store.sorted_files import Records
 
@@ -108,7 +108,7 @@ class ActivityColumns:
             activity = self._from_history(log, activity, asked, end)
         else:
             activity = self._from_the_checkpoint(log, activity, asked, end, lookups, payments)
-        activity = replace(activity, reports=self._reports(log, lookups, asked, end))
+        activity = replace(activity, reports=self._reports(log, lookups, asked, start, end))
         return activity.columns(lookups, payments, len(self.figures))
 
     def _from_history(self, log: EventLog, activity: Activity, asked: _Asked, end: int) -> Activity:
@@ -146,16 +146,22 @@ class ActivityColumns:
         return activity
 
     def _reports(
-        self, log: EventLog, lookups: Sequence[Lookup], asked: _Asked, end: int
-    ) -> dict[str, tuple[Series, ...]]:
-        reports: dict[str, tuple[Series, ...]] = {}
+        self, log: EventLog, lookups: Sequence[Lookup], asked: _Asked, start: int, end: int
+    ) -> Tiers:
+        stored, reports = StoredReports.of(log, self.guard), Tiers()
         for delay, keys in report_keys(lookups).items():
-            labels = timed(events_of_keys(log, LABELS, asked[LABELS], end), delay)
             suspensions = suspensions_in(log, self.guard, delay, end)
-            labels = labels[labels["time"] <= end]
-            sums = summed_reports(labels, keys, delay, log.layout, self.guard, suspensions)
-            reports |= {name: (series,) for name, series in sums.items()}
+            for key in keys:
+                own, labels_of = asked[LABELS][key], partial(_labels_of, log, key, end)
+                moments = np.full(len(own), start)
+                reports |= stored.tiers(key, delay, own, moments, labels_of, suspensions, end)
         return reports
+
+
+def _labels_of(
+    log: EventLog, key: KeyFields, end: int, keys: Keys, is_needed: Callable[[ActivityFile], bool]
+) -> Records:
+    return events_of_keys(log, LABELS, {key: keys}, end, is_needed)
 
 
 def _asked_keys(lookups: Sequence[Lookup], payments: Records, source: Source) -> _Asked:

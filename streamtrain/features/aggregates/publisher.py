@@ -18,6 +18,7 @@ from streamtrain.features.aggregates.layout import log_layout_of, within_reach
 from streamtrain.features.aggregates.news import News
 from streamtrain.features.aggregates.rebuilding import follow_exclusions
 from streamtrain.features.aggregates.redefining import Redefinition, tidied
+from streamtrain.features.aggregates.report_checkpoint import sum_reports_if_due
 from streamtrain.features.aggregates.restating import restate
 from streamtrain.features.aggregates.watermarks import KafkaLag, progress_of
 from streamtrain.records.aggregates import LABELS
@@ -200,6 +201,7 @@ class Publisher:
         if through > last.through or has_late:
             most_keys = self._config.retention.entity_keys
             Checkpointer(log, self._workers, guard, most_keys).advance(max(through, last.through))
+            sum_reports_if_due(log, self._workers, guard)
 
     def _fill(self, work: Callable[[EventLog], History]) -> None:
         """Does long work with no lock. What was published meanwhile stays."""

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from streamtrain.features.aggregates.event_log import EventLog, counted
 from streamtrain.features.aggregates.key_index import events_of_keys
+from streamtrain.features.aggregates.report_checkpoint import stored_tables, written_sums
 from streamtrain.features.aggregates.states import StateFiles
 from streamtrain.features.aggregates.tables import aggregator_of, hashes_of
 from streamtrain.features.aggregates.view import Activity
-from streamtrain.records.aggregates import KeyFields
+from streamtrain.records.aggregates import LABELS, KeyFields
 from streamtrain.records.hashing import NO_KEY
 from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import Keys
@@ -77,11 +78,10 @@ def _keys_that_differ(log: EventLog, old: Spans, new: Spans, listed: ActivityFil
 
 
 def _tasks(log: EventLog, changed: Mapping[str, Records]) -> Iterator[_KeysTask]:
-    assert log.state.layout is not None
     for name, events in changed.items():
         source = log.source(name)
         for key in source.keys:
-            tables = [t for t in log.state.layout.tables if (t.source, t.keys[0]) == (name, key)]
+            tables = [t for t in stored_tables(log.state) if (t.source, t.keys[0]) == (name, key)]
             hashes = hashes_of(events, source, [key])
             keys = distinct(hashes[hashes != NO_KEY])
             for start in range(0, len(keys) if tables else 0, _KEYS_A_TASK):
@@ -94,6 +94,8 @@ def _rebuilt(log: EventLog, task: _KeysTask) -> dict[str, tuple[SortedFile, ...]
     assert log.state.layout is not None
     checkpoint = log.state.checkpoint
     events = events_of_keys(log, task.source, {task.key: task.keys}, checkpoint.cut)
+    if task.source == LABELS and checkpoint.reports:
+        return dict(written_sums(log, checkpoint.reports, task.key, events))
     events = counted(events[events["batch"] <= checkpoint.batch], checkpoint.exclusions)
     # A key's new partners need all of its pairs.
     tables = [t for t in log.state.layout.tables if t.source == task.source and task.key in t.keys]

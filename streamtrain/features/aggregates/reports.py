@@ -1,7 +1,7 @@
 """Fraud reports by key. Each stands from when it was made until it is reversed or suspended.
 
-The label check may change its mind about a report long after, so reports have no checkpoint. They
-are summed from their keys' labels whenever they are read.
+The label check may change its mind about a report long after, so reports are summed from their
+keys' labels when they are read. stored_reports.py spares a reader the old ones.
 """
 
 from collections.abc import Iterable, Mapping
@@ -64,6 +64,10 @@ class ReportSums:
         self._spans = [aggregate.span for aggregate in table.aggregates]
 
     def read(self, parts: Parts, keys: Keys, moments: Times) -> Floats:
+        return np.maximum(self.sums(parts, keys, moments), 0)
+
+    def sums(self, parts: Parts, keys: Keys, moments: Times) -> Floats:
+        """Refunds and rounding may leave one below 0."""
         outputs = np.zeros((1 + len(self._spans), len(keys)))
         outputs[0] = np.nan
         for series in parts.recent:
@@ -71,7 +75,7 @@ class ReportSums:
             own = np.flatnonzero(places >= 0)
             elapsed, values = moments[own] - series.times[places[own]], series.values[places[own]]
             outputs[0, own] = np.fmin(outputs[0, own], elapsed / SECOND + values[:, 0])
-            outputs[1:, own] += np.maximum(values.T[1:], 0) * shares_left(self._spans, elapsed)
+            outputs[1:, own] += values.T[1:] * shares_left(self._spans, elapsed)
         return outputs
 
     def read_one(self, parts: Parts, key: int, moment: int) -> list[float]:
@@ -82,8 +86,8 @@ class ReportSums:
                 if age == age and not outputs[0] <= (since := elapsed / SECOND + age):
                     outputs[0] = since
                 for at, span in enumerate(self._spans):
-                    outputs[at + 1] += max(sums[at], 0) * exp(-elapsed / span)
-        return outputs
+                    outputs[at + 1] += sums[at] * exp(-elapsed / span)
+        return [outputs[0], *(max(total, 0.0) for total in outputs[1:])]
 
 
 def summed_reports(

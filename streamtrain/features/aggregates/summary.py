@@ -8,6 +8,7 @@ import numpy as np
 
 from streamtrain.features.aggregates.event_log import EventLog, record_type
 from streamtrain.features.aggregates.plan import is_published
+from streamtrain.features.aggregates.report_checkpoint import stored_tables
 from streamtrain.features.aggregates.states import StateFiles
 from streamtrain.features.aggregates.stored_columns import column_type
 from streamtrain.features.aggregates.tables import counts_table
@@ -113,7 +114,7 @@ def _stored_bytes(state: ActivityState, layout: ActivityLayout) -> dict[str, int
     sizes = Counter[str]()
     for listed in state.files:
         sizes[_part_of(listed)] += listed.rows * (_record_bytes(listed, layout) + _SORT_KEY_BYTES)
-    for table in layout.tables:
+    for table in stored_tables(state):
         rows = sum(run.rows for run in state.checkpoint.runs.get(table.name, ()))
         width = StateFiles(MemoryStore(), table).files.dtype.itemsize
         sizes["sums"] += rows * (width + _SORT_KEY_BYTES)

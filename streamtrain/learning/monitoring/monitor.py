@@ -38,7 +38,8 @@ class Monitor:
     def has_news(self, learner: Learner, may_rest: bool) -> bool:
         if not self._is_needed(learner) or (may_rest and time.monotonic() < self._rests_until):
             return False
-        return bool(self.logs.ingest.state.catalog.landed_after(self._idle_through))
+        landed = self.logs.ingest.state.catalog.landed_after(self._idle_through)
+        return bool(landed) and self._has_anything_to_measure(learner)
 
     def update(self, learner: Learner, clock: int, entry: int, incomplete_after: int) -> None:
         """With what had landed by that ingest entry.
@@ -65,6 +66,12 @@ class Monitor:
         """Other tasks take no late labels, so their steps' figures are final."""
         is_binary = learner.policy.config.task == "binary"
         return is_binary or bool(self.logs.commits.state.controls.rule_sets)
+
+    def _has_anything_to_measure(self, learner: Learner) -> bool:
+        """Otherwise a window can wait until it is complete, when its rows are read anyway."""
+        state, schema = self.logs.commits.state, learner.policy.config.schema
+        has_controls = state.controls.rule_sets or state.controls.listings
+        return bool(state.live or has_controls or schema.served_score or schema.incumbent_score)
 
     def _position(self, complete_before: int) -> tuple[object, ...]:
         is_repaired = self.logs.ingest.state.monitoring.is_repaired
