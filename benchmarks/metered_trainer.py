@@ -89,4 +89,5 @@ if __name__ == "__main__":
         for name in names:
             setattr(owner, name, meter.on_the_driver(getattr(owner, name)))
     SparkWorkers.shuffle = meter.on_executors(SparkWorkers.shuffle)
-    sys.exit(main(["train", "-c", sys.argv[1]]))
+    sys.argv[1:] = ["train", "-c", sys.argv[1]]
+    main()

@@ -83,7 +83,7 @@ def _intervene(config: Config, windows: int) -> None:
 
 
 def _sizes(trainer: psutil.Process, store: Path, payments: int) -> dict[str, float]:
-    """The event log keeps 180 days, which is longer than the soak, so it is judged by the payment."""
+    """The event log keeps 180 days, which outlast the soak, so it is judged by the payment."""
     [jvm], held, stored = trainer.children(), trainer.memory_info(), Counter()
     for file in filter(Path.is_file, store.rglob("*")):
         with suppress(FileNotFoundError):  # housekeeping may still be at work
