@@ -10,7 +10,7 @@ from tests.commands import PATH
 from tests.manual import blocks
 
 
-def test_tutorial_goes_from_two_files_to_a_stopped_attack(tmp_path):
+def test_tutorial_goes_from_three_files_to_a_stopped_attack(tmp_path):
     kafka, server = free_port(), free_port()
     script = "".join(blocks("docs/tutorial.md", "sh")).replace(":8080", f":{server}")
     script = script.replace("streamtrain broker", f"streamtrain broker --port {kafka}")
@@ -40,6 +40,7 @@ def test_tutorial_goes_from_two_files_to_a_stopped_attack(tmp_path):
     )
     assert after == before | {"flagged": True, "action": "block", "decided_by": "list:terminal"}
     assert re.search(r"^held windows +-$", said, re.MULTILINE)
+    assert re.search(r"^terminal.declines_10m +complete from 2025-03-01T00:10", said, re.MULTILINE)
     report = (tmp_path / "report.html").read_text()
     assert "b23-59-" in report
     assert "A surge is going on" not in report

@@ -8,6 +8,7 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from streamtrain.config.outcomes import any_field
+from streamtrain.config.presets import SHARE
 from streamtrain.config.schema import SchemaSettings
 from streamtrain.config.streams import StreamSettings
 from streamtrain.config.types import STRICT, Duration, KeyFields, PositiveDuration
@@ -58,6 +59,14 @@ class AggregateSettings:
     @property
     def takes_any_value(self) -> bool:
         return OPERATIONS[self.op] == "any"
+
+    @property
+    def has_a_share(self) -> bool:
+        return self.op == "count" and bool(self.where)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.name, SHARE.format(self.name)) if self.has_a_share else (self.name,)
 
     def expressions(
         self, schema: SchemaSettings, stream: StreamSettings | None
@@ -118,9 +127,10 @@ def check_aggregates(
             for role in schema.roles_of(name):
                 if stream and stream.entities and key_in(stream, role, schema) is None:
                     raise ValueError(f"{place}: add {name} to the entities of {stream.name}")
-                if (role, aggregate.name) in columns or schema.is_a_preset(role, aggregate.name):
-                    raise ValueError(f"{place}: {role} has a column of that name; rename it")
-                columns.add((role, aggregate.name))
+                for column in aggregate.columns:
+                    if (role, column) in columns or schema.is_a_preset(role, column):
+                        raise ValueError(f"{place}: {role} has a column {column}; rename this one")
+                    columns.add((role, column))
         try:
             aggregate.expressions(schema, stream)
         except ValueError as error:

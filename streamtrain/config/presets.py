@@ -16,3 +16,6 @@ WITH_THE_LABEL_DELAY = ("amount_over_usual", *FAMILIES["reports"])
 PAIRS = "pairs"
 """The family of the next two, which have another entity's name in them."""
 MET, NEW_PARTNERS = "with_{}", "new_{}_1d"
+
+SHARE = "{}_share"
+"""The further column of a declared count that has a `where`."""

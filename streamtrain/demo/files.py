@@ -7,7 +7,7 @@ import pandas as pd
 
 from streamtrain.demo import simulator
 
-_HOURS, _PAYMENTS_AN_HOUR, _HOURS_BETWEEN_BURSTS = 24, 1000, 3
+_HOURS, _PAYMENTS_AN_HOUR, _HOURS_BETWEEN_BURSTS = 24, 1500, 3
 
 
 def write_files() -> None:

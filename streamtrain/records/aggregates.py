@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamtrain.config.presets import SHARE
 from streamtrain.expressions.definition import Expression, record_fields
 
 KeyFields = tuple[str, ...]
@@ -50,6 +51,11 @@ class Aggregate(NamedTuple):
     def is_declared(self) -> bool:
         return self.op not in (DECAYED_SUM, SINCE_FIRST_SEEN, SINCE_LAST_SEEN)
 
+    @property
+    def unfiltered(self) -> "Aggregate":
+        """Of a declared count, the same with no `where`."""
+        return self._replace(of=Measure(self.source, None, None).name)
+
 
 class Measure(msgspec.Struct, frozen=True):
     """The number that an event gives the aggregates with this `where` and `of`, if it gives one."""
@@ -92,7 +98,7 @@ class Figure(NamedTuple):
     key: KeyFields
     """The fields of a row that have the key which is looked up."""
     name: str
-    """Of a preset. A declared aggregate has none."""
+    """Of a preset, or `SHARE`. A declared aggregate itself has none."""
     partner: KeyFields = ()
     timing: Timing | None = None
     """None in a version that was stored without one. The store knows what it was."""
@@ -106,11 +112,20 @@ class Figure(NamedTuple):
         return (self.key, self.partner) if self.partner else (self.key,)
 
     @property
+    def measures(self) -> tuple[str, ...]:
+        """The names of those that it is worked out from."""
+        if self.aggregate is None:
+            return ()
+        is_a_share = self.name == SHARE
+        return (self.aggregate.of, *[self.aggregate.unfiltered.of] * is_a_share)
+
+    @property
     def stored_name(self) -> str:
         """Its name in samples and files."""
         name = self.name.format(list(self.partner))
         if own := self.aggregate:
-            name = f"{own.op} by {list(own.key)} over {own.span} of {own.of}"
+            name = self.name.format(own.op) or own.op
+            name += f" by {list(own.key)} over {own.span} of {own.of}"
         role = f" as {list(self.role)}" if self.role else ""
         timing = f"{_TIMED}{list(self.timing)}" if self.timing else ""
         return f"activity {list(self.key)} {name}{role}{timing}"

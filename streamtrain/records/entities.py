@@ -7,7 +7,14 @@ from typing import NamedTuple, Self
 import msgspec
 
 from streamtrain.config.activity import key_in
-from streamtrain.config.presets import FAMILIES, MET, NEW_PARTNERS, PAIRS, WITH_THE_LABEL_DELAY
+from streamtrain.config.presets import (
+    FAMILIES,
+    MET,
+    NEW_PARTNERS,
+    PAIRS,
+    SHARE,
+    WITH_THE_LABEL_DELAY,
+)
 from streamtrain.config.settings import Config
 from streamtrain.records.aggregates import (
     PAYMENTS,
@@ -41,6 +48,7 @@ class Declared(NamedTuple):
     by: KeyFields
     """The fields of a payment that have the key."""
     aggregate: Aggregate
+    has_a_share: bool = False
 
 
 class Definitions(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -63,10 +71,12 @@ class Definitions(msgspec.Struct, frozen=True, omit_defaults=True):
             stream, source = streams.get(each.stream or ""), source_of(each.stream)
             measure = Measure(source, *each.expressions(schema, stream), each.takes_any_value)
             measures.append(measure)
+            if each.has_a_share:
+                measures.append(Measure(source, None, None))
             for role in (role for name in each.by for role in schema.roles_of(name)):
                 key = (stream and key_in(stream, role, schema)) or schema.keys[role]
                 aggregate = Aggregate(source, key, each.op, measure.name, micros(each.over))
-                declared.append(Declared(each.name, schema.keys[role], aggregate))
+                declared.append(Declared(each.name, schema.keys[role], aggregate, each.has_a_share))
         roles = (
             tuple(Entity(role, schema.keys[role]) for role in schema.roles_of(name))
             for name in schema.entities
@@ -140,10 +150,13 @@ def _pairs(entity: Entity, entities: Sequence[Entity], timing: Timing | None) ->
 
 def _declared(entity: Entity, role: Entity, definitions: Definitions) -> _Named:
     timing = _lag_alone(definitions.timing)
-    for name, by, aggregate in definitions.declared:
+    for name, by, aggregate, has_a_share in definitions.declared:
         if by == role.fields:
             figure = Figure(entity.fields, "", timing=timing, aggregate=aggregate)
-            yield name, ActivityColumn(figure, DECLARED, (entity.name,))
+            column = ActivityColumn(figure, DECLARED, (entity.name,))
+            yield name, column
+            if has_a_share:
+                yield SHARE.format(name), column._replace(figure=figure._replace(name=SHARE))
 
 
 def _in_other_roles(entity: Entity, has_amount: bool, definitions: Definitions) -> _Named:

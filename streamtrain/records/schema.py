@@ -379,7 +379,7 @@ class Schema(msgspec.Struct, frozen=True):
         )
         current = set(self.figures)
         figures = [c.figure for c in older.activity_used.values() if c.figure not in current]
-        of_figures = {figure.aggregate.of for figure in figures if figure.aggregate}
+        of_figures = {name for figure in figures for name in figure.measures}
         measures = [each for each in older.definitions.measures if each.name in of_figures]
         return replace(
             self,

@@ -24,8 +24,8 @@ def aggregate(own):
         (aggregate(DECLINES | {"over": "500d"}), "write an `over` from 1s to 400d"),
         (aggregate(DECLINES | {"stream": "answer"}), "did you mean answers"),
         (aggregate(DECLINES | {"by": "acount"}), "did you mean account"),
-        (aggregate(DECLINES | {"name": "count_1h"}), "account has a column of that name"),
-        (aggregate(DECLINES | {"name": "with_shop"}), "account has a column of that name"),
+        (aggregate(DECLINES | {"name": "count_1h"}), "account has a column count_1h"),
+        (aggregate(DECLINES | {"name": "with_shop"}), "account has a column with_shop"),
         (
             aggregate(DECLINES | {"where": 'status = "declined"'}),
             "declines_2h: where: at character",
@@ -35,7 +35,11 @@ def aggregate(own):
         (aggregate(OF_PAYMENTS | {"of": "amont"}), "did you mean amount"),
         (aggregate(OF_PAYMENTS | {"of": '"text"'}), "it must give a number"),
         (aggregate(OF_PAYMENTS | {"where": "record.fraud == 1"}), "is known only later"),
-        ({"activity": {"aggregates": [DECLINES, DECLINES]}}, "has a column of that name"),
+        ({"activity": {"aggregates": [DECLINES, DECLINES]}}, "has a column declines_2h"),
+        (
+            {"activity": {"aggregates": [DECLINES, DECLINES | {"name": "declines_2h_share"}]}},
+            "has a column declines_2h_share",
+        ),
         ({"streams": [ANSWERS, LOGINS, LOGINS]}, "two have the same name"),
         ({"streams": [ANSWERS, LOGINS | {"payment": "p"}]}, "give logins either payment"),
         ({"streams": [ANSWERS, LOGINS | {"outcome_observed": "ok"}]}, "only a stream that follows"),

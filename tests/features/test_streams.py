@@ -98,7 +98,7 @@ def test_model_learns_what_only_a_stream_shows_and_all_ways_to_ask_agree(rig):
         triton.close()
         clean = client.post("/predict", fraud | {"account": "new"})[1]
     assert answer["score"] > 0.5 > 0.1 > clean["score"]
-    assert max(answer["contributions"], key=answer["contributions"].get) == FAILED
+    assert max(answer["contributions"], key=answer["contributions"].get).startswith(FAILED)
     assert answer["columns"][FAILED] >= 3
     [by_the_api] = load_model(rig.config).score([fraud])
     assert [by_tensors, by_the_api] == pytest.approx([answer["score"]] * 2, abs=1e-6)
@@ -260,6 +260,24 @@ def test_answer_from_a_clock_that_is_behind_never_shows_a_payment_its_own_outcom
         stored_columns(rig.logs, rig.config, asking(hour, "new"))[DECLINED] for hour in (1.5, 1.6)
     )
     assert list(seen) == [0, 1]
+
+
+def test_filtered_count_has_its_share_of_all_the_keys_events(tmp_path):
+    rig, statuses = story_rig(tmp_path, [0]), ["declined"] * 10 + ["approved"] * 2
+    paid = [asking(1.5, "tested", payment_id=f"t{n}") for n in range(len(statuses))]
+    answers = [
+        {"payment": each["payment_id"], "at": each["time"], "status": status}
+        for each, status in zip(paid, statuses, strict=True)
+    ]
+    tell(rig, {"t": paid, "answers": answers})
+    asked = [asking(1.6, account) for account in ("tested", "new", None)]
+    with serving(rig.config) as client:
+        served = [answer["columns"] for answer in client.post("/predict?columns=true", asked)[1]]
+    stored = [stored_columns(rig.logs, rig.config, payment) for payment in asked]
+    for rows in (served, stored):
+        shares = np.array([row[f"{DECLINED}_share"] for row in rows], float)
+        assert shares == pytest.approx([10 / 17, 0, np.nan], nan_ok=True)
+    assert f"{DECLINED}_share" not in read_status(rig.config).activity.aggregates
 
 
 def test_payments_that_never_come_leave_no_events_waiting(tmp_path):

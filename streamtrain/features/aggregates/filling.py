@@ -61,7 +61,7 @@ class Filling:
         figures = tuple(
             figure
             for figure in wanted.figures
-            if figure not in stored or (figure.aggregate and figure.aggregate.of in measures)
+            if figure not in stored or any(name in measures for name in figure.measures)
         )
         indexed = tuple(
             group

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtrain.config.presets import MET, NEW_PARTNERS
+from streamtrain.config.presets import MET, NEW_PARTNERS, SHARE
 from streamtrain.records.aggregates import (
     AMOUNT,
     DECAYED_SUM,
@@ -37,6 +37,8 @@ _RESIDUE = 1e-4
 # Many ratios are 1 but for rounding, by which a tree could tell a server from its trainer.
 _ROUNDING = 1e-5
 _LEAST, _MOST = 1e-20, 1e30
+# A share is of so many events more than there were, or one decline alone would be all of them.
+_PRIOR_EVENTS = 5
 _AGE_RATE = DAY / MONTH - DAY / FORGOTTEN_AFTER
 
 
@@ -74,6 +76,8 @@ class Formula(NamedTuple):
 
 
 def formula_of(figure: Figure, timing: Timing) -> Formula:
+    if figure.aggregate and figure.name == SHARE:
+        return Formula((figure.aggregate, figure.aggregate.unfiltered), _share)
     if figure.aggregate:
         return Formula((figure.aggregate,))
     key = figure.role or figure.key
@@ -113,6 +117,11 @@ def formula_of(figure: Figure, timing: Timing) -> Formula:
         formulas[f"reports_{name}"] = Formula(reports, _reports)
         formulas[f"report_rate_{name}"] = Formula((*reports, mature(ONE, span)), _report_rate)
     return formulas[figure.name]
+
+
+def _share(of: Arithmetic, amount: Any, chosen: Any, every: Any) -> Any:
+    """A tree cannot divide, and ten declines mean little at a merchant with 200 payments."""
+    return chosen / (every + _PRIOR_EVENTS)
 
 
 def _over_the_mean(of: Arithmetic, amount: Any, total: Any, count: Any) -> Any:

@@ -6,6 +6,7 @@ from collections import Counter
 import msgspec
 import numpy as np
 
+from streamtrain.config.presets import SHARE
 from streamtrain.features.aggregates.event_log import EventLog, record_type
 from streamtrain.features.aggregates.plan import is_published
 from streamtrain.features.aggregates.report_checkpoint import stored_tables
@@ -71,13 +72,13 @@ def summarise(catalog: Catalog, schema: Schema, live: Version | None) -> Activit
 
 
 def declared_aggregates(state: ActivityState, schema: Schema) -> dict[str, AggregateSummary]:
-    columns = schema.activity.items()
-    return {name: _aggregate(state, c.figure) for name, c in columns if c.figure.aggregate}
+    figures = ((name, column.figure) for name, column in schema.activity.items())
+    return {name: _aggregate(state, f) for name, f in figures if f.aggregate and f.name != SHARE}
 
 
 def warn_of_empty_aggregates(log: EventLog, schema: Schema) -> None:
     """For a run on files. A slip in `where` or `of` would else only look like a weak column."""
-    names = {aggregate: name for name, _, aggregate in schema.definitions.declared}
+    names = {each.aggregate: each.name for each in schema.definitions.declared}
     state, problems = log.state, {}
     for table in state.layout.tables if state.layout else ():
         own = table.aggregates[0]
