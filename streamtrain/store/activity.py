@@ -7,7 +7,15 @@ import msgspec
 from msgspec.structs import replace
 
 from streamtrain.config.presets import WITH_THE_LABEL_DELAY
-from streamtrain.records.aggregates import LABELS, PAYMENTS, Aggregate, Figure, KeyFields, Timing
+from streamtrain.records.aggregates import (
+    LABELS,
+    PAYMENTS,
+    Aggregate,
+    Figure,
+    KeyFields,
+    Measure,
+    Timing,
+)
 from streamtrain.records.entities import Definitions
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.streams import SharedKey
@@ -38,6 +46,11 @@ class Source(msgspec.Struct, frozen=True, omit_defaults=True):
     def waiting(self) -> "Source":
         """Its events whose payments have yet to land."""
         return Source(f"waiting {self.name}", (), self.measures, follows=True)
+
+    @property
+    def plain_count(self) -> str:
+        """The measure that is 1 for every event. It reads no field, so no event lacks it."""
+        return Measure(self.name.removeprefix("waiting "), None, None).name
 
 
 class LogLayout(msgspec.Struct, frozen=True):

@@ -138,6 +138,24 @@ def test_aggregate_of_a_field_that_was_not_kept_is_missing_until_it_is(tmp_path)
     assert "complete from 2025-03-02T02:5" in said
 
 
+def test_plain_count_and_a_share_have_all_of_the_event_log_though_its_rows_are_gone(tmp_path):
+    large = {"by": "shop", "where": "amount > 50", "over": "1d"}
+    at_first = [large | {"name": "since_large", "op": "since_last"}]
+    added = [
+        large | {"name": "large", "op": "count"},
+        {"name": "all", "by": "shop", "op": "count", "over": "1d"},
+    ]
+    rig = story_rig(tmp_path, range(9), **having(at_first))
+    assert rig.logs.ingest.state.catalog.next_window(None) > FIRST_HOUR
+    rig.restart(**having(at_first + added))
+    rig.work()
+    amounts = np.array([paid["amount"] for paid in story(range(9))["t"] if paid["shop"] == "s1"])
+    columns = stored_columns(rig.logs, rig.config, asking(9.5))
+    assert columns["activity.shop.all"] == len(amounts)
+    share = (amounts > 50).sum() / (len(amounts) + 5)
+    assert columns["activity.shop.large_share"] == pytest.approx(share)
+
+
 def files_of(topics, folder):
     events = (
         f"{name}={write_lines(folder / f'{name}.jsonl', topics[name])}"

@@ -37,7 +37,8 @@ class _FileTask(NamedTuple):
 def lacking_measures(log: EventLog, listed: ActivityFile, source: Source) -> list[str]:
     """Those that the file lacks, unless that is known already."""
     until = log.state.history.lacking_until
-    lacking = (name for name in source.measures if name not in listed.measures)
+    had = (*listed.measures, source.plain_count)
+    lacking = (name for name in source.measures if name not in had)
     return [name for name in lacking if listed.latest > until.get(name, EARLIEST - 1)]
 
 
@@ -104,7 +105,7 @@ def _enriched(
         events["keys"][is_landed, at] = given["keys"][:, at]
     lacking_until = {}
     for at, name in enumerate(source.measures):
-        if name not in listed.measures:
+        if name not in (*listed.measures, source.plain_count):
             events["measures"][is_landed, at] = given["measures"][:, at]
             unlanded = int(events["time"][~is_landed].max(initial=EARLIEST - 1))
             unkept = min(news.history.lacking_until.get(name, EARLIEST - 1), listed.latest)

@@ -54,7 +54,7 @@ def conformed(events: Records, written: ActivityFile | Source, source: Source) -
     if (written.keys, written.measures) == (source.keys, source.measures):
         return events
     records = np.zeros(len(events), type_of(source))
-    records["measures"] = np.nan
+    records["measures"] = [1 if name == source.plain_count else np.nan for name in source.measures]
     for name in set(events.dtype.names or ()) - {"keys", "measures"}:
         records[name] = events[name]
     for name in ("keys", "measures"):
