@@ -75,7 +75,10 @@ class Feed:
 
 
 class Meter:
-    """Samples the driver and the executors, each with its JVM and Python processes."""
+    """Samples the driver and the executors, each with its JVM and Python processes.
+
+    Mapped files, such as the guides to ids, are counted apart: the kernel can take those back.
+    """
 
     def __init__(self, driver: psutil.Process, workers: list[psutil.Process]) -> None:
         self._driver, self._workers = driver, workers
@@ -86,8 +89,12 @@ class Meter:
         parts["executors"] = [each for w in self._workers for each in w.children(recursive=True)]
         for name, processes in parts.items():
             with suppress(psutil.NoSuchProcess):
-                held = sum(process.memory_info().rss for process in processes)
-                self._peaks[name] = max(self._peaks[name], held)
+                held = [process.memory_info() for process in processes]
+                own = sum(each.rss - each.shared for each in held)
+                self._peaks[name] = max(self._peaks[name], own)
+                if processes == [self._driver]:
+                    mapped = f"{name}'s mapped files"
+                    self._peaks[mapped] = max(self._peaks[mapped], held[0].shared)
                 python = (process for process in processes if process.name() != "java")
                 self._read |= {process.pid: process.io_counters().read_chars for process in python}
 

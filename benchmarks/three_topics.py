@@ -28,7 +28,7 @@ from tests.features.test_three_topics import backtests_columns, config_for
 from tests.servers import Client
 from tests.streaming import send
 
-LAG = sys.argv[1] if sys.argv[1:] else "1s"
+LAG = sys.argv[1] if sys.argv[1:] else "5s"
 SECONDS = int(sys.argv[2]) if sys.argv[2:] else 60
 RATE, WARM_UP_SECONDS = 20, 15
 
