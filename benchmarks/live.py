@@ -59,9 +59,9 @@ def _payment(number: int, random: np.random.Generator) -> dict:
 
 
 def _seconds_until_seen(client: Client, payment: dict, sent_at: float) -> float:
-    """Asked as of a minute ahead, so that the lag holds nothing back."""
+    """Asked as of a minute ahead, so that the lag holds nothing back. A retry never sees itself."""
     while True:
-        asked = payment | {"time": iso(now() + 60_000_000)}
+        asked = payment | {"id": "probe", "time": iso(now() + 60_000_000)}
         if client.post("/predict?columns=true", asked)[1]["columns"]["activity.card.count_1d"]:
             return time.monotonic() - sent_at
         time.sleep(0.2)
