@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamtrain.config.settings import Config
 from streamtrain.labels.standing import Labels, standing
-from streamtrain.records.key_sets import are_first, is_among
+from streamtrain.records.key_sets import are_first, are_last, is_among
 from streamtrain.records.outcome_sources import NOT_TOLD
 from streamtrain.records.tables import labels
 from streamtrain.records.times import NEVER, micros
@@ -140,7 +140,7 @@ def _latest_outcomes(events: Events) -> Events:
     events, sources = events[told], sources[told]
     ties = (~went_through[told], events["offset"], events["sent_at"], events["stated"])
     events = events[np.lexsort((*ties, sources, events["key"]))]
-    return np.asarray(events[np.roll(are_first(events["key"]), -1)])
+    return np.asarray(events[are_last(events["key"])])
 
 
 def own_labels(rows: pa.Table) -> Labels:

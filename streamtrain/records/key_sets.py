@@ -25,6 +25,11 @@ def are_first(in_order: NDArray[Any]) -> NDArray[np.bool_]:
     return found
 
 
+def are_last(in_order: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which differ from the one after."""
+    return np.roll(are_first(in_order), -1)
+
+
 def is_among(keys: Keys, others: Keys) -> NDArray[np.bool_]:
     if not (len(keys) and len(others)):
         return np.zeros(len(keys), bool)

@@ -29,7 +29,7 @@ class ServerMetrics:
         )
         self._stale = self._gauge("model_stale", "1 while the store or live version cannot be read")
         self._memory_keys = self._gauge(
-            "memory_keys", "Keys and unsettled payments of the entity", "entity"
+            "memory_keys", "The entity's keys, and its payments since the checkpoint", "entity"
         )
         self._held = self._gauge("activity_held_bytes", "Memory that activity's sums take")
         self._behind = self._gauge(

@@ -96,7 +96,7 @@ _GAUGES = {
     "flag_rate_rejected": "1 while the newest version is kept out for moving the flag rate",
     "held_windows{positives}": "Windows that the label check holds, for too many or few positives",
     "late_fraud_share{after}": "Share of recent frauds reported after label_delay or label_horizon",
-    "memory_keys{entity}": "About how many keys each entity has in activity's settled sums",
+    "memory_keys{entity}": "About how many keys each entity has in activity's checkpoint",
     "surges{entity}": "Surges that have had a suspect payment in the stream's last 15 minutes",
     "review_rate": f"Share of payments that would be sent for review {_WINDOW}",
     "memory_used{entity}": "1 if the live version takes the entity's columns",

@@ -37,7 +37,7 @@ from streamtrain.features.aggregates.tables import (
 from streamtrain.records.aggregates import LABELS, PAYMENTS, KeyFields
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.hashing import NO_KEY
-from streamtrain.records.key_sets import are_first, distinct, is_among
+from streamtrain.records.key_sets import are_last, distinct, is_among
 from streamtrain.records.keys import Keys
 from streamtrain.store.activity import ActivityFile, Checkpoint, Table
 from streamtrain.store.key_ranges import KeyRange, by_range
@@ -286,7 +286,7 @@ class CheckpointStep:
         return parts, WrittenStates(table.name, files.write(states), evicted)
 
     def _thinned(self, table: Table, states: Series, cut: int) -> tuple[Series, int]:
-        latest = states[np.roll(are_first(states.keys), -1)]
+        latest = states[are_last(states.keys)]
         excess = len(latest) - self.most_keys // self.ranges
         if excess <= 0:
             return states, 0

@@ -37,7 +37,7 @@ _RESIDUE = 1e-4
 # Many ratios are 1 but for rounding, by which a tree could tell a server from its trainer.
 _ROUNDING = 1e-5
 _LEAST, _MOST = 1e-20, 1e30
-# A share is of so many events more than there were, or one decline alone would be all of them.
+# Added to a share's divisor, so that a key's only event being a decline does not read as 100%.
 _PRIOR_EVENTS = 5
 _AGE_RATE = DAY / MONTH - DAY / FORGOTTEN_AFTER
 

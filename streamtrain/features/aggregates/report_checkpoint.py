@@ -26,7 +26,7 @@ from streamtrain.features.aggregates.reports import (
 from streamtrain.features.aggregates.series import Mask
 from streamtrain.features.aggregates.states import StateFiles
 from streamtrain.records.aggregates import LABELS, KeyFields
-from streamtrain.records.key_sets import are_first
+from streamtrain.records.key_sets import are_last
 from streamtrain.records.times import EARLIEST, NEVER
 from streamtrain.store.activity import ActivityFile, ActivityState, SummedReports, Table
 from streamtrain.store.key_ranges import KeyRange
@@ -127,7 +127,7 @@ def sum_reports_if_due(log: EventLog, workers: Workers, guard: Guard) -> None:
     files = log.files(LABELS)
     rows = sum(listed.rows for listed in files)
     gained = sum(f.rows for f in files if not new.may_lack(f) and (not old or old.may_lack(f)))
-    # Or sums that gain nothing would outlive their labels.
+    # Also made again after a month with few new labels, so that expired labels leave the sums.
     is_old = log.state.checkpoint.reports is not None and (
         old is None or new.summed.until - old.summed.until > MONTH
     )
@@ -166,6 +166,6 @@ def written_sums(
     for delay in summed.delays:
         sums = summed_reports(timed(labels, delay), [key], delay, layout, coverage.then, {})
         for table in report_tables(key, delay):
-            latest = sums[table.name][np.roll(are_first(sums[table.name].keys), -1)]
+            latest = sums[table.name][are_last(sums[table.name].keys)]
             standing = latest[~np.isnan(latest.values[:, 0])]
             yield table.name, StateFiles(log.store, table).write(standing)
