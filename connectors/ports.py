@@ -1,10 +1,17 @@
 """TCP ports to listen on."""
 
+import random
 import socket
+from contextlib import suppress
 
 from connectors.errors import StreamtrainError
 
 LOOPBACK = "127.0.0.1"
+
+# Below the ports that Linux and macOS give to outgoing connections and to a bind to port 0.
+_UNASSIGNED = range(15_000, 30_000)
+_TRIES = 100
+_offered: set[int] = set()
 
 
 def listen(host: str, port: int, setting: str) -> socket.socket:
@@ -23,5 +30,11 @@ def listen(host: str, port: int, setting: str) -> socket.socket:
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return int(probe.getsockname()[1])
+    """One that the system will give to nobody else before a slow server has started on it."""
+    for port in random.SystemRandom().sample(_UNASSIGNED, _TRIES):
+        if port in _offered:
+            continue
+        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+            _offered.add(port)
+            return port
+    raise StreamtrainError(f"no port is free from {_UNASSIGNED[0]} to {_UNASSIGNED[-1]}")
