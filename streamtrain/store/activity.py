@@ -27,6 +27,7 @@ from streamtrain.store.sorted_files import SortedFile
 
 COLUMNS = "columns"
 """The kind of the files that have rows' columns. Those of any other kind have a source's events."""
+_WAITING = "waiting "
 MARGIN = 10 * MINUTE
 """A checkpoint stops this far short, so that a row that is a little late gets exact columns."""
 
@@ -45,12 +46,17 @@ class Source(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def waiting(self) -> "Source":
         """Its events whose payments have yet to land."""
-        return Source(f"waiting {self.name}", (), self.measures, follows=True)
+        return Source(_WAITING + self.name, (), self.measures, follows=True)
+
+    @property
+    def origin(self) -> str:
+        """Its own name, or for events that wait, that of their stream."""
+        return self.name.removeprefix(_WAITING)
 
     @property
     def plain_count(self) -> str:
         """The measure that is 1 for every event. It reads no field, so no event lacks it."""
-        return Measure(self.name.removeprefix("waiting "), None, None).name
+        return Measure(self.origin, None, None).name
 
 
 class LogLayout(msgspec.Struct, frozen=True):

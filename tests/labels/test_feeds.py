@@ -5,7 +5,7 @@ import pytest
 
 from connectors.errors import DataFileError, UsageError
 from streamtrain.labels.files import LabelFiles
-from streamtrain.records.files.options import FileOptions, label_sources
+from streamtrain.records.files.options import FileOptions, named_paths
 from streamtrain.records.schema import Schema
 from streamtrain.store.backends import MemoryStore
 from tests.labels.feeds import FEEDS, IDS, RECORDS, dispute, review
@@ -34,7 +34,7 @@ def test_first_feed_that_has_spoken_stands_and_within_it_the_latest_word(tmp_pat
 
 def feeds_read(tmp_path, config, *given):
     path = write_lines(tmp_path / "payments.jsonl", RECORDS)
-    records = FileOptions().records(path, Schema.of(config), label_sources(given))
+    records = FileOptions().records(path, Schema.of(config), named_paths(given))
     files = LabelFiles(records.labels, config)
     files.meet(pa.concat_tables(records.tables()))
     return files.reports()["feed"].to_pylist(), files.counts().feeds_without_files

@@ -41,7 +41,7 @@ def backfill(
 ) -> None:
     """Give new aggregates and fields their history. It changes no version."""
     from streamtrain.batch import backfill as work
-    from streamtrain.records.files.options import FileOptions, label_sources
+    from streamtrain.records.files.options import FileOptions, named_paths
     from streamtrain.records.schema import Schema
 
     config = load_config(config_path)
@@ -49,7 +49,7 @@ def backfill(
         encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope
     )
     records = options.records(
-        path, Schema.of(config), label_sources(labels), events=label_sources(events)
+        path, Schema.of(config), named_paths(labels), events=named_paths(events)
     )
     done = work.backfill(records, config)
     if as_json:

@@ -73,7 +73,7 @@ def init(
     thousands_comma: ThousandsComma = False,
 ) -> None:
     """Print a config inferred from a sample file."""
-    from streamtrain.records.files.options import FileOptions, label_sources
+    from streamtrain.records.files.options import FileOptions, named_paths
     from streamtrain.scaffold.guess import guess_config
     from streamtrain.scaffold.hints import Hints
     from streamtrain.scaffold.sample import read_sample
@@ -82,7 +82,7 @@ def init(
     options = FileOptions(encoding, decimal_comma, thousands_comma)
     of_labels = (label_id, label_delay, label_values)
     hints = Hints(label, time, time_format, time_unit, time_origin, id_name, *of_labels, rates)
-    reports = [(n, read_sample(p, options, label_envelope)) for n, p in label_sources(labels)]
+    reports = [(n, read_sample(p, options, label_envelope)) for n, p in named_paths(labels)]
     guess = guess_config(read_sample(path, options, envelope), hints, reports)
     say(*render_config(guess).removesuffix("\n").split("\n"))
     for note in guess.notes:
@@ -133,14 +133,14 @@ def backtest(
     from streamtrain.backtest.report.overview import notes, overview, rule_tables, segment_tables
     from streamtrain.backtest.report.verdicts import sentences
     from streamtrain.backtest.run import run_backtest, unused_name
-    from streamtrain.records.files.options import FileOptions, label_sources
+    from streamtrain.records.files.options import FileOptions, named_paths
     from streamtrain.records.schema import Schema
 
     config = load_config(config_path)
     others = dict(chain(*(_varied(config_path, given) for given in vary or ())))
     for other in against or ():
         others[unused_name(other.stem, others)] = load_config(other)
-    reports, streams = label_sources(labels), label_sources(events)
+    reports, streams = named_paths(labels), named_paths(events)
     inputs = (
         path,
         config_path,
@@ -224,7 +224,7 @@ def fit(
 ) -> None:
     """Fit one model on a whole file."""
     from streamtrain.batch.fit import FitRequest, run_fit
-    from streamtrain.records.files.options import FileOptions, label_sources
+    from streamtrain.records.files.options import FileOptions, named_paths
     from streamtrain.records.schema import Schema
     from streamtrain.registry.export import export_warnings
 
@@ -233,7 +233,7 @@ def fit(
         raise UsageError("give --test or --test-share, not both")
     if force and not register:
         raise UsageError("--force: it overrules the gate, which only --register meets; add that")
-    reports, streams = label_sources(labels), label_sources(events)
+    reports, streams = named_paths(labels), named_paths(events)
     if out:
         prepare_output(out, inputs=(path, config_path, *(file for _, file in (*reports, *streams))))
 

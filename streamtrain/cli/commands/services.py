@@ -108,7 +108,7 @@ def produce(
 ) -> None:
     """Replay a file into the topics, in time order."""
     from streamtrain.ingest.produce import produce_file
-    from streamtrain.records.files.options import FileOptions, label_sources
+    from streamtrain.records.files.options import FileOptions, named_paths
     from streamtrain.records.schema import Schema
 
     config = load_config(config_path)
@@ -117,7 +117,7 @@ def produce(
         encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope
     )
     records = options.records(
-        path, Schema.of(config), label_sources(labels), events=label_sources(events)
+        path, Schema.of(config), named_paths(labels), events=named_paths(events)
     )
     produced = produce_file(records, config, rate, partitions)
     say(

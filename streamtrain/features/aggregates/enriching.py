@@ -94,7 +94,7 @@ def _enriched(
     listed, source, new_keys, landed = task
     events = conformed(log.read_as_written(listed), listed, source).copy()
     news = News.together(News.of_file(each, workers, wanted) for each in landed)
-    origin = wanted.every_source[source.name.removeprefix("waiting ")]
+    origin = wanted.every_source[source.origin]
     given = conformed(news.of(origin), origin, source)
     shared = [key for key in source.keys if key in listed.keys and key not in new_keys]
     own, theirs = (_signatures(each, source, shared) for each in (events, given))

@@ -194,9 +194,8 @@ class Publisher:
         if log.state.checkpoint.exclusions != guard.exclusions:
             follow_exclusions(log, self._workers, guard.exclusions)
         last = log.state.checkpoint
-        logged = (
-            f for f in log.state.files if f.kind != COLUMNS and not f.kind.startswith("waiting")
-        )
+        joined = {source.name for source in (*log.layout.sources, log.layout.labels)}
+        logged = (listed for listed in log.state.files if listed.kind in joined)
         has_late = any(f.batch > last.batch and f.earliest < last.through for f in logged)
         if through > last.through or has_late:
             most_keys = self._config.retention.entity_keys

@@ -26,7 +26,7 @@ LabelSource = tuple[str | None, Source]
 """With the name of its feed, if the user gave one."""
 
 
-def label_sources(given: Sequence[str] | None) -> list[tuple[str | None, Path]]:
+def named_paths(given: Sequence[str] | None) -> list[tuple[str | None, Path]]:
     """From FILE or NAME=FILE. A path may have = in it too, as a warehouse's partition does."""
     found = (None if Path(text).exists() else _NAMED.fullmatch(text) for text in given or ())
     return [
