@@ -60,7 +60,9 @@ bench-delays: .venv/dev setup
 bench-entities: .venv/dev setup .tools/mlserver/installed
 	$(BENCH).activity $(CURDIR)/.tools/mlserver/bin/mlserver
 	$(BENCH).live
-	$(BENCH).three_topics
+	$(BENCH).outages
+	$(BENCH).latency
+	$(BENCH).many_cards
 	$(BENCH).erasure
 	$(BENCH).controls
 	$(BENCH).quality $(DATA) entities

@@ -16,12 +16,12 @@ from statistics import median
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import structlog
 
-from benchmarks.disputes import HOUR, START
+from benchmarks.disputes import HOUR
 from benchmarks.load import send_load
-from benchmarks.pools import process_pool
 from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.serving import INFER, running_mlserver
 from benchmarks.synthetic import feature_names, matrix_and_labels
@@ -54,9 +54,11 @@ from tests.tools import valkey_server
 CARDS = {"no entity": 0, "100,000 cards": 100_000, "10 million cards": 10_000_000}
 ROWS, WINDOWS, SECONDS, BATCH_ROWS = 20_000, 6, 3, 250
 FEATURES, SECOND = feature_names(30), HOUR // 3600
+START = (times.now() // HOUR - WINDOWS) * HOUR
+"""The last window has just ended, so a request needs no time of its own."""
 
 
-def _payments(start: int, span: int, cards: int, rows: int) -> dict[str, np.ndarray]:
+def payments(start: int, span: int, cards: int, rows: int) -> dict[str, np.ndarray]:
     """One card in 20 is a thief's, so activity is worth using. 5,000 cards make half the rows."""
     random = np.random.default_rng(start)
     matrix, known = matrix_and_labels(rows, len(FEATURES), start % 2**31)
@@ -79,9 +81,15 @@ def card_config(folder: Path, cards: int, **sections: object) -> Path:
         schema=schema,
         window={"size": "1h", "label_horizon": "7d"},
         training={"reservoir_rows": 20_000, "cold_rows": 10_000},
-        serving={"port": free_port()},
+        serving={"port": free_port(), "cache_dir": "cache"},
         **sections,
     )
+
+
+def own_megabytes(server: psutil.Process) -> float:
+    """With its helper processes, and without the files that they map."""
+    memories = (process.memory_info() for process in (server, *server.children()))
+    return sum(memory.rss - memory.shared for memory in memories) / 1e6
 
 
 class Side:
@@ -115,7 +123,7 @@ class Side:
             self.publisher.add_history(history, START, replaces=False)
 
     def land(self, start: int, span: int, rows: int) -> None:
-        batch = pa.record_batch(_payments(start, span, self.cards, rows))
+        batch = pa.record_batch(payments(start, span, self.cards, rows))
         table = with_order(plain_table(batch, self._schema, times.now()), 0, 0)
         self.logs.append(Ingested(row_files=[RowFile.write(self.logs.store, table, HOUR)]))
 
@@ -131,8 +139,8 @@ class Side:
         assert logs.commits.try_append(step.run())
         return time.perf_counter() - began
 
-    def micro_batch(self, second: int, hour: int | None = None) -> float:
-        self.land(START + (hour or WINDOWS) * HOUR + second * SECOND, SECOND, BATCH_ROWS)
+    def micro_batch(self, second: int) -> float:
+        self.land(START + WINDOWS * HOUR + second * SECOND, SECOND, BATCH_ROWS)
         began = time.perf_counter()
         self.publisher.publish()
         return 1000 * (time.perf_counter() - began)
@@ -142,7 +150,7 @@ class Side:
         return running("-m", "streamtrain", "serve", "-c", self.path, log=log, ready='"listening"')
 
     def requests(self) -> list[dict]:
-        rows = pa.table(_payments(START + WINDOWS * HOUR + HOUR // 2, SECOND, self.cards, 20_000))
+        rows = pa.table(payments(START + WINDOWS * HOUR + 20 * SECOND, SECOND, self.cards, 20_000))
         return rows.drop_columns(["id", "label"]).to_pylist()
 
     def load(self, connections: int, seconds: float, rate: float | None = None):
@@ -150,12 +158,6 @@ class Side:
         load = send_load(self.config.serving.port, "/predict", bodies, connections, seconds, rate)
         assert not load.failed
         return load
-
-
-def _keep_publishing(path: Path, cards: int, hour: int, first: int, seconds: int) -> None:
-    side = Side(path, cards)
-    for second in range(first, first + seconds):
-        time.sleep(max(1 - side.micro_batch(second, hour) / 1000, 0))
 
 
 @contextmanager
@@ -200,26 +202,14 @@ def measure(scratch: Path, mlserver: str) -> dict[str, dict[str, list[float]]]:
     rates = found["Requests a second at 32 connections"]
     with ExitStack() as stack:
         theirs = stack.enter_context(_mlserver_on_valkey(most, mlserver))
-        for name, side in sides.items():
-            began, server = time.monotonic(), stack.enter_context(side.server())
-            found["Seconds until a server is ready"][name].append(time.monotonic() - began)
-            found["The server's MB"][name].append(server.memory_info().rss / 1e6)
+        for side in sides.values():
+            stack.enter_context(side.server())
         for _ in range(REPEATS):
             load = theirs()
             assert not load.failed
             rates["MLServer on Valkey"].append(len(load.latencies) / SECONDS)
             for name, side in sides.items():
                 rates[name].append(len(side.load(32, SECONDS).latencies) / SECONDS)
-        with process_pool() as pool:
-            pool.submit(_keep_publishing, most.path, most.cards, WINDOWS, 20, 1).result()
-            for first in range(30, 30 + 10 * REPEATS, 10):
-                publishing = pool.submit(_keep_publishing, most.path, most.cards, WINDOWS, first, 8)
-                load = most.load(256, 6, median(rates["10 million cards"]) / 2)
-                publishing.result()
-                p99 = 1000 * np.quantile(load.latencies, 0.99)
-                found["p99 ms at half of capacity, with a micro-batch a second"][
-                    "10 million cards"
-                ].append(p99)
     return found
 
 
@@ -229,5 +219,3 @@ if __name__ == "__main__":
         measured = measure(Path(folder), sys.argv[1])
         for title, runs in measured.items():
             figures.compare(title, runs)
-    [without], _, [most] = measured["The server's MB"].values()
-    print(f"Bytes for each card in the server: {(most - without) / 10:.0f}")

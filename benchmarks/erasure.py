@@ -10,8 +10,8 @@ from pathlib import Path
 
 import structlog
 
-from benchmarks.activity import Side, card_config
-from benchmarks.disputes import HOUR, START
+from benchmarks.activity import START, Side, card_config
+from benchmarks.disputes import HOUR
 from benchmarks.remembered_ids import cost_of
 from benchmarks.results import Figures
 from streamtrain.maintenance.erase import erase_records

@@ -40,6 +40,11 @@ class Figures:
             )
         return [*sides.values()][-1]["ratio"]
 
+    def note(self, title: str, figures: Mapping[str, object]) -> None:
+        """For figures that have no other side."""
+        self._comparisons[title] = dict(figures)
+        print(title, *(f"  {name}: {value}" for name, value in figures.items()), sep="\n")
+
 
 def write_config(folder: Path, **sections: object) -> Path:
     defaults = {

@@ -1,11 +1,16 @@
-"""The user's cache, where Java, the jars and the guides to large stores are kept."""
+"""The user's cache, for Java, the jars, the guides to large stores and servers' checkpoints."""
 
 import os
+import shutil
 import tempfile
+import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import platformdirs
+
+_ABANDONED_AFTER_SECONDS = 7 * 86_400
 
 
 def cache_dir() -> Path:
@@ -20,6 +25,14 @@ def writable_cache() -> Path:
         if folder.is_absolute() and os.access(nearest, os.W_OK):
             return folder
     return Path(_temporary().name)
+
+
+def delete_abandoned(parent: Path) -> None:
+    """Of folders that each serve one store. Nothing tells this machine that a store is gone."""
+    for folder in parent.iterdir():
+        with suppress(FileNotFoundError):
+            if folder.stat().st_mtime < time.time() - _ABANDONED_AFTER_SECONDS:
+                shutil.rmtree(folder)
 
 
 @cache

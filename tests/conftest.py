@@ -32,6 +32,7 @@ _SERVICES = ("broker", "spark")
 _SLOW_FILES = ("test_demo", "test_pods", "test_tutorial", "test_api_server", "test_mlflow")
 # These start Java or an outside server for themselves, and not through a fixture here.
 _NOT_QUICK = {*_SLOW_FILES, "test_alerts", "test_check", "test_cluster", "test_jars", "test_java"}
+_NOT_QUICK |= {"test_checkpoints", "test_online_store", "test_kafka_outage"}
 _NOT_QUICK |= {"test_object_store", "test_own_data", "test_secured_kafka"}
 # These need neither, but are the slowest of the rest.
 _NOT_QUICK |= {"test_sequences", "test_parts", "test_housekeeping", "test_delays", "test_facts"}
@@ -56,6 +57,14 @@ def pytest_collection_modifyitems(items):
         is_special = any(map(item.get_closest_marker, ("chaos", "clouds", "images", "minio")))
         if not (is_special or group_of(item) in _SERVICES or item.path.stem in _NOT_QUICK):
             item.add_marker(pytest.mark.quick)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _checkpoints_outside_the_users_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("cache")
+        patch.setattr("streamtrain.serving.activity.mapped_files.cache_dir", lambda: folder)
+        yield
 
 
 @pytest.fixture(scope="session")

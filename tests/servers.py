@@ -2,7 +2,7 @@
 
 import json
 import socket
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from http.client import HTTPConnection, parse_headers
 
 import numpy as np
@@ -61,16 +61,23 @@ class Client:
                 )
             return found
 
-    def metric(self, name):
+    def columns(self, record):
+        status, answer = self.post("/predict?columns=true", record)
+        assert status == 200, answer
+        return {name: np.nan if n is None else n for name, n in answer["columns"].items()}
+
+    def metric(self, name, label=""):
         lines = self.call("GET", "/metrics")[1].decode().splitlines()
-        [line] = (line for line in lines if line.startswith(f"streamtrain_{name}{{"))
+        [line] = (
+            line for line in lines if line.startswith(f"streamtrain_{name}{{") and label in line
+        )
         return float(line.split()[-1])
 
 
 @contextmanager
-def serving(config):
+def serving(config, with_kafka=False):
     """The test polls the registry itself, through the client's `follower`."""
     server = ModelServer(config)
     server.follower.poll()
-    with server.listening() as url:
+    with server.linked_to_kafka() if with_kafka else nullcontext(), server.listening() as url:
         yield Client(url, server.follower)

@@ -3,6 +3,7 @@
 import base64
 import hmac
 import os
+import signal
 import socket
 from contextlib import contextmanager
 from email.utils import formatdate
@@ -11,7 +12,7 @@ from urllib.request import Request, urlopen
 from connectors.ports import free_port
 from connectors.processes import child_process
 from tests.streaming import wait_until
-from tests.tools import tool
+from tests.tools import tool, valkey_server
 
 
 def is_listening(port):
@@ -55,6 +56,25 @@ def minio(folder, port):
     with child_process(command, folder / "minio.log", 5, environment) as process:
         wait_until(lambda: fetched(f"http://127.0.0.1:{port}/minio/health/cluster"))
         yield process
+
+
+@contextmanager
+def valkey(folder, port, *options):
+    """It keeps nothing from one run to the next."""
+    command = [valkey_server(), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with child_process([*command, "--dir", folder, *options], folder / "valkey.log", 5) as process:
+        wait_until(lambda: is_listening(port))
+        yield process
+
+
+@contextmanager
+def stopped(process):
+    """It keeps its connections, and answers nothing."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 @contextmanager

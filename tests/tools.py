@@ -1,6 +1,7 @@
 """Fetches the tests' real servers into .tools, from conda-forge, Debian, PyPI and npm."""
 
 import asyncio
+import fcntl
 import hashlib
 import os
 import shlex
@@ -36,10 +37,15 @@ def tool(name):
 
 
 def valkey_server():
-    """For a benchmark alone, so it is not among PACKAGES."""
-    if not (program := _FOLDER / "valkey" / "bin" / "valkey-server").exists():
-        asyncio.run(_install(["valkey-server 9.*"], _FOLDER / "valkey"))
-    return program
+    """In a folder of its own, so that its tests need not wait for PACKAGES."""
+    _FOLDER.mkdir(exist_ok=True)
+    done = _FOLDER / "valkey" / "installed"
+    with (_FOLDER / "valkey.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists():
+            asyncio.run(_install(["valkey-server 9.*"], done.parent))
+            done.touch()
+    return done.parent / "bin" / "valkey-server"
 
 
 def _from_debian(name):

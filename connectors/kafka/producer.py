@@ -17,16 +17,20 @@ _CLOSE_SECONDS = 5
 class Producer:
     """Leaving the `with` block normally means that the broker has confirmed every record.
 
-    Records are stamped with the present: retention would delete old stamps at once.
+    By default records are stamped with the present: retention would delete old stamps at once.
     """
 
-    def __init__(self, access: KafkaAccess, topic: str) -> None:
+    def __init__(self, access: KafkaAccess, topic: str, timeout_seconds: int | None = None) -> None:
+        """With a timeout, it gives up on a broker or a record after about so long."""
         self._access, self._topic = access, topic
         self._unconfirmed: deque[Any] = deque()
+        options = access.python_options() | {"batch_size": 256 * 1024, "linger_ms": 20}
+        if timeout_seconds:
+            names = ("bootstrap_timeout_ms", "max_block_ms", "request_timeout_ms")
+            options |= dict.fromkeys(names, 1000 * timeout_seconds)
+            options |= {"delivery_timeout_ms": 2000 * timeout_seconds, "metrics_enabled": False}
         with connecting(access):
-            self._client = KafkaProducer(
-                **access.python_options(), batch_size=256 * 1024, linger_ms=20
-            )
+            self._client = KafkaProducer(**options)
 
     def __enter__(self) -> Self:
         return self
@@ -41,9 +45,13 @@ class Producer:
             closing.start()
             closing.join(_CLOSE_SECONDS)
 
-    def send(self, value: bytes | None, key: bytes | None = None) -> None:
+    def send(
+        self, value: bytes | None, key: bytes | None = None, sent_at_ms: int | None = None
+    ) -> None:
         with explained_kafka_errors(self._access):
-            self._unconfirmed.append(self._client.send(self._topic, value, key))
+            self._unconfirmed.append(
+                self._client.send(self._topic, value, key, timestamp_ms=sent_at_ms)
+            )
             if len(self._unconfirmed) > _MAX_UNCONFIRMED:
                 self._unconfirmed.popleft().get()
 

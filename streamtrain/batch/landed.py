@@ -1,4 +1,4 @@
-"""Finds one landed record by its id."""
+"""Finds one landed record by its id, and the decision that it was served."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -6,11 +6,13 @@ import pyarrow.compute as pc
 from connectors.errors import StreamtrainError
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
+from streamtrain.records.decisions import DECISIONS
 from streamtrain.records.json_text import shown
 from streamtrain.records.keys import id_keys
-from streamtrain.records.tables import event_times
+from streamtrain.records.tables import event_times, with_entry
 from streamtrain.records.times import micros
-from streamtrain.store.catalog import RowFile
+from streamtrain.store.catalog import EventFile, RowFile
+from streamtrain.store.decisions import decisions_of, standing_decisions
 from streamtrain.store.door import Door
 from streamtrain.store.index import IdIndex
 from streamtrain.store.logs import StoreLogs
@@ -38,3 +40,23 @@ def landed_record(config: Config, record_id: str, logs: StoreLogs) -> pa.Table:
             "or is older than retention.records"
         )
     return min(found, key=lambda rows: (event_times(rows)[0], rows["offset"][0].as_py()))
+
+
+def landed_decision(record_id: str, logs: StoreLogs) -> pa.Table | None:
+    """The one that stands, as a row of the decision topic's events."""
+    catalog = logs.ingest.state.catalog
+    keys = id_keys(pa.table({"id": [record_id]}))
+    times = IdIndex(logs.store, catalog.index).decisions_of(keys)["time"].tolist()
+
+    def may_have_one(listed: EventFile) -> bool:
+        is_near = any(listed.earliest <= time <= listed.latest for time in times)
+        return listed.stream == DECISIONS and (is_near or listed.entry > catalog.indexed_through)
+
+    parts: list[pa.Table] = []
+    for listed in filter(may_have_one, catalog.events):
+        events = with_entry(logs.store.read_table(listed.file), listed.entry)
+        parts += filter(len, [events.filter(pc.equal(events["id"], record_id))])
+    if not parts:
+        return None
+    events = pa.concat_tables(parts)
+    return events.take(standing_decisions(decisions_of(events)))

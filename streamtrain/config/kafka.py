@@ -89,6 +89,8 @@ class KafkaSettings:
     topic: TopicName
     label_topic: TopicName | None = None
     """The topic whose records hold an id, a label and perhaps the label's time."""
+    decision_topic: TopicName | None = None
+    """Servers write each decision there, and the trainer reads them as what was served."""
     batch_interval: PositiveDuration = timedelta(seconds=1)
     """The least time between the starts of two micro-batches."""
     max_batch_records: PositiveInt = 1_000_000

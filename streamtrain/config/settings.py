@@ -16,7 +16,7 @@ from streamtrain.config.decision import DecisionSettings
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.config.labels import MAX_FEEDS, FeedSettings
 from streamtrain.config.schema import SchemaSettings
-from streamtrain.config.secrets import Secret
+from streamtrain.config.serving import ServingSettings
 from streamtrain.config.spark import SparkSettings
 from streamtrain.config.streams import MAX_STREAMS, StreamSettings
 from streamtrain.config.types import (
@@ -134,28 +134,6 @@ class MonitoringSettings:
 
 
 @dataclass(frozen=True, config=STRICT)
-class ServingSettings:
-    host: str = LOOPBACK
-    port: Port = 8080
-    token: Secret | None = None
-    """If set, every route but the probes and /metrics asks for it as a bearer token."""
-    max_body_bytes: PositiveInt = 8_000_000
-    max_rows: PositiveInt = 10_000
-    max_queue: PositiveInt = 1024
-    max_connections: PositiveInt = 4096
-    max_buffered_bytes: PositiveInt | None = None
-    """Of all unfinished requests and unread replies together. Unset, four of the largest bodies."""
-    idle_timeout: PositiveDuration = timedelta(seconds=620)
-    """Keep it above the load balancer's, or that may reuse a closed connection. Google's is 600."""
-    request_timeout: PositiveDuration = timedelta(seconds=60)
-    """How long a client may take to send one request."""
-
-    @property
-    def buffered_bytes(self) -> int:
-        return self.max_buffered_bytes or 4 * max(self.max_body_bytes, 1_000_000)
-
-
-@dataclass(frozen=True, config=STRICT)
 class MetricsSettings:
     host: str = LOOPBACK
     port: Port = 9108
@@ -208,6 +186,7 @@ class Config:
             "schema.amount": self.schema.amount,
             "schema.entities": self.schema.entities,
             "streams": self.streams,
+            "kafka.decision_topic": self.decision_topic,
             "schema.pass_chance": self.schema.pass_chance,
             "schema.label_default": self.schema.label_default is not None,
             "schema.label_values": self.schema.label_values,
@@ -224,6 +203,10 @@ class Config:
     def _check_streams(self) -> None:
         check_streams(self.streams, self.schema)
         check_aggregates(self.activity, self.streams, self.schema)
+        if self.decision_topic and self.topics.count(self.decision_topic) > 1:
+            raise ValueError("kafka.decision_topic: give it a topic of its own")
+        if self.decision_topic and not self.schema.id:
+            raise ValueError("schema.id: name the field by which a decision finds its payment")
         if self.kafka and self.streams and len(set(self.topics)) < len(self.topics):
             raise ValueError("streams: give each stream a topic of its own")
         if self.schema.pass_chance and not self.reads_outcomes:
@@ -282,10 +265,21 @@ class Config:
         return tuple(filter(None, named))
 
     @property
+    def stream_topics(self) -> tuple[str, ...]:
+        return tuple(filter(None, (stream.topic for stream in self.streams))) if self.kafka else ()
+
+    @property
+    def decision_topic(self) -> str | None:
+        return self.kafka.decision_topic if self.kafka else None
+
+    @property
     def further_topics(self) -> tuple[str, ...]:
-        """Those of the labels and of the streams. A window waits until they have been read."""
-        of_streams = (stream.topic for stream in self.streams) if self.kafka else ()
-        return (*self.label_topics, *filter(None, of_streams))
+        """All but the records' own. A window waits until they have been read."""
+        return (*self.label_topics, *self.stream_topics, *filter(None, [self.decision_topic]))
+
+    @property
+    def reads_served_scores(self) -> bool:
+        return bool(self.schema.served_score or self.decision_topic)
 
     @property
     def topics(self) -> tuple[str, ...]:

@@ -22,9 +22,11 @@ from streamtrain.decisions.flagging import threshold_of, would_flag
 from streamtrain.decisions.model import ModelDecider
 from streamtrain.decisions.review import Bars, would_review
 from streamtrain.decisions.rulebook import Rulebook, payments_of
+from streamtrain.decisions.served import served_rulings
 from streamtrain.records.tables import event_times, with_column
 from streamtrain.records.times import EARLIEST
 from streamtrain.registry.models import ArtifactCache
+from streamtrain.store.commits.controls import Controls
 from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.versions import Timeline, VersionSet, scored_by
 
@@ -125,11 +127,11 @@ class Scoring:
             if model and (is_own := versions == number).any():
                 scores[is_own] = model.score_rows(rows if is_own.all() else rows.filter(is_own))
                 thresholds[is_own] = threshold_of(decision, model)
-        if self.rulebook is None:
-            return Scored(rows, versions, scores, thresholds, decision)
-        rulings = self.rulebook.rulings(rows, scores, thresholds, decision)
-        bars = self.rulebook.controls.bars
-        return Scored(rows, versions, scores, thresholds, decision, bars, rulings)
+        rulebook = self.rulebook
+        controls = rulebook.controls if rulebook else Controls()
+        rulings = rulebook.rulings(rows, scores, thresholds, decision) if rulebook else None
+        rulings = served_rulings(rows, rulings, controls)
+        return Scored(rows, versions, scores, thresholds, decision, controls.bars, rulings)
 
     def would_have_blocked(self, scored: Scored, among: Flags) -> Flags:
         """Whether a list or a rule stopped each of these, where nothing says what was served.

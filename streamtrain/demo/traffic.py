@@ -9,7 +9,7 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from typing import Any, Self
 
-from streamtrain.config.settings import ServingSettings
+from streamtrain.config.serving import ServingSettings
 from streamtrain.demo.simulator import Payment
 
 _PAUSE_SECONDS = 0.02

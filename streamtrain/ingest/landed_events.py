@@ -48,14 +48,16 @@ class LandedEvents(Part):
                 continue
             if any(lost.stream == name for lost in losses.of(EventFile)) or not records.is_counted:
                 draft.added.append(
-                    EventFile.write(draft.store, events, name, keys[name], records.entry)
+                    EventFile.write(draft.store, events, name, keys.get(name, ()), records.entry)
                 )
                 self._recovered += len(events)
             elif losses.of(DeadLetterFile):
                 # They were dead letters, and the config now takes them.
                 events = events.filter(event_times(events) >= draft.retention.forgotten_before)
                 if events:
-                    draft.added.append(EventFile.write(draft.store, events, name, keys[name]))
+                    draft.added.append(
+                        EventFile.write(draft.store, events, name, keys.get(name, ()))
+                    )
                     draft.counts.update(event=len(events), dead_letter=-len(events))
 
     def repair(self, draft: Draft, losses: Losses) -> None:

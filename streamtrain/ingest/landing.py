@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from connectors.kafka.registry import SchemaRegistry
 from streamtrain.config.settings import Config
 from streamtrain.errors import RecordRejected
-from streamtrain.ingest.framing import as_json
 from streamtrain.labels.join import split_labels
 from streamtrain.records import times
 from streamtrain.records.batches import Parsed, parse_labels, parse_records
 from streamtrain.records.clock import RECORDS_CONSULTED
+from streamtrain.records.decisions import DECISIONS, SERVED_COLUMNS, decision_schema
+from streamtrain.records.framing import as_json
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME, as_stream_events, event_times, with_column, with_order
 from streamtrain.store.backends import Store, open_store
@@ -101,12 +102,14 @@ class LandingWriter:
     schema: Schema
     window_size: int
     registry: SchemaRegistry | None
+    decision_topic: str | None = None
     door: Door = field(default_factory=Door)
 
     @classmethod
     def of(cls, config: Config, schema: Schema) -> Self:
         registry = config.kafka.registry() if config.kafka else None
-        return cls(open_store(config.store), schema, times.micros(config.window.size), registry)
+        size = times.micros(config.window.size)
+        return cls(open_store(config.store), schema, size, registry, config.decision_topic)
 
     def through(self, door: Door) -> Self:
         return replace(self, door=door)
@@ -136,8 +139,10 @@ class LandingWriter:
             found.tails += _tails(topic, own, event_times(table))
             if schema.stream:
                 events = with_order(table, _sent_at(own), own["offset"])
-                found.events.append((schema.stream.name, as_stream_events(events)))
-                table = outcome_reports(events)
+                are_decisions = schema.stream.name == DECISIONS
+                kept = as_stream_events(events, SERVED_COLUMNS if are_decisions else ())
+                found.events.append((schema.stream.name, kept))
+                table = outcome_reports(events, are_decisions)
             elif not is_labels:
                 rows, table = split_labels(table)
                 found.rows.append(with_order(rows, _sent_at(own), own["offset"]))
@@ -156,7 +161,7 @@ class LandingWriter:
             tails=parsed.tails,
             traced=sorted(parsed.traced),
             events=[
-                EventFile.write(self.store, own, n, keys[n])
+                EventFile.write(self.store, own, n, keys.get(n, ()))
                 for n, own in parsed.by_stream().items()
             ],
         )
@@ -174,6 +179,8 @@ class LandingWriter:
         return found
 
     def _schema_of(self, topic: str) -> Schema:
+        if topic == self.decision_topic:
+            return decision_schema(self.schema)
         for stream in (each for each in self.schema.streams if each.topic == topic):
             return self.schema.for_stream(stream)
         feed = next((feed for feed in self.schema.feeds if feed.topic == topic), None)

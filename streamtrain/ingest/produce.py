@@ -113,7 +113,7 @@ def produce_file(
         _send(_paced(messages, rate) if rate else messages, producers, Schedule.of(config.window))
     sent = {topic: sorter.topics.count(at) for at, topic in enumerate(config.topics)}
     of_labels = {topic: sent[topic] for topic in config.label_topics}
-    of_events = {topic: sent[topic] for topic in config.further_topics if topic not in of_labels}
+    of_events = {topic: sent[topic] for topic in config.stream_topics}
     return Produced(sent[kafka.topic], unlabelled, of_labels, counts, of_events)
 
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamtrain.labels.rules import HINDSIGHT, LabelRules, first_copies, own_labels
+from streamtrain.labels.served import with_decisions
 from streamtrain.labels.standing import Labels
 from streamtrain.labels.weights import weighed
 from streamtrain.records.keys import Keys, mix, row_keys
@@ -51,6 +52,7 @@ class LabelJoin:
         A label is presumed if it is good only because nobody has said that the payment was stopped.
         A repeat is a copy of a record that an earlier step took.
         """
+        rows = with_decisions(rows, self.index, self.now.entry)
         rules, has_id, seen = self.rules, np.asarray(rows["id"].is_valid()), self.kept_keys
         # Without an id a label stays on its row, where it must still not be seen early.
         given, told_at = own_labels(rows), _label_times(rows)

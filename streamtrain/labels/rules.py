@@ -15,7 +15,8 @@ from streamtrain.records.outcome_sources import NOT_TOLD
 from streamtrain.records.tables import labels
 from streamtrain.records.times import NEVER, micros
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Moment, is_taken
-from streamtrain.store.events import REPORTED, Events, outcomes_told
+from streamtrain.store.decisions import are_only_looking
+from streamtrain.store.events import REPORTED, Events, is_a_decision, outcomes_told
 
 HINDSIGHT = Moment((Cutoff(NEVER, EVERY_ENTRY),), NEVER, EVERY_ENTRY)
 """The moment that knows every event."""
@@ -136,7 +137,9 @@ class Told(NamedTuple):
 def _latest_outcomes(events: Events) -> Events:
     """For each id, the last word of an issuer or a client, or else the last served action."""
     sources, went_through = outcomes_told(events)
-    told = np.flatnonzero(sources != NOT_TOLD)
+    is_told, decided = sources != NOT_TOLD, is_a_decision(events)
+    is_told[decided] = ~are_only_looking(events[decided])
+    told = np.flatnonzero(is_told)
     events, sources = events[told], sources[told]
     ties = (~went_through[told], events["offset"], events["sent_at"], events["stated"])
     events = events[np.lexsort((*ties, sources, events["key"]))]

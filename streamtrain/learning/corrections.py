@@ -14,6 +14,7 @@ from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.late import Changes, LabelNews, LateLabels, landed_rows
 from streamtrain.labels.plausibility import FACTOR, verdict
 from streamtrain.labels.rules import LabelRules
+from streamtrain.labels.served import with_decisions
 from streamtrain.labels.weights import weighed
 from streamtrain.learning.label_judge import LabelJudge
 from streamtrain.learning.late_label_check import LABEL_BEFORE, LateLabelCheck, with_labels_before
@@ -180,7 +181,7 @@ class Corrector:
         changes = news.changes[~in_spans(news.changes["time"], self.state.exclusions)]
         # The index does not say which declined rows count for nothing.
         is_labelled_decline = ~changes["went_through"] & ~np.isnan(changes["after"])
-        for rows in landed_rows(changes[is_labelled_decline], self.catalog, self.learner.workers):
+        for rows in self._landed_rows(changes[is_labelled_decline]):
             declined = weighed(
                 with_column(rows, "observed", np.zeros(len(rows), bool)), self._rules
             )
@@ -189,7 +190,8 @@ class Corrector:
 
     def _landed_rows(self, changes: Changes) -> list[pa.Table]:
         found = landed_rows(changes, self.catalog, self.learner.workers)
-        return [weighed(rows, self._rules) for rows in found]
+        served = (with_decisions(rows, self._index, self.plan.ingest_entry) for rows in found)
+        return [weighed(rows, self._rules) for rows in served]
 
     @cached_property
     def _index(self) -> IdIndex:

@@ -18,6 +18,7 @@ from streamtrain.labels.join import distinct_rows
 from streamtrain.labels.late import Changes
 from streamtrain.labels.plausibility import verdict
 from streamtrain.labels.rules import LabelRules
+from streamtrain.labels.served import with_decisions
 from streamtrain.labels.standing import Labels
 from streamtrain.labels.weights import weighed
 from streamtrain.learning.evidence import TRIAL_ROWS
@@ -32,6 +33,7 @@ from streamtrain.store.commits.entries import HeldWindow
 from streamtrain.store.commits.measurements import LabelCheck
 from streamtrain.store.cutoffs import RowRange
 from streamtrain.store.formats import StoredFile
+from streamtrain.store.index import IdIndex
 
 LABEL_BEFORE = "label_before"
 """A column of held rows: the label that each goes back to if the held ones are discarded."""
@@ -177,6 +179,7 @@ class LateLabelCheck:
         rows = distinct_rows(pa.concat_tables([workers.no_rows(), *parts]))
         if not rows:
             return self.judge.past.traffic[:0]
+        rows = with_decisions(rows, IdIndex(workers.store, self.catalog.index), self.ingest_entry)
         rows = as_sample(self.with_columns(weighed(rows, self._rules)))
         rows = with_column(rows, "label", np.full(len(rows), np.nan, np.float32))
         return with_column(rows, "inclusion", np.full(len(rows), float(share)))

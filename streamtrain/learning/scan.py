@@ -156,8 +156,8 @@ class Scan:
         is_scored = is_labelled & ~np.isnan(single_scores(scores))
         weights, totals = weights_of(rows), partial(self._totals, rows)
         given = np.asarray(rows["served_score"], np.float32)
-        should_be_served = is_labelled & ~is_late & bool(self.schema.served_score)
-        served = as_served(rows, scores) if self.schema.served_score else scores
+        should_be_served = is_labelled & ~is_late & self.config.reads_served_scores
+        served = as_served(rows, scores) if self.config.reads_served_scores else scores
         is_checked = is_scored & is_learnable & (task == "binary")
         negative_scores = scores[is_checked & (known == 0)].astype(np.float64)
         return WindowSummary(

@@ -137,8 +137,10 @@ class WindowStep:
         by_model = measure(summary.recomputed, share, trend.model_aucs)
         if not summary.expected_scores:
             return by_model, by_model
-        unscored = summary.unscored / summary.expected_scores
         as_served = measure(summary.served, share, trend.aucs)
+        if not self._config.schema.served_score:
+            return by_model, as_served
+        unscored = summary.unscored / summary.expected_scores
         return by_model, msgspec.structs.replace(as_served, unscored_share=unscored)
 
     def _check(

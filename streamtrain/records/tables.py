@@ -186,6 +186,6 @@ def with_entry(rows: pa.Table, entry: int) -> pa.Table:
     return rows.append_column("entry", pa.array(np.full(len(rows), entry, np.uint32)))
 
 
-def as_stream_events(rows: pa.Table) -> pa.Table:
+def as_stream_events(rows: pa.Table, further: Sequence[str] = ()) -> pa.Table:
     """What is kept of a stream's parsed events, which have their order."""
-    return rows.select(["time", "id", "features", "record", "sent_at", "offset"])
+    return rows.select(["time", "id", "features", "record", "sent_at", "offset", *further])

@@ -144,7 +144,8 @@ class MlflowMirror:
                         "MLflow is behind, and will be tried again", reason=str(error)[:300]
                     )
                 was_down = True
-            stop.wait(_RETRY_SECONDS if was_down else _POLL_SECONDS)
+            pause = max(_POLL_SECONDS, self._store.idle_poll_seconds)
+            stop.wait(_RETRY_SECONDS if was_down else pause)
 
     def catch_up(self) -> None:
         state = self._commits.refresh()

@@ -24,6 +24,8 @@ def render_config(guess: Guess) -> str:
             "  bootstrap_servers: 127.0.0.1:9092",
             f"  topic: {name}",
             *_topics(guess, name),
+            *[f"  decision_topic: {name}-decisions # servers write what they decide there"]
+            * bool(guess.id and guess.task == "binary"),
         ],
         ["schema:", *(f"  {line}" for line in _schema(guess))],
         [
@@ -37,6 +39,10 @@ def render_config(guess: Guess) -> str:
             f"  warmup: {guess.warmup} # matured windows before the first fit",
         ],
     ]
+    if guess.entities:
+        sections.append(
+            ["activity:", "  lag: 1s # a payment sees the events up to so long before it"]
+        )
     if guess.lists_feeds:
         feeds = (line for feed in guess.feeds for line in _feed(feed, name))
         sections.append(["labels: # the first that has spoken of a record stands", *feeds])

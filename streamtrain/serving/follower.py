@@ -10,23 +10,22 @@ from connectors.errors import StreamtrainError
 from streamtrain.config.settings import Config
 from streamtrain.decisions.review_budget import ReviewBudget
 from streamtrain.errors import DamageError
-from streamtrain.features.aggregates.guard import Guard
 from streamtrain.records.schema import Schema
 from streamtrain.registry.models import read_model
 from streamtrain.serving.metrics import ServerMetrics
+from streamtrain.serving.polling import Polling
 from streamtrain.serving.scoring.columns import ServedState
 from streamtrain.serving.scoring.controls import InForce
 from streamtrain.serving.scoring.scorer import Scorer
-from streamtrain.store.backends import FolderStore, Store
+from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import ModelFiles, Version
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.ingest_log import IngestLog
 from streamtrain.store.stranded_controls import may_rename, refuse_stranding
 
-_POLL_SECONDS = 0.1
-_REMOTE_POLL_SECONDS = 0.5  # each request to S3 is paid for
 _RETRY_SECONDS = 2.0
-_HOLE_SECONDS = 60  # looking for a hole in the log takes a listing
+# Looking for a hole in the log takes a listing, which costs as much as a dozen reads.
+_POLLS_A_LOOK_FOR_HOLES = 600
 _REVIEWS_AT_THE_START = 10
 
 log = structlog.get_logger()
@@ -43,10 +42,15 @@ class Follower:
         # Kept until the next poll, so that it is freed on this thread and not by a request.
         # Otherwise XGBoost would leak the buffers that it holds for this thread.
         self._retired: Scorer | None = None
-        self.served, self._ingest, self._config = ServedState(store), IngestLog(store), config
+        self.served, self._ingest, self._config = (
+            ServedState(store, config),
+            IngestLog(store),
+            config,
+        )
         self._followed, self.in_force = (-1, -1), InForce()
         self._last_fault: str | None = None
         self._look_for_holes_at = 0.0
+        self.polling = Polling(store)
         self._is_log_read = self._has_controls = False
         self._budget = ReviewBudget.of(config.decision, _REVIEWS_AT_THE_START)
 
@@ -55,9 +59,10 @@ class Follower:
         return bool(self._last_fault and (self._commits.state.live or not self._is_log_read))
 
     def follow(self, stop: threading.Event) -> None:
-        pause = _POLL_SECONDS if isinstance(self._store, FolderStore) else _REMOTE_POLL_SECONDS
-        while not stop.wait(pause if self.poll() else _RETRY_SECONDS):
-            pass
+        pause = self._store.poll_seconds
+        while not stop.wait(pause):
+            if self.polling.is_due():
+                pause = self._store.poll_seconds if self.poll() else _RETRY_SECONDS
 
     def poll(self) -> bool:
         """False if something could not be read, in which case the old version keeps serving."""
@@ -86,14 +91,23 @@ class Follower:
 
     def _refresh(self) -> None:
         if is_due := time.monotonic() >= self._look_for_holes_at:
-            self._look_for_holes_at = time.monotonic() + _HOLE_SECONDS
+            pause = _POLLS_A_LOOK_FOR_HOLES * self._store.poll_seconds
+            self._look_for_holes_at = time.monotonic() + pause
+        reads_both, (commits, landed) = self.polling.begin(), self._entries
         self._is_log_read = False
         self._commits.refresh(look_for_holes=is_due)
         self._is_log_read = True
         kept = self._commits.state.versions.kept.values()
         is_ruled_on = any(rule.entities for rule in self._commits.state.controls.rules)
-        if self._reader.entities or is_ruled_on or any(version.families for version in kept):
+        needs_activity = self._reader.entities or is_ruled_on or any(v.families for v in kept)
+        if needs_activity and (reads_both or is_due or self._commits.state.entries > commits):
             self._ingest.refresh(look_for_holes=is_due)
+        if self._entries != (commits, landed):
+            self.polling.note_work()
+
+    @property
+    def _entries(self) -> tuple[int, int]:
+        return self._commits.state.entries, self._ingest.state.entries
 
     def _follow_memory(self) -> None:
         state = self._commits.state
@@ -103,15 +117,13 @@ class Follower:
 
     def _follow_activity(self) -> None:
         commits, ingest = self._commits.state, self._ingest.state
-        if (entries := (commits.entries, ingest.entries)) != self._followed:
-            guard = Guard.of(commits, ingest.catalog, self._config)
+        if self._entries != self._followed or self.served.activity.is_due():
             try:
-                self.served.activity.follow(ingest.catalog.activity, guard)
+                if self.served.activity.follow(commits, ingest):
+                    self._followed = self._entries
             except DamageError:  # the trainer may only have merged a file away
                 if self._ingest.refresh().removed_at <= ingest.entries:
                     raise
-            else:
-                self._followed = entries
 
     def _follow_controls(self) -> None:
         controls, self._has_controls = self._commits.state.controls, False
@@ -140,7 +152,7 @@ class Follower:
         # Checking the reference scores also warms the booster.
         model = read_model(self._store, version)
         given = (self._decision, self._reader, self.served, self.in_force, budget)
-        return Scorer(version, model, *given)
+        return Scorer(version, model, *given, bool(self._config.decision_topic))
 
     def _swap_to_live(self) -> None:
         # A server that lacked a block or a rule would allow what must be stopped.

@@ -1,7 +1,7 @@
 """The server's Prometheus metrics."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -10,7 +10,9 @@ from streamtrain.decisions.actions import BLOCK, CHALLENGE, REVIEW
 from streamtrain.decisions.contract import BY_THE_MODEL
 from streamtrain.features.aggregates.tables import counts_table
 from streamtrain.records.entities import Entity
-from streamtrain.serving.scoring.activity import ServedActivity
+from streamtrain.serving.activity.online_states import OnlineStates
+from streamtrain.serving.activity.served import ServedActivity
+from streamtrain.serving.kafka.decision_log import REASONS
 from streamtrain.serving.scoring.scorer import Result, Scorer
 
 _LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -31,7 +33,24 @@ class ServerMetrics:
         self._memory_keys = self._gauge(
             "memory_keys", "The entity's keys, and its payments since the checkpoint", "entity"
         )
-        self._held = self._gauge("activity_held_bytes", "Memory that activity's sums take")
+        self._held = self._gauge(
+            "activity_held_bytes", "The server's own memory that activity takes"
+        )
+        self._mapped = self._gauge("activity_mapped_bytes", "The checkpoint's size on local disk")
+        self._online_store = self._gauge(
+            "online_store_readable", "1 while the online store answers, and has the checkpoint"
+        )
+        self._lacking = self._counter(
+            "lacking_rows", "Rows scored without history that the online store did not give"
+        ).labels(model)
+        self._kafka_behind = self._gauge(
+            "kafka_behind_seconds", "How long ago the server had last read all of its topics"
+        )
+        self._decisions_waiting = self._gauge("decisions_waiting", "Decisions yet to be written")
+        self._decisions_written = self._counter("decisions_written", "Decisions that Kafka has")
+        self._decisions_dropped = self._counter(
+            "decisions_dropped", "Decisions that will never be written", "reason"
+        )
         self._behind = self._gauge(
             "activity_behind_seconds",
             "How long past the lag the slowest partition has not reached a scored payment",
@@ -122,19 +141,37 @@ class ServerMetrics:
     def observe_activity(self, served: ServedActivity, entities: Iterable[Entity]) -> None:
         if (activity := served.activity) is None:
             return
-        parts, newest = activity.parts, served.newest
-        held = sum(each.nbytes for own in parts.values() for each in (*own.checkpoint, *own.recent))
-        self._held.labels(self._model).set(held)
+        state, newest, source = served.state, served.newest, served.source
+        self._held.labels(self._model).set(activity.nbytes + source.held_bytes)
+        if isinstance(source, OnlineStates):
+            self._online_store.labels(self._model).set(served.can_read_the_checkpoint)
+        else:
+            self._mapped.labels(self._model).set(source.mapped_bytes)
         self._behind.labels(self._model).set_function(served.seconds_behind)
         self._skew.labels(self._model).set_function(served.clock_skew_seconds)
         for entity in entities:
             if (table := counts_table(activity.tables, entity.fields)) is None:
                 continue
-            own = parts[table.name]
-            keys = sum(map(len, (*own.checkpoint, *own.recent)))
+            keys = sum(run.rows for run in state.checkpoint.runs.get(table.name, ()))
+            keys += sum(map(len, activity.parts[table.name].recent))
             self._memory_keys.labels(self._model, entity.name).set(keys)
             if newest is not None:
                 self._memory_age.labels(self._model, entity.name).set(time.time() - newest / 1e6)
+
+    def watch_kafka(self, seconds_behind: Callable[[], float]) -> None:
+        self._kafka_behind.labels(self._model).set_function(seconds_behind)
+
+    def watch_decisions(self, waiting: Callable[[], float]) -> None:
+        self._decisions_waiting.labels(self._model).set_function(waiting)
+        self._decisions_written.labels(self._model)
+        for reason in REASONS:
+            self._decisions_dropped.labels(self._model, reason)
+
+    def observe_written(self, decisions: int) -> None:
+        self._decisions_written.labels(self._model).inc(decisions)
+
+    def observe_dropped(self, reason: str) -> None:
+        self._decisions_dropped.labels(self._model, reason).inc()
 
     def expect_features(self, names: Iterable[str]) -> None:
         self._missing_by_name |= {name: self._missing.labels(self._model, name) for name in names}
@@ -152,6 +189,8 @@ class ServerMetrics:
 
     def observe_result(self, result: Result) -> None:
         self._scored.inc(len(result.scores))
+        if lacking := sum(bool(payment.lacked) for payment in result.payments):
+            self._lacking.inc(lacking)
         for name, rows in result.missing.items() if result.missing else ():
             self._missing_by_name[name].inc(rows)
         for ruling in result.rulings or ():

@@ -3,6 +3,8 @@
 import hmac
 import re
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 
 from streamtrain.config.settings import Config
@@ -13,17 +15,27 @@ from streamtrain.serving.metrics import ServerMetrics
 from streamtrain.serving.protocols import open_inference
 from streamtrain.serving.protocols.openapi import describe_api
 from streamtrain.serving.protocols.predict import read_records
+from streamtrain.serving.scoring.pacing import run_in_the_background
 from streamtrain.serving.scoring.queues import BatchQueue, ThreadQueue, check_awaited, reply_for
-from streamtrain.serving.scoring.scorer import FEW_ROWS, Query, Scorer
+from streamtrain.serving.scoring.scorer import FEW_ROWS, Query, Result, Scorer
 from streamtrain.serving.scoring.shadow import ShadowQueue
 
 _MODEL_ROUTE = re.compile(r"/v2/models/(.+?)(?:/versions/([^/]+))?(/infer|/ready)?/?")
 # Larger bodies take over a millisecond to read, which is too long for the event loop.
 _QUICK_BODY_BYTES = 32_000
+# Each waits for the online store. One is started only when all the others are busy.
+_LOOKUP_THREADS = 128
 
 
 class Routes:
-    def __init__(self, config: Config, follower: Follower, metrics: ServerMetrics) -> None:
+    def __init__(
+        self,
+        config: Config,
+        follower: Follower,
+        metrics: ServerMetrics,
+        on_result: Callable[[Result], None],
+    ) -> None:
+        self._on_result = on_result
         self._name, self._limits = config.name, config.serving
         self._follower, self._metrics = follower, metrics
         token, queue = config.serving.token, config.serving.max_queue
@@ -31,11 +43,17 @@ class Routes:
         self._monitoring = monitoring.Monitoring(
             metrics.registry, lambda: follower.scorer is not None
         )
-        self._batches = BatchQueue(queue, metrics.observe_result)
+        self._batches = BatchQueue(queue, on_result)
         self._shadow = ShadowQueue(metrics.observe_shadow, config.serving.max_body_bytes)
+        most_bytes = config.serving.buffered_bytes
         self._bulk, self._reasons = (
-            ThreadQueue(name, queue, config.serving.buffered_bytes) for name in ("bulk", "reasons")
+            ThreadQueue(ThreadPoolExecutor(1, name, run_in_the_background), queue, most_bytes)
+            for name in ("bulk", "reasons")
         )
+        self._lookups = None
+        if config.serving.online_store:
+            threads = ThreadPoolExecutor(_LOOKUP_THREADS, "lookup")
+            self._lookups = ThreadQueue(threads, queue, most_bytes)
 
     def wants_body(self, request: Request) -> bool:
         return self._has_token(request)
@@ -117,7 +135,9 @@ class Routes:
             return open_inference.read_tensors(reader, self._name, body, length, limits.max_rows)
 
         shadow = self._follower.shadow
-        if len(body) <= _QUICK_BODY_BYTES:
+        self._follower.polling.note_work()
+        readers = self._lookups if len(body) <= _QUICK_BODY_BYTES else self._bulk
+        if readers is None:
             self._enqueue(request, scorer, respond, read(scorer))
             if shadow:
                 self._shadow.add(shadow, read, len(body))
@@ -129,7 +149,7 @@ class Routes:
                 self._shadow.add(shadow, read, len(body))
 
         then = partial(self._enqueue, request, scorer, answer)
-        self._bulk.add(request, partial(read, scorer), len(body), then, respond)
+        readers.add(request, partial(read, scorer), len(body), then, respond)
 
     def _enqueue(self, request: Request, scorer: Scorer, respond: Respond, query: Query) -> None:
         if not query.explain and len(query.features) <= FEW_ROWS:
@@ -143,7 +163,7 @@ class Routes:
         result = scorer.result(
             query.features, query.payments, query.explain, partial(check_awaited, request)
         )
-        self._metrics.observe_result(result)
+        self._on_result(result)
         return query.render(result)
 
 

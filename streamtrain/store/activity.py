@@ -270,6 +270,13 @@ class ReadProgress(msgspec.Struct, frozen=True, omit_defaults=True):
     """Until this wall time, no news means no payment: Kafka had none, and the trainer would say."""
 
 
+class TopicOffsets(msgspec.Struct, frozen=True):
+    topic: str
+    id: str | None
+    offsets: dict[int, int]
+    """For each partition, the first that the event log lacks."""
+
+
 class ActivityState(msgspec.Struct, frozen=True):
     layout: ActivityLayout | None = None
     files: tuple[ActivityFile, ...] = ()
@@ -281,6 +288,8 @@ class ActivityState(msgspec.Struct, frozen=True):
     """It grows when the layout or published events change, and a server must load them afresh."""
     progress: ReadProgress | None = None
     history: History = History()
+    offsets: dict[str, TopicOffsets] = {}
+    """By source, where servers go on in Kafka. Empty while a backlog is published in parts."""
 
     @property
     def newest(self) -> int | None:
@@ -319,6 +328,7 @@ class ActivityState(msgspec.Struct, frozen=True):
             generation=change.generations[1],
             progress=change.progress or self.progress,
             history=change.history or self.history,
+            offsets=self.offsets if change.offsets is None else change.offsets,
         )
 
 
@@ -335,6 +345,7 @@ class ActivityChange(msgspec.Struct, frozen=True, omit_defaults=True):
     published: tuple[int, int] | None = None
     progress: ReadProgress | None = None
     history: History | None = None
+    offsets: dict[str, TopicOffsets] | None = None
 
     @classmethod
     def between(cls, old: ActivityState, new: ActivityState) -> Self:
@@ -351,4 +362,5 @@ class ActivityChange(msgspec.Struct, frozen=True, omit_defaults=True):
             published=None if new.published == old.published else (old.published, new.published),
             progress=None if new.progress == old.progress else new.progress,
             history=None if new.history == old.history else new.history,
+            offsets=None if new.offsets == old.offsets else new.offsets,
         )

@@ -33,6 +33,12 @@ class Store(ABC):
     """Whole objects by path, with the create-only put that commits rely on."""
 
     root: Path | str
+    poll_seconds: ClassVar[float] = 0.1
+    """How often a server looks for new log entries."""
+    idle_poll_seconds: ClassVar[float] = 0
+    """How rarely one with nothing to do may look. A bucket charges for each request."""
+    in_place_seconds: ClassVar[float] = 0
+    """How rarely a reader may check that the store is still there. A volume can go unnoticed."""
     _read_together: ClassVar[int] = 256
     """Ranges up to this many bytes apart are read as one."""
 
@@ -263,6 +269,9 @@ class FolderStore(Store):
 @dataclass(frozen=True)
 class ObjectStore(Store):
     root: str
+    poll_seconds = 0.5
+    idle_poll_seconds = 2
+    in_place_seconds = 60
     _read_together = 256_000
 
     @property

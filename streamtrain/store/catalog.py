@@ -25,7 +25,7 @@ from streamtrain.store.formats import StoredFile
 from streamtrain.store.parquet import Footer, groups_at
 from streamtrain.store.sorted_files import SortedFile
 
-IndexKind = Literal["records", "labels", "labels_by_time"]
+IndexKind = Literal["records", "labels", "labels_by_time", "decisions"]
 
 
 class RowFile(msgspec.Struct, frozen=True):

@@ -14,6 +14,8 @@ from streamtrain.store.sorted_files import concatenated
 
 REPORTED, COPY, DECLINED_COPY, APPROVED_COPY, BLOCKED_COPY, ALLOWED_COPY = range(6)
 """The kinds of event. A copy of a record may say what its issuer answered, or what was served."""
+BLOCKED_DECISION, ALLOWED_DECISION = range(6, 8)
+"""Only a report of an outcome has these kinds, if it is from the decision topic."""
 _COPY_KINDS = np.array(
     [[DECLINED_COPY, COPY], [BLOCKED_COPY, ALLOWED_COPY], [DECLINED_COPY, APPROVED_COPY]]
 )
@@ -62,19 +64,24 @@ def _kinds_of(rows: pa.Table) -> NDArray[np.int64]:
     return np.asarray(_COPY_KINDS[rows["outcome_source"], np.asarray(rows["observed"], int)])
 
 
-def outcome_reports(events: pa.Table) -> pa.Table:
+def outcome_reports(events: pa.Table, are_decisions: bool = False) -> pa.Table:
     """What a stream's events say of their payments' outcomes, as rows of a file of labels."""
     events = events.filter(np.asarray(events["outcome_source"]) != NOT_TOLD)
     unknown = np.full(len(events), np.nan, np.float32)
     reports = plain_labels(
         pa.table([events["time"], events["id"], unknown], ["time", "id", "label"])
     )
-    reports = with_column(reports, "feed", (_FIRST_OUTCOME_FEED + _kinds_of(events)).astype("u4"))
+    kinds = _kinds_of(events) + (BLOCKED_DECISION - BLOCKED_COPY) * are_decisions
+    reports = with_column(reports, "feed", (_FIRST_OUTCOME_FEED + kinds).astype("u4"))
     return with_order(reports, events["sent_at"], events["offset"])
 
 
 def is_an_outcome(feeds: Any) -> NDArray[np.bool_]:
     return np.asarray(np.asarray(feeds) >= _FIRST_OUTCOME_FEED)
+
+
+def is_a_decision(events: Events) -> NDArray[np.bool_]:
+    return np.asarray(events["feed"] >= _FIRST_OUTCOME_FEED + BLOCKED_DECISION)
 
 
 def without_outcomes(events: Events) -> Events:
@@ -85,8 +92,8 @@ def outcomes_told(events: Events) -> tuple[NDArray[np.int64], NDArray[np.bool_]]
     """Each event's `outcome_source`, and whether by that its payment went through."""
     is_outcome = is_an_outcome(events["feed"])
     kinds = np.where(is_outcome, events["feed"].astype(int) - _FIRST_OUTCOME_FEED, events["kind"])
-    sources = np.array([NOT_TOLD] * 2 + [REPORTED_OUTCOME] * 2 + [SERVED_ACTION] * 2)[kinds]
-    return sources, (kinds != DECLINED_COPY) & (kinds != BLOCKED_COPY)
+    sources = np.array([NOT_TOLD] * 2 + [REPORTED_OUTCOME] * 2 + [SERVED_ACTION] * 4)[kinds]
+    return sources, ~np.isin(kinds, (DECLINED_COPY, BLOCKED_COPY, BLOCKED_DECISION))
 
 
 def as_type(events: Events, kind: np.dtype[Any]) -> Events:

@@ -6,8 +6,6 @@ checksums, so none can be out of date. A file that no guide covers is searched b
 
 import fcntl
 import hashlib
-import shutil
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import structlog
 
-from connectors.cache import writable_cache
+from connectors.cache import delete_abandoned, writable_cache
 from connectors.folders import make_private_folder
 from streamtrain.errors import DamageError
 from streamtrain.records.keys import Keys
@@ -37,7 +35,6 @@ LOOSE_RECORDS = 400_000
 _RECORDS_AT_A_TIME = 4_000_000
 # Each guide is over this many times all the smaller ones, so that there are few.
 _GROWTH = 2
-_ABANDONED_AFTER_SECONDS = 7 * 86_400
 
 _mapped: dict[Path, dict[str, Guide]] = {}
 
@@ -73,7 +70,7 @@ class Guides:
             with (self.folder / "lock").open("w") as lock, suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self._extend(wanted, listed, keys_of)
-                _delete_abandoned(self.folder.parent)
+                delete_abandoned(self.folder.parent)
         except OSError as error:
             _warn_once(self.folder, error.strerror or str(error))
         return self._open()
@@ -125,14 +122,6 @@ class Guides:
         # 3. Delete those. A process that has one mapped reads on.
         for guide in replaced:
             guide.path.unlink(missing_ok=True)
-
-
-def _delete_abandoned(parent: Path) -> None:
-    """Nothing tells this machine that a store is gone."""
-    for folder in parent.iterdir():
-        with suppress(FileNotFoundError):
-            if folder.stat().st_mtime < time.time() - _ABANDONED_AFTER_SECONDS:
-                shutil.rmtree(folder)
 
 
 def _loose(wanted: Mapping[str, int], guides: list[Guide]) -> dict[str, int]:

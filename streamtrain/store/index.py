@@ -1,6 +1,7 @@
 """The index by id: files of events, sorted by a hash of the id and sharded by ranges of it.
 
-Labels are also filed by time, so that a step finds those that have fallen due.
+Labels are also filed by time, so that a step finds those that have fallen due. Servers' decisions
+have files of their own.
 """
 
 from collections.abc import Sequence
@@ -16,14 +17,15 @@ from streamtrain.store import paths
 from streamtrain.store.backends import Store
 from streamtrain.store.catalog import IndexFile, IndexKind
 from streamtrain.store.cutoffs import Moment
+from streamtrain.store.decisions import DECISION
 from streamtrain.store.events import EVENT, SHORT_EVENT, Events, as_type, joined
-from streamtrain.store.sorted_files import SortedFiles, SortKeys, prefixes
+from streamtrain.store.sorted_files import Records, SortedFiles, SortKeys, prefixes
 
 
 def write_index(store: Store, kind: IndexKind, events: Events, indexed_at: int) -> list[IndexFile]:
     keys = _seconds(events["time"]) if kind == "labels_by_time" else prefixes(events["key"])
-    is_short = not (events["feed"].any() or events["source"].any())
-    files = _sorted(store, is_short)
+    is_short = kind == "decisions" or not (events["feed"].any() or events["source"].any())
+    files = _decisions(store) if kind == "decisions" else _sorted(store, is_short)
     return [
         IndexFile(
             **asdict(listed),
@@ -38,7 +40,9 @@ def write_index(store: Store, kind: IndexKind, events: Events, indexed_at: int) 
     ]
 
 
-def read_index(store: Store, listed: IndexFile) -> Events:
+def read_index(store: Store, listed: IndexFile) -> Records:
+    if listed.kind == "decisions":
+        return _decisions(store).read(listed)
     return as_type(_sorted(store, listed.is_short).read(listed), EVENT)
 
 
@@ -55,6 +59,13 @@ class IdIndex:
             self._find([listed for listed in files if listed.is_short == is_short], keys)
             for is_short in {listed.is_short for listed in files}
         )
+
+    @property
+    def has_decisions(self) -> bool:
+        return any(listed.kind == "decisions" for listed in self.files)
+
+    def decisions_of(self, keys: Keys) -> Records:
+        return _decisions(self.store).find(self._files("decisions"), keys)
 
     def copies_of(self, keys: Keys) -> Events:
         return self._find(self._files("records"), keys)
@@ -90,6 +101,10 @@ class IdIndex:
 
 def _sorted(store: Store, is_short: bool = True, series: str = "") -> SortedFiles:
     return SortedFiles(store, paths.INDEX, SHORT_EVENT if is_short else EVENT, series)
+
+
+def _decisions(store: Store) -> SortedFiles:
+    return SortedFiles(store, paths.INDEX, DECISION, "decisions")
 
 
 def _seconds(times: NDArray[np.int64]) -> SortKeys:

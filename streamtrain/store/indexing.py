@@ -8,10 +8,12 @@ from operator import itemgetter
 
 import numpy as np
 
+from streamtrain.records.decisions import DECISIONS
 from streamtrain.records.times import EARLIEST
 from streamtrain.store import paths
-from streamtrain.store.catalog import Fact, IndexFile
+from streamtrain.store.catalog import EventFile, Fact, IndexFile
 from streamtrain.store.commits.log import CommitState
+from streamtrain.store.decisions import DECISION, decisions_of
 from streamtrain.store.events import REPORTED, Events, joined
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.index import read_index, write_index
@@ -19,6 +21,7 @@ from streamtrain.store.ingest_log import Ingested, IngestState
 from streamtrain.store.logs import StoreLogs
 from streamtrain.store.parts import Draft, Erasure, Found, Losses, Part
 from streamtrain.store.retention import SMALL_EVENTS, CompactionPlan, by_size
+from streamtrain.store.sorted_files import concatenated
 from streamtrain.store.workers import Workers
 
 BATCH_ROWS = 4_000_000
@@ -60,8 +63,9 @@ class Index(Part):
             (dropped if is_old else kinds[listed.kind]).append(listed)
 
         def merged(files: list[IndexFile]) -> list[IndexFile]:
-            parts = ((read_index(draft.store, listed), listed.indexed_at) for listed in files)
-            kept = joined(events[np.maximum(events["time"], at) >= oldest] for events, at in parts)
+            parts = [(read_index(draft.store, listed), listed.indexed_at) for listed in files]
+            young = (events[np.maximum(events["time"], at) >= oldest] for events, at in parts)
+            kept = concatenated(young, parts[0][0].dtype)
             return write_index(draft.store, files[0].kind, kept, max(f.indexed_at for f in files))
 
         tiers = (by_size(files, lambda f: f.rows, SMALL_EVENTS) for files in kinds.values())
@@ -99,7 +103,10 @@ def in_groups(files: list[Fact], rows: int) -> list[list[Fact]]:
 def _index(workers: Workers, now: int, files: list[Fact]) -> list[IndexFile]:
     events = joined(map(workers.events, files))
     is_label = events["kind"] == REPORTED
+    decided = (f for f in files if isinstance(f, EventFile) and f.stream == DECISIONS)
+    decisions = concatenated(map(decisions_of, map(workers.stream_events, decided)), DECISION)
     return [
+        *write_index(workers.store, "decisions", decisions, now),
         *write_index(workers.store, "records", events[~is_label], now),
         *write_index(workers.store, "labels", events[is_label], now),
         *write_index(workers.store, "labels_by_time", events[is_label], now),

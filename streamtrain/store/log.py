@@ -1,6 +1,7 @@
 """A log of numbered entries, each written once with a create-only put, and what they add up to."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
@@ -62,6 +63,7 @@ class Log(Generic[E, S]):
     def __init__(self, store: Store, folder: str, kind: type[Logged[E | Repair]], empty: S) -> None:
         self.store, self.state, self.folder, self._kind = store, empty, folder, kind
         self.lock, self._snapshot_at, self._is_whole = threading.RLock(), 0, False
+        self._check_in_place_at = 0.0
 
     def path(self, number: int) -> str:
         return paths.numbered(self.folder, number)
@@ -78,7 +80,9 @@ class Log(Generic[E, S]):
         while logged := self.find(after + 1) or (look_for_holes and self._past_the_end(after + 1)):
             yield logged
             after += 1
-        self._check_in_place(after)
+        if look_for_holes or time.monotonic() >= self._check_in_place_at:
+            self._check_in_place(after)
+            self._check_in_place_at = time.monotonic() + self.store.in_place_seconds
 
     def refresh(self, look_for_holes: bool = False) -> S:
         """Looking for a hole takes a listing, so unless asked only the first refresh does."""

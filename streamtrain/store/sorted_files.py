@@ -93,9 +93,13 @@ class SortedFiles:
             )
 
     def read(self, listed: SortedFile) -> Records:
-        content = self.store.read_file(listed.file)
+        return self.parts_of(listed, self.store.read_file(listed.file))[1]
+
+    def parts_of(self, listed: SortedFile, content: bytes | memoryview) -> tuple[SortKeys, Records]:
+        """A whole file's sort keys and records, without a copy."""
         check_format(_HEADER.unpack_from(content)[1], listed.file.path)
-        return np.frombuffer(content, self.dtype, offset=_records_start(listed))
+        sort_keys = np.frombuffer(content, "<u4", listed.rows, _HEADER.size)
+        return sort_keys, np.frombuffer(content, self.dtype, offset=_records_start(listed))
 
     def keep_cached(self, files: Iterable[SortedFile]) -> None:
         """These are all of the folder's files that are still listed."""

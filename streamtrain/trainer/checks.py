@@ -1,7 +1,7 @@
 """What `check` looks at: whatever would otherwise fail late, or hang."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from importlib import metadata
 from itertools import chain
@@ -65,6 +65,8 @@ def run_checks(config: Config) -> Iterator[CheckResult]:
         yield findings[-1]
     if config.kafka:
         yield from _on_kafka(config)
+    if config.serving.online_store:
+        yield _finding("online store", partial(_online_store, config))
     if config.mlflow:
         yield _finding("mlflow", partial(check_mlflow, config))
     if all(finding.ok for finding in findings):
@@ -112,6 +114,13 @@ def _store(config: Config) -> str:
     logs.store.ensure()
     logs.store.check_writable()
     return f"{config.store} is writable, with {logs.commits.state.versions.count} versions"
+
+
+def _online_store(config: Config) -> str:
+    access = config.serving.online_access()
+    with access.explained_errors(), closing(access.client(_BROKER_TIMEOUT_SECONDS)) as client:
+        client.exists("streamtrain:")
+    return f"{access.url} answers"
 
 
 def _on_kafka(config: Config) -> Iterator[CheckResult]:

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -35,6 +36,7 @@ from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.housekeeping import Housekeeper
 from streamtrain.trainer.lag_watch import LagWatch
 from streamtrain.trainer.metrics import TrainerMetrics
+from streamtrain.trainer.online_filling import fill_online_store, filling_online_store
 from streamtrain.trainer.publishing import publishing
 from streamtrain.trainer.recovery import Recovery
 from streamtrain.trainer.scheduler import StepScheduler
@@ -120,6 +122,9 @@ class Trainer:
         shutil.rmtree(self._scratch / "query", ignore_errors=True)
         with (
             publishing(publisher) as publish,
+            filling_online_store(
+                self._config, logs, learner.workers, self.metrics.observe_online_store
+            ),
             query.running(spark, self._scratch / "query" / str(number), once, on_news),
             poller,
             self.metrics.running(poller),
@@ -130,11 +135,14 @@ class Trainer:
             scheduler = StepScheduler(
                 learner, logs, clock, number, self.metrics.observe_fit, publisher
             )
+            did_work, refresh_at = True, 0.0
             while not stop.is_set():
                 news.clear()
                 self.heartbeat.beat()
                 read_everything = query.has_finished()
-                self._refresh(poller.latest.topics)
+                if did_work or read_everything or time.monotonic() >= refresh_at:
+                    self._refresh(poller.latest.topics)
+                    refresh_at = time.monotonic() + logs.store.idle_poll_seconds
                 housekeeper.erase(may_rest=not read_everything)
                 did_work = scheduler.run_next(read_everything)
                 self.metrics.is_blocked = scheduler.damage is not None
@@ -142,6 +150,7 @@ class Trainer:
                 if read_everything and not did_work:
                     lag_watch.is_last_word = True
                     publisher.publish()
+                    fill_online_store(self._config, logs, learner.workers)
                     self._warn_if_blocked(poller.latest.topics)
                     return
                 news.wait(0 if did_work else _IDLE_WAIT_SECONDS)

@@ -134,6 +134,12 @@ class TrainerMetrics:
         )
         for mode in get_args(Mode):
             self._durations.labels(model, mode)
+        self._online_store = prometheus_client.Gauge(
+            "streamtrain_online_store_filled",
+            "0 while the trainer cannot fill the online store",
+            ["model"],
+            registry=self.registry,
+        )
         self.fit_failures = prometheus_client.Counter(
             "streamtrain_fit_failures",
             "Attempts at a fit that failed or passed their deadline",
@@ -153,6 +159,9 @@ class TrainerMetrics:
             yield
         finally:
             self._poller = None
+
+    def observe_online_store(self, is_filled: bool) -> None:
+        self._online_store.labels(self._model).set(is_filled)
 
     def observe_fit(self, fit: Fit) -> None:
         self._durations.labels(self._model, fit.mode).observe(fit.seconds)

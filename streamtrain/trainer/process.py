@@ -1,13 +1,14 @@
 """The `train` process: its metrics port, its Spark session and its trainer."""
 
 import threading
+from contextlib import suppress
 
 import structlog
 
 from connectors.errors import BrokerError
 from connectors.folders import keep_new_files_private
 from connectors.jars import ensure_jars
-from connectors.kafka.admin import Cluster
+from connectors.kafka.admin import Cluster, ensure_topics
 from connectors.spark.consumer_log import QUIET_EXECUTORS
 from connectors.spark.session import end_idle_task_threads, shut_down, spark_session
 from streamtrain.config.settings import Config
@@ -57,7 +58,12 @@ def spark_settings(config: Config) -> dict[str, str]:
 
 
 def _await_topics(config: Config, stop: threading.Event, once: bool, heartbeat: Heartbeat) -> None:
-    with Cluster(config.require_kafka().access()) as cluster:
+    access = config.require_kafka().access()
+    with Cluster(access) as cluster:
+        # This topic is our own. Without the right to create it, it is waited for as any other.
+        with suppress(BrokerError):
+            if config.decision_topic:
+                ensure_topics(access, [config.decision_topic])
         topics = describe_topics(cluster, config)
         if absent := [name for name in config.topics if name not in topics]:
             if once:

@@ -13,6 +13,7 @@ from py4j.protocol import Py4JError
 from pyspark import SparkContext, StorageLevel
 
 from connectors.spark.session import root_cause
+from connectors.valkey import ValkeyError
 from streamtrain.errors import DamageError
 from streamtrain.records.keys import mix, row_keys
 from streamtrain.store.catalog import Selection
@@ -45,7 +46,7 @@ class SparkWorkers(Workers):
         if (values := rows * len(self.schema.features)) <= SHARD_VALUES or not items:
             return super().map(work, items, rows)
         tasks = min(math.ceil(values / SHARD_VALUES), len(items))
-        with _naming_damage():
+        with _naming_faults():
             return self.context.parallelize(items, tasks).map(work).collect()
 
     def shuffle(
@@ -58,7 +59,7 @@ class SparkWorkers(Workers):
         sent = numbered.flatMap(lambda item: first(item[0], [item[1]]))
         for stage in later:
             sent = sent.partitionBy(tasks, int).mapPartitionsWithIndex(partial(_run, stage))
-        with _naming_damage():
+        with _naming_faults():
             return sent.values().collect()
 
     @contextmanager
@@ -77,20 +78,22 @@ class SparkWorkers(Workers):
             tables = tables.flatMap(partial(_split_by_key, count)).partitionBy(count, int).values()
         prepared = tables.mapPartitions(partial(_prepare, prepare)).persist(StorageLevel.DISK_ONLY)
         try:
-            with _naming_damage():
+            with _naming_faults():
                 yield lambda summarise, merge: prepared.map(summarise).treeReduce(merge)
         finally:
             prepared.unpersist()
 
 
 @contextmanager
-def _naming_damage() -> Iterator[None]:
+def _naming_faults() -> Iterator[None]:
     """An executor's error reaches the driver as text."""
     try:
         yield
     except Py4JError as error:
         if DamageError.__name__ in str(error):
             raise DamageError(root_cause(error)) from error
+        if ValkeyError.__name__ in str(error):
+            raise ValkeyError(root_cause(error)) from error
         raise
 
 

@@ -5,7 +5,7 @@ from math import exp, log, nan
 
 import pyarrow as pa
 
-from streamtrain.features.aggregates.one_row import RowReader
+from streamtrain.features.aggregates.one_row import Question, RowReader
 from streamtrain.features.aggregates.plan import lookups_for
 from streamtrain.features.columns import Columns
 from streamtrain.records.batches import parse_records
@@ -155,5 +155,5 @@ class Following:
         hashed, columns = KeyHasher(reader.layout.log.secret).of_values, self.schema.activity
         by_fields = {entity.fields: hashed([keys[entity.name]]) for entity in self.schema.entities}
         lookups = lookups_for(tuple(column.figure for column in columns.values()), reader.layout)
-        row = reader.columns(lookups, len(columns), by_fields, time, amount)
-        return dict(zip(columns, row, strict=True))
+        [answer] = reader.answers([Question.of(lookups, len(columns), by_fields, time, amount)])
+        return dict(zip(columns, answer.values, strict=True))

@@ -13,7 +13,7 @@ from streamtrain.features.aggregates.event_log import record_type
 from streamtrain.features.aggregates.reports import spells, timed
 from streamtrain.labels.rules import HINDSIGHT, LabelRules
 from streamtrain.records.times import iso
-from streamtrain.serving.scoring import activity as served
+from streamtrain.serving.activity import published
 from streamtrain.store.backends import MemoryStore
 from streamtrain.store.events import COPY, EVENT, REPORTED, as_type
 from tests.features.plain import DAY, Following, Paid, plain_columns, stored_columns
@@ -177,14 +177,14 @@ def test_flood_of_new_keys_is_bounded_and_spares_the_regulars(tmp_path):
         rig.publisher.checkpoint(instant((hour + 1) * 3600))
         count = server.columns(regular, instant((hour + 1) * 3600))["activity.card.count_30d"]
         assert count == pytest.approx(hour, rel=0.02)
-        held = server.follower.served.activity.activity.checkpoint.values()
-        assert max(sum(len(each.keys) for each in timelines) for timelines in held) <= 1250
+        served = server.follower.served.activity.state.checkpoint.runs.values()
+        assert max(sum(run.rows for run in runs) for runs in served) <= 1250
     sums = rig.logs.ingest.state.catalog.activity.checkpoint
     assert max(sums.evicted.values()) == 19 * 500 + 1 - 1000
 
 
 def test_server_falls_behind_and_says_so_when_the_trainer_cannot_settle(tmp_path, monkeypatch):
-    monkeypatch.setattr(served, "MOST_PENDING", 150)
+    monkeypatch.setattr(published, "MOST_PENDING", 150)
     rig = activity_rig(tmp_path)
     server, card = Following(rig.store, rig.config), {"card": "c1", "shop": None, "device": None}
 

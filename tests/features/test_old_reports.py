@@ -1,5 +1,7 @@
 """The checkpoint's sums of old reports change no column, and spare a window their labels."""
 
+from datetime import datetime
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -13,7 +15,7 @@ from streamtrain.store import sorted_files
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.held import Withheld
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Moment
-from tests.features.plain import stored_columns
+from tests.features.plain import Following, stored_columns
 from tests.features.test_keys_alone import SCHEMA, MeteredStore
 from tests.payments import FIRST_HOUR, HOUR
 from tests.rig import Rig
@@ -40,6 +42,7 @@ class Judged:
         self.rig = Rig(folder, store=MeteredStore(), schema=SCHEMA, window=window, kafka=kafka)
         self.patch, self.least_labels = patch, least_labels
         self.judged, self.withheld = Moment(), ()
+        self.server = Following(self.rig.store, self.rig.config)
 
     def __enter__(self):
         self.patch.setattr(report_checkpoint, "LEAST_LABELS", self.least_labels)
@@ -65,6 +68,11 @@ class Judged:
     def columns(self, record):
         with self as rig:
             return stored_columns(rig.logs, rig.config, record)
+
+    def served(self, record):
+        time = round(datetime.fromisoformat(record["time"]).timestamp() * 1e6)
+        with self:
+            return self.server.columns(record, time, record["amount"])
 
     def erase(self, card):
         with self as rig:
@@ -125,6 +133,8 @@ def test_sums_give_what_all_the_labels_give(tmp_path_factory, first, later):
             for row in (*landed, *(payment("asked", hour + 2, card) for card in CARDS)):
                 expected = pytest.approx(plain.columns(row), rel=1e-4, abs=1e-3, nan_ok=True)
                 assert summed.columns(row) == expected
+                if row["payment_id"] == "asked":
+                    assert summed.served(row) == expected
 
 
 def test_excluded_giant_leaves_nothing_in_the_usual_amount(tmp_path, monkeypatch):
@@ -147,6 +157,23 @@ def busy_shop(folder, patch, days):
         paid = [payment(name, hour, card=name) for name, hour in hours.items()]
         store.pass_to(24 * (day + 1), paid, [label(n, hour + 0.5) for n, hour in hours.items()])
     return store
+
+
+def test_server_holds_no_old_labels_and_follows_a_reversal_of_one(tmp_path, monkeypatch):
+    def held_bytes(days):
+        store, hour = busy_shop(tmp_path / str(days), monkeypatch, days), 24 * days
+        asked = payment("asked", hour + 1)
+        before = store.served(asked)["activity.shop.reports_30d"]
+        with store as rig:
+            rig.land(0, [label("0-0", hour + 0.5, 0)], "labels")
+            rig.publisher.publish()
+        after = store.served(asked)
+        assert after == pytest.approx(store.columns(asked), rel=1e-4, abs=1e-3, nan_ok=True)
+        taken_back = before - after["activity.shop.reports_30d"]
+        assert taken_back == pytest.approx(np.exp(-days / 30), abs=0.02)
+        return store.server.follower.served.activity.activity.nbytes
+
+    assert held_bytes(30) < 2 * held_bytes(6)
 
 
 def test_window_reads_no_old_labels_though_an_old_report_is_reversed(tmp_path, monkeypatch):

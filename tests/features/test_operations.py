@@ -1,5 +1,6 @@
 """One suite holds every operation to a query, whatever way its events come."""
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from streamtrain.config.activity import OPERATIONS
 from streamtrain.features.aggregates import states, windows
-from streamtrain.features.aggregates.series import Parts, Series, overruled
+from streamtrain.features.aggregates.series import Parts, Series, overruled, state_type
 from streamtrain.features.aggregates.tables import aggregator_of
 from streamtrain.records.aggregates import Aggregate
 from streamtrain.records.key_sets import distinct
@@ -30,6 +31,14 @@ STREAMS = [
 
 seconds = st.integers(0, 30) | st.integers(0, 3 * SPAN) | st.integers(0, 72).map(lambda n: n * 100)
 values = st.sampled_from([1, 2, 2.5, -40, None])
+
+
+def read_one(aggregator, parts, key, moment):
+    states = overruled(parts.checkpoint) if parts.checkpoint else Series.empty(aggregator.width)
+    states = states[states.keys == key]
+    records = np.zeros(len(states), state_type(aggregator.width, aggregator.dtype))
+    records["time"], records["values"] = states.times, states.values
+    return aggregator.read_one(records.tobytes(), parts, key, moment)
 
 
 def instant(second):
@@ -68,7 +77,7 @@ def test_operation_reads_the_same_however_its_events_are_split(op, events, data)
         queried(op, events, key, moment, SPAN) for key, moment in zip("1234", moments, strict=True)
     ]
     keys, moments = np.arange(1, 5, dtype="u8"), np.array(moments) * SECOND
-    one_by_one = map(aggregator.read_one, [parts] * 4, keys.tolist(), moments.tolist())
+    one_by_one = map(partial(read_one, aggregator, parts), keys.tolist(), moments.tolist())
     for read in (aggregator.read(parts, keys, moments)[0], [value for [value] in one_by_one]):
         assert list(read) == pytest.approx(expected, nan_ok=True)
 
@@ -94,7 +103,7 @@ def test_state_of_a_busy_key_is_small_and_distinct_stops_at_its_cap():
         assert len(state) <= most_rows
         expected = count - 1 if op == "max" else windows.MOST_DISTINCT
         for each in (parts, Parts((state,), (), end)):
-            assert aggregator.read_one(each, 1, end) == [expected]
+            assert read_one(aggregator, each, 1, end) == [expected]
             assert aggregator.read(each, np.ones(1, "u8"), np.array([end])).item() == expected
 
 

@@ -11,7 +11,7 @@ from connectors.kafka.admin import Topic
 from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.ingest.offset_poller import PolledOffsets
 from streamtrain.records.times import SECOND, iso
-from streamtrain.serving.scoring import staleness
+from streamtrain.serving.activity import staleness
 from streamtrain.trainer.lag_watch import LagWatch
 from tests.features.plain import Paid, plain_columns
 from tests.features.shops import SHOPS, at_shops

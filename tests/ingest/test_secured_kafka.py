@@ -21,9 +21,12 @@ from streamtrain.trainer.checks import run_checks
 from streamtrain.trainer.process import spark_settings
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain
+from tests.features.shops import SHOPS, at_shops
 from tests.payments import PER_HOUR, make_config, payments, write_config
+from tests.servers import serving
 from tests.services import s3_environment
-from tests.streaming import send, train
+from tests.serving.kafka.test_newest_events import await_reading
+from tests.streaming import send, train, wait_until
 from tests.token_issuer import token_issuer
 
 PASSWORD = 'o"pen\\ses;ame'
@@ -125,6 +128,21 @@ def test_one_config_serves_both_clients(tmp_path, secured, spark, monkeypatch, c
     written = b"".join(file.read_bytes() for file in files if file.is_file())
     for secret in ("ses;ame", "PRIVATE KEY"):
         assert secret not in repr([written, capsys.readouterr(), config, config.kafka.access()])
+
+
+@pytest.mark.parametrize("protocol", ["SASL_SSL", "SASL_PLAINTEXT", "SSL", "OAUTH"])
+def test_servers_sign_in_as_the_trainer_does(tmp_path, secured, spark, monkeypatch, protocol):
+    monkeypatch.setenv("KAFKA_PASSWORD", PASSWORD)
+    topics = {"topic": f"{protocol}-served", "decision_topic": f"{protocol}-decisions"}
+    config = make_config(tmp_path, kafka=secured_kafka(secured, protocol) | topics, schema=SHOPS)
+    records = at_shops(range(3), 100)
+    send(config, records)
+    train(config, spark)
+    with serving(config, with_kafka=True) as client:
+        send(config, [records[-2] | {"payment_id": "newest", "shop": "new"}])
+        await_reading(client)
+        assert client.columns(records[-1] | {"shop": "new"})["activity.shop.count_1d"] > 0.99
+        wait_until(lambda: client.metric("decisions_written_total") == 1)
 
 
 def test_wrong_password_says_so_without_showing_it(tmp_path, secured, monkeypatch):

@@ -31,8 +31,12 @@ from streamtrain.records.schema import Schema
 from streamtrain.store.backends import MemoryStore
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer import recovery
+from tests.features.plain import Following
 from tests.payments import make_config
+from tests.rig import Rig
 from tests.schema_registry import schema_registry
+from tests.servers import serving
+from tests.serving.kafka.test_newest_events import await_reading
 from tests.streaming import send, train
 
 SCHEMA = {
@@ -169,6 +173,27 @@ def test_bytes_of_confluents_serializers_give_one_record(tmp_path, registry, wri
     rows, reasons = parsed(tmp_path, None, [value], header)
     is_plain_json = in_header and writer is json_schema
     assert rows == [EXPECTED] if is_plain_json else "kafka.schema_registry" in reasons[0]
+
+
+@pytest.mark.parametrize("in_header", [False, True])
+@pytest.mark.parametrize("writer", [avro, json_schema, protobuf])
+def test_server_reads_those_bytes_from_kafka_too(tmp_path, kafka, registry, writer, in_header):
+    kafka |= {"topic": f"{writer.__name__}-{kafka['topic']}", "schema_registry": registry.settings}
+    value, headers = serialized(registry, writer, in_header)
+    schema = SCHEMA | {"amount": "money.value", "entities": {"kind": ["kind"]}}
+    rig = Rig(tmp_path, kafka=kafka, schema=schema)
+    send(rig.config, [None])
+    rig.land(0, [None], kafka["topic"])
+    rig.work()
+    with closing(KafkaProducer(bootstrap_servers=kafka["bootstrap_servers"])) as producer:
+        for sent in (value[:-2], value):
+            producer.send(kafka["topic"], sent, headers=headers).get()
+    server = Following(rig.store, rig.config)
+    with serving(rig.config, with_kafka=True) as client:
+        await_reading(client)
+        server.follower = client.follower
+        columns = server.columns({"kind": "WEB"}, round(AT.timestamp() * 1e6) + 5_000_000)
+    assert (columns["activity.kind.count_1d"], columns["activity.kind.amount_1d"]) == (1, 12.5)
 
 
 def framed(registry, schema, body, kind="AVRO"):

@@ -10,7 +10,16 @@ from math import exp, nan
 
 import numpy as np
 
-from streamtrain.features.aggregates.series import Aggregator, Mask, Parts, Places, Series, Times
+from streamtrain.features.aggregates.series import (
+    Aggregator,
+    KeyState,
+    Mask,
+    Parts,
+    Places,
+    Series,
+    Times,
+    sums_reader,
+)
 from streamtrain.records.keys import Keys
 from streamtrain.records.tables import Floats
 from streamtrain.records.times import NEVER, SECOND
@@ -43,6 +52,7 @@ class DecayedSums(Aggregator):
         """
         self.spans, self.forgets_after, self._count_at = tuple(spans), forgets_after, count_at
         self.width = 1 + len(spans)
+        self._unpack = sums_reader(self.width).unpack_from
         self._unseen = [nan, nan, *[0.0] * len(spans)]
 
     def update(self, events: Series, known: Parts) -> Series:
@@ -66,15 +76,21 @@ class DecayedSums(Aggregator):
         sums *= np.where(states.last > moments, np.nan, ~is_forgotten)
         return np.concatenate([ages, sums])
 
-    def read_one(self, parts: Parts, key: int, moment: int) -> list[float]:
-        rows = []
-        for run in reversed(parts.checkpoint):
-            if row := run.last(key, NEVER):
-                if row[0] > moment:
-                    return [nan] * len(self._unseen)
-                rows.append(row)
-                break
-        rows += filter(None, [series.last(key, moment) for series in parts.recent])
+    def read_one(self, stored: KeyState, parts: Parts, key: int, moment: int) -> list[float]:
+        if stored is None:
+            since_last, _, *sums = self.read_one(b"", parts, key, moment)
+            pairs = zip(sums, self.spans, strict=True)
+            return [
+                since_last,
+                nan,
+                *(n if span <= moment - parts.cut else nan for n, span in pairs),
+            ]
+        rows = [row for series in parts.recent if (row := series.last(key, moment))]
+        if stored:
+            values = self._unpack(stored)
+            if values[0] > moment:
+                return [nan] * len(self._unseen)
+            rows.append((values[0], values[1:]))
         sums, last, first = self._unseen[2:], 0.0, float(moment)
         for time, (age, *own) in sorted(rows, reverse=True):
             if first - time > self.forgets_after:

@@ -20,6 +20,7 @@ from streamtrain.features.aggregates.plan import (
     report_keys,
 )
 from streamtrain.features.aggregates.reports import suspensions_in
+from streamtrain.features.aggregates.series import Parts
 from streamtrain.features.aggregates.states import StateFiles
 from streamtrain.features.aggregates.stored_columns import StoredColumns
 from streamtrain.features.aggregates.stored_reports import StoredReports, Tiers
@@ -108,7 +109,8 @@ class ActivityColumns:
             activity = self._from_history(log, activity, asked, end)
         else:
             activity = self._from_the_checkpoint(log, activity, asked, end, lookups, payments)
-        activity = replace(activity, reports=self._reports(log, lookups, asked, start, end))
+        tiers = self._reports(log, lookups, asked, start, end)
+        activity = replace(activity, reports={n: Parts(recent=own) for n, own in tiers.items()})
         return activity.columns(lookups, payments, len(self.figures))
 
     def _from_history(self, log: EventLog, activity: Activity, asked: _Asked, end: int) -> Activity:

@@ -11,6 +11,7 @@ from streamtrain.features.aggregates.event_log import WITH_ID, WITHOUT_ID, conte
 from streamtrain.features.aggregates.measures import measured
 from streamtrain.features.aggregates.stored_columns import signatures
 from streamtrain.records.aggregates import LABELS, PAYMENTS
+from streamtrain.records.decisions import DECISIONS
 from streamtrain.records.keys import id_keys, mix, text_keys
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, key_columns
@@ -117,6 +118,8 @@ class News:
         if isinstance(listed, LabelFile):
             return cls() if listed.has_only_outcomes else cls.of_labels(workers.events(listed))
         if not isinstance(listed, RowFile | EventFile):
+            return cls()
+        if isinstance(listed, EventFile) and listed.stream == DECISIONS:
             return cls()
         rows = (
             workers.read(listed) if isinstance(listed, RowFile) else workers.stream_events(listed)

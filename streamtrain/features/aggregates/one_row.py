@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from streamtrain.features.aggregates.plan import Lookup
 from streamtrain.features.aggregates.presets import FLOATS
+from streamtrain.features.aggregates.series import KeyState
+from streamtrain.features.aggregates.stored_states import Wanted
 from streamtrain.features.aggregates.tables import hash_of_pair
 from streamtrain.features.aggregates.view import Activity
 from streamtrain.features.aggregates.watermarks import latest_believed, readable_moment
@@ -29,6 +31,42 @@ class AsOf(NamedTuple):
     newest: int
 
 
+class Question(NamedTuple):
+    """Some columns of one request."""
+
+    lookups: Sequence[Lookup]
+    keys: list[int]
+    """For each lookup."""
+    width: int
+    time: int
+    amount: float
+
+    @classmethod
+    def of(
+        cls,
+        lookups: Sequence[Lookup],
+        width: int,
+        keys: Mapping[KeyFields, int],
+        time: int,
+        amount: float,
+    ) -> "Question":
+        own = [
+            keys[by[0]] if len(by) == 1 else hash_of_pair(keys[by[0]], keys[by[1]])
+            for by in (lookup.keys for lookup in lookups)
+        ]
+        return cls(lookups, own, width, time, amount)
+
+
+class Answer(NamedTuple):
+    values: list[float]
+    lacked: tuple[KeyFields, ...] = ()
+    """The keys whose stored states could not be read."""
+
+
+_Outputs = dict[tuple[str, int, int], list[float]]
+"""By table, key and moment. The rules and the model ask for the same readings."""
+
+
 class RowReader:
     def __init__(
         self, layout: ActivityLayout, activity: Activity, progress: ReadProgress | None = None
@@ -41,8 +79,6 @@ class RowReader:
         self._counts = {
             table.keys: activity.parts[table.name] for table in presets if not table.delay
         }
-        # The rules and the model ask for the same readings, one after the other.
-        self._last: dict[str, tuple[int, int, list[float]]] = {}
 
     def as_of(self, time: int, lag: int) -> AsOf | None:
         """None if all that a request of this time should see has been seen.
@@ -72,24 +108,35 @@ class RowReader:
                     return row[0]
         return time
 
-    def columns(
-        self,
-        lookups: Sequence[Lookup],
-        width: int,
-        keys: Mapping[KeyFields, int],
-        time: int,
-        amount: float,
+    def answers(self, questions: Sequence[Question]) -> list[Answer]:
+        """It asks the checkpoint once for all of them."""
+        stored: dict[Wanted, KeyState] = {
+            (reading.name, key): None
+            for question in questions
+            for lookup, key in zip(question.lookups, question.keys, strict=True)
+            if key
+            for reading in lookup.readings
+        }
+        assert self._activity.stored is not None
+        if self._activity.is_whole:
+            stored = dict(zip(stored, self._activity.stored.states([*stored]), strict=True))
+        done: _Outputs = {}
+        rows = [self._columns(question, stored, done) for question in questions]
+        if None not in stored.values():
+            return list(map(Answer, rows))
+        return [Answer(row, _lacked(q, stored)) for row, q in zip(rows, questions, strict=True)]
+
+    def _columns(
+        self, question: Question, stored: Mapping[Wanted, KeyState], done: _Outputs
     ) -> list[float]:
+        lookups, keys, width, time, amount = question
         values, lag, as_of = [nan] * width, None, None
-        for lookup in lookups:
-            key = keys[lookup.keys[0]]
-            if len(lookup.keys) > 1:
-                key = hash_of_pair(key, keys[lookup.keys[1]])
+        for lookup, key in zip(lookups, keys, strict=True):
             if not key:
                 continue
             if lookup.lag != lag:
                 lag, as_of = lookup.lag, self.as_of(time, lookup.lag)
-            outputs = self._outputs(lookup, key, time - lookup.lag, as_of)
+            outputs = self._outputs(lookup, key, time - lookup.lag, as_of, stored, done)
             for place, compute, inputs, measure in lookup.columns:
                 if compute:
                     values[place] = compute(FLOATS, amount, *[outputs[at] for at in inputs])
@@ -99,7 +146,15 @@ class RowReader:
                     values[place] = min(max(outputs[inputs[0]], -FLOAT32_MAX), FLOAT32_MAX)
         return values
 
-    def _outputs(self, lookup: Lookup, key: int, due: int, as_of: AsOf | None) -> list[float]:
+    def _outputs(
+        self,
+        lookup: Lookup,
+        key: int,
+        due: int,
+        as_of: AsOf | None,
+        stored: Mapping[Wanted, KeyState],
+        done: _Outputs,
+    ) -> list[float]:
         """With `as_of`, time stands still there. No event that has been seen is left out."""
         outputs: list[float] = []
         moment = self._moment_of(lookup, key, due, as_of) if as_of else due
@@ -108,10 +163,9 @@ class RowReader:
             if as_of and not (is_of_payments and delay):
                 # Another topic may be further on.
                 own = max(own, parts.last_event(key, due))
-            last = self._last.get(name)
-            if not (last and last[0] == key and last[1] == own):
-                last = self._last[name] = (key, own, reader.read_one(parts, key, own))
-            outputs += last[2]
+            if (read := done.get((name, key, own))) is None:
+                read = done[name, key, own] = reader.read_one(stored[name, key], parts, key, own)
+            outputs += read
         return outputs
 
     def _moment_of(self, lookup: Lookup, key: int, due: int, as_of: AsOf) -> int:
@@ -120,3 +174,13 @@ class RowReader:
         # A key that has paid well after the slowest partition's end does not wait on that one.
         is_flowing = last > as_of.slowest + lookup.lag
         return max(last, as_of.newest if is_flowing else as_of.slowest)
+
+
+def _lacked(question: Question, stored: Mapping[Wanted, KeyState]) -> tuple[KeyFields, ...]:
+    lacked = (
+        fields
+        for lookup, key in zip(question.lookups, question.keys, strict=True)
+        if key and any(stored[reading.name, key] is None for reading in lookup.readings)
+        for fields in lookup.keys
+    )
+    return tuple(dict.fromkeys(lacked))

@@ -21,7 +21,7 @@ from streamtrain.features.aggregates.redefining import Redefinition, tidied
 from streamtrain.features.aggregates.report_checkpoint import sum_reports_if_due
 from streamtrain.features.aggregates.restating import restate
 from streamtrain.features.aggregates.watermarks import KafkaLag, progress_of
-from streamtrain.records.aggregates import LABELS
+from streamtrain.records.aggregates import LABELS, PAYMENTS
 from streamtrain.records.times import NEVER, micros
 from streamtrain.store.activity import (
     COLUMNS,
@@ -29,11 +29,12 @@ from streamtrain.store.activity import (
     ActivityState,
     History,
     LogLayout,
+    TopicOffsets,
 )
 from streamtrain.store.catalog import Catalog, Fact
 from streamtrain.store.door import Door
 from streamtrain.store.indexing import in_groups
-from streamtrain.store.ingest_log import Ingested, TopicProgress
+from streamtrain.store.ingest_log import Ingested, IngestState, TopicProgress
 from streamtrain.store.logs import StoreLogs
 from streamtrain.store.workers import Sent, Workers
 
@@ -161,11 +162,21 @@ class Publisher:
         if done < through and waiting:
             last = in_groups(waiting, self._workers.events_at_a_time)[0][-1].entry
             self._add(log, door, [listed for listed in waiting if listed.entry <= last], done)
-            log.update(published=last)
+            log.update(published=last, offsets={})
         # The partitions' times are those of all that has landed, so servers must have all of it.
         if not waiting or waiting[-1].entry <= log.state.published:
             read = ingest.progress(ingest.topic)
             log.update(progress=progress_of(read, self._kafka_lag(read)) or log.state.progress)
+            log.update(offsets=self._offsets(ingest))
+
+    def _offsets(self, ingest: IngestState) -> dict[str, TopicOffsets]:
+        kafka, streams = self._config.kafka, self._workers.schema.streams
+        topics = {PAYMENTS: kafka.topic if kafka else None} | {s.source: s.topic for s in streams}
+        return {
+            source: TopicOffsets(topic, read.id, read.offsets)
+            for source, topic in topics.items()
+            if topic and (read := ingest.progress(topic)).offsets
+        }
 
     def _add(self, log: EventLog, door: Door, files: list[Fact], after: int) -> None:
         """Tasks read the files, and then others each join one range of the ids."""

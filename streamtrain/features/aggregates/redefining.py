@@ -70,6 +70,7 @@ class Redefinition:
                 checkpoint=checkpoint,
                 published=0,
                 history=History(),
+                offsets={},
             )
         elif not covers(old.log, wanted):
             log.update(layout=replace(old, log=widened(wanted, old.log)))
@@ -92,7 +93,7 @@ class Redefinition:
         """Gives what it has learned of the history, to be added to the latest."""
         old = log.state.layout
         if old is None or self.wanted is None:
-            log.update(layout=None, files=(), checkpoint=Checkpoint(), published=0)
+            log.update(layout=None, files=(), checkpoint=Checkpoint(), published=0, offsets={})
             return History()
         wanted, catalog = self._layout(old, may_drop), self.logs.ingest.state.catalog
         words = (set(each.placeholders or ()) for each in (old.filled, wanted.log))

@@ -14,7 +14,7 @@ from streamtrain.features.aggregates.decayed import is_first, running_sums, shar
 from streamtrain.features.aggregates.event_log import EventLog
 from streamtrain.features.aggregates.guard import Guard
 from streamtrain.features.aggregates.presets import FORGOTTEN_AFTER, MONTH, WEEK
-from streamtrain.features.aggregates.series import Parts, Series, Times
+from streamtrain.features.aggregates.series import KeyState, Parts, Series, Times, sums_reader
 from streamtrain.features.aggregates.tables import preset_values
 from streamtrain.labels.standing import Feeds, timeline
 from streamtrain.records.aggregates import (
@@ -62,6 +62,7 @@ class ReportSums:
 
     def __init__(self, table: Table) -> None:
         self._spans = [aggregate.span for aggregate in table.aggregates]
+        self._unpack = sums_reader(1 + len(self._spans)).unpack_from
 
     def read(self, parts: Parts, keys: Keys, moments: Times) -> Floats:
         return np.maximum(self.sums(parts, keys, moments), 0)
@@ -78,15 +79,19 @@ class ReportSums:
             outputs[1:, own] += values.T[1:] * shares_left(self._spans, elapsed)
         return outputs
 
-    def read_one(self, parts: Parts, key: int, moment: int) -> list[float]:
+    def read_one(self, stored: KeyState, parts: Parts, key: int, moment: int) -> list[float]:
         outputs = [nan, *[0.0] * len(self._spans)]
-        for series in parts.recent:
-            if row := series.last(key, moment):
-                elapsed, (age, *sums) = moment - row[0], row[1]
-                if age == age and not outputs[0] <= (since := elapsed / SECOND + age):
-                    outputs[0] = since
-                for at, span in enumerate(self._spans):
-                    outputs[at + 1] += sums[at] * exp(-elapsed / span)
+        rows = [row for series in parts.recent if (row := series.last(key, moment))]
+        if stored != b"" and key not in parts.restated:
+            if stored is None or (values := self._unpack(stored))[0] > moment:
+                return [nan] * len(outputs)
+            rows.append((values[0], values[1:]))
+        for time, (age, *sums) in rows:
+            elapsed = moment - time
+            if age == age and not outputs[0] <= (since := elapsed / SECOND + age):
+                outputs[0] = since
+            for at, span in enumerate(self._spans):
+                outputs[at + 1] += sums[at] * exp(-elapsed / span)
         return [outputs[0], *(max(total, 0.0) for total in outputs[1:])]
 
 

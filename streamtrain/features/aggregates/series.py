@@ -7,9 +7,9 @@ reader merges what each part has for its key.
 import struct
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,20 @@ from streamtrain.records.times import NEVER
 Times = NDArray[np.int64]
 Places = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+KeyState = bytes | None
+"""One key's records in a checkpoint, of `state_type`. None if they cannot be read just now."""
+
+
+@cache
+def state_type(width: int, dtype: str) -> np.dtype[Any]:
+    """A stored row of a state. It is a whole number of 64-bit words."""
+    values = ("values", f"<{dtype}", (width + width % 2 * (dtype == "f4"),))
+    return np.dtype([("key", "<u8"), ("time", "<i8"), values, ("kind", "<u4"), ("check", "<u4")])
+
+
+def sums_reader(width: int) -> struct.Struct:
+    """Unpacks the time and the values of a `KeyState` that is one row of 32-bit floats."""
+    return struct.Struct(f"<8xq{width}f")
 
 
 @dataclass(frozen=True)
@@ -127,6 +141,8 @@ class Parts(NamedTuple):
     """What `Aggregator.update` has made of each batch of events since."""
     cut: int = -NEVER
     """The checkpoint has the events up to this time."""
+    restated: Collection[int] = ()
+    """Of reports: the keys for which `recent` takes the place of the checkpoint's sums."""
 
     def last_event(self, key: int, moment: int) -> int:
         """Of those since the checkpoint."""
@@ -154,8 +170,12 @@ class Aggregator(ABC):
         """A row for each of its outputs. NaN where the checkpoint has gone past the moment."""
 
     @abstractmethod
-    def read_one(self, parts: Parts, key: int, moment: int) -> list[float]:
-        """`read` for one request, where NumPy would be slow. A test holds the two equal."""
+    def read_one(self, stored: KeyState, parts: Parts, key: int, moment: int) -> list[float]:
+        """`read` for one request, where NumPy would be slow. A test holds the two equal.
+
+        `stored` takes the place of `parts.checkpoint`. If it is None, the outputs whose span
+        reaches back past the checkpoint's end are NaN.
+        """
 
     @abstractmethod
     def is_needed(self, states: Series, cut: int) -> Mask:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamtrain.features.aggregates.series import Series
+from streamtrain.features.aggregates.series import Series, state_type
 from streamtrain.features.aggregates.tables import aggregator_of
 from streamtrain.records.key_sets import order_by
 from streamtrain.records.keys import Keys
@@ -30,18 +30,18 @@ class StateFiles:
     @cached_property
     def files(self) -> SortedFiles:
         aggregator = aggregator_of(self.table)
-        # A record is a whole number of 64-bit words.
-        width = aggregator.width + aggregator.width % 2 * (aggregator.dtype == "f4")
-        values = ("values", f"<{aggregator.dtype}", (width,))
-        fields = [("key", "<u8"), ("time", "<i8"), values, ("kind", "<u4"), ("check", "<u4")]
-        return SortedFiles(self.store, paths.ACTIVITY, np.dtype(fields))
+        return SortedFiles(
+            self.store, paths.ACTIVITY, state_type(aggregator.width, aggregator.dtype)
+        )
 
     def find(self, run: Run, keys: Keys) -> Series:
-        return self._series([self.files.find(run.files, keys)])
+        return as_series(self.table, [self.files.find(run.files, keys)])
 
     def read(self, files: Iterable[SortedFile], within: KeyRange | None = None) -> Series:
         """Files of one run."""
-        states = self._series(map(self.files.read, within.files(files) if within else files))
+        states = as_series(
+            self.table, map(self.files.read, within.files(files) if within else files)
+        )
         return states[within.has(states.keys)] if within and within.of > 1 else states
 
     def write(self, states: Series) -> tuple[SortedFile, ...]:
@@ -50,12 +50,17 @@ class StateFiles:
         records["values"][:, : states.values.shape[1]] = states.values
         return tuple(listed for listed, _ in self.files.write(records, prefixes(states.keys)))
 
-    def _series(self, parts: Iterable[Records]) -> Series:
-        records = concatenated(parts, self.files.dtype)
-        values = records["values"][:, : aggregator_of(self.table).width]
-        states = Series(*map(np.ascontiguousarray, (records["key"], records["time"], values)))
-        is_in_order = (states.keys[1:] >= states.keys[:-1]).all()
-        return states if is_in_order else states[order_by(states.keys)]
+
+def as_series(table: Table, parts: Iterable[Records | bytes]) -> Series:
+    """From stored records, in which each key's rows are in order."""
+    aggregator = aggregator_of(table)
+    dtype = state_type(aggregator.width, aggregator.dtype)
+    arrays = (np.frombuffer(part, dtype) if isinstance(part, bytes) else part for part in parts)
+    records = concatenated(arrays, dtype)
+    values = records["values"][:, : aggregator.width]
+    states = Series(*map(np.ascontiguousarray, (records["key"], records["time"], values)))
+    is_in_order = (states.keys[1:] >= states.keys[:-1]).all()
+    return states if is_in_order else states[order_by(states.keys)]
 
 
 def first_merged(runs: Sequence[Run]) -> int:

@@ -30,7 +30,8 @@ from streamtrain.store.sorted_files import Records
 # A stored age is a 32-bit float.
 _AGE_ERROR = 2 * SECOND
 
-LabelsOf = Callable[[Keys, Callable[[ActivityFile], bool]], Records]
+FileChoice = Callable[[ActivityFile], bool]
+LabelsOf = Callable[[Keys, FileChoice], Records]
 """At least those labels of some keys that are in the chosen files."""
 Tiers = dict[str, tuple[Series, ...]]
 """By table, series whose readings add up."""

@@ -1,10 +1,11 @@
 """How far activity has seen the stream, and so the moment at which a server may read it.
 
 Time that has not been seen is not silence. A burst that went on unseen would look as if it had
-ended, so a server that is behind stops its clock where its payments end. Only the trainer can
-tell a quiet topic from a late one, since only it asks Kafka. Until it says so, a topic is late.
+ended, so a server that is behind stops its clock where its payments end. Only Kafka's offsets
+tell a quiet topic from a late one. Until they say that it is quiet, a topic is late.
 """
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -22,6 +23,12 @@ So an outage of hours does not keep blocking the keys that were busy as it began
 """
 HOLD_ENDS = 2 * LONGEST_HOLD
 
+LAGGING_AFTER = 2 * SECOND
+"""A record may wait so long to be read before its partition is said to lag."""
+QUIET_AFTER = 2 * SECOND
+"""With the time that a payment takes to land, this is within the default activity.lag."""
+
+_POLLS_KEPT = 64
 # Clocks that are set right differ by less.
 _CLOCK_TOLERANCE = 5 * SECOND
 # A partition that has been idle for longer may end in wrong times, which nothing would replace.
@@ -30,13 +37,37 @@ _RECENT = MINUTE
 
 @dataclass(frozen=True)
 class KafkaLag:
-    """What the broker's offsets show. Times are the trainer's wall clock's."""
+    """What the broker's offsets show. Times are the reader's wall clock's."""
 
     lagging: Mapping[int, int]
     """The partitions with a backlog, each with when it last had none, or 0."""
     quiet_at: int = 0
     """When everything had been read, if no payment has come since."""
     quiet_until: int = 0
+
+
+class Backlogs:
+    """When each of a topic's partitions was last known to have no backlog."""
+
+    def __init__(self) -> None:
+        self.drained_at: dict[int, int] = {}
+        """For each partition, the wall time of the latest poll whose offsets have all been read."""
+        self._polls: deque[tuple[int, Mapping[int, int]]] = deque(maxlen=_POLLS_KEPT)
+
+    def follow(self, polled_at: int, ends: Mapping[int, int], reached: Mapping[int, int]) -> None:
+        if not self._polls or self._polls[-1][0] != polled_at:
+            self._polls.append((polled_at, ends))
+        for wall_time, own in reversed(self._polls):
+            drained = [at for at, end in own.items() if reached.get(at, 0) >= end]
+            for partition in drained:
+                self.drained_at[partition] = max(self.drained_at.get(partition, 0), wall_time)
+            if len(drained) == len(own):
+                break
+
+    def lagging(self, partitions: Iterable[int], polled_at: int) -> dict[int, int]:
+        """As `KafkaLag` has them."""
+        times = {partition: self.drained_at.get(partition, 0) for partition in partitions}
+        return {at: time for at, time in times.items() if polled_at - time > LAGGING_AFTER}
 
 
 def progress_of(read: TopicProgress, kafka: KafkaLag | None) -> ReadProgress | None:

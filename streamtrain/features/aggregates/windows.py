@@ -12,12 +12,14 @@ import numpy as np
 from streamtrain.features.aggregates.operations import Operation
 from streamtrain.features.aggregates.series import (
     Aggregator,
+    KeyState,
     Mask,
     Parts,
     Places,
     Series,
     Times,
     overruled,
+    state_type,
 )
 from streamtrain.records.key_sets import are_first, is_among, order_by
 from streamtrain.records.keys import Keys
@@ -64,15 +66,19 @@ class _OverAWindow(Aggregator):
     def _stored(self, parts: Parts) -> Series:
         return overruled(parts.checkpoint) if parts.checkpoint else Series.empty(self.width)
 
-    def _rows_of(self, parts: Parts, key: int, start: int, moment: int) -> list[Floats] | None:
+    def _rows_of(
+        self, stored: KeyState, parts: Parts, key: int, start: int, moment: int
+    ) -> list[Floats] | None:
         """One key's values from `start` on, by part. None if the moment cannot be read."""
+        if stored is None and start <= parts.cut:
+            return None
         rows = []
-        for run in reversed(parts.checkpoint):
-            if last := run.last(key, NEVER):
-                if last[0] > moment:
-                    return None
-                rows.append(run.values[slice(*run.span(key, start))])
-                break
+        if stored:
+            records = np.frombuffer(stored, state_type(self.width, self.dtype))
+            times = records["time"]
+            if times[-1] > moment:
+                return None
+            rows.append(records["values"][times.searchsorted(start) :])
         for series in parts.recent:
             first, stop = series.span(key, start, moment)
             if first < stop:
@@ -90,8 +96,10 @@ class Tiled(_OverAWindow):
         states = self._operation.update(events.values[:, 0], events.times)
         return Series(events.keys, events.times, np.column_stack(states).astype(float))
 
-    def read_one(self, parts: Parts, key: int, moment: int) -> list[float]:
-        rows = self._rows_of(parts, key, (moment - self.span + 1) // self.tile * self.tile, moment)
+    def read_one(self, stored: KeyState, parts: Parts, key: int, moment: int) -> list[float]:
+        rows = self._rows_of(
+            stored, parts, key, (moment - self.span + 1) // self.tile * self.tile, moment
+        )
         if not rows:
             return [nan if rows is None else self._of_nothing]
         state = self._operation.merge(rows[0] if len(rows) == 1 else np.concatenate(rows))
@@ -131,8 +139,8 @@ class Distinct(_OverAWindow):
     def update(self, events: Series, known: Parts) -> Series:
         return events
 
-    def read_one(self, parts: Parts, key: int, moment: int) -> list[float]:
-        if (rows := self._rows_of(parts, key, moment - self.span + 1, moment)) is None:
+    def read_one(self, stored: KeyState, parts: Parts, key: int, moment: int) -> list[float]:
+        if (rows := self._rows_of(stored, parts, key, moment - self.span + 1, moment)) is None:
             return [nan]
         seen: set[float] = set()
         for values in rows:

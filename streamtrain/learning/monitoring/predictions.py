@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamtrain.config.schema import SchemaSettings
+from streamtrain.config.settings import Config
 from streamtrain.decisions.actions import ALLOW, UNDECIDED
 from streamtrain.decisions.contract import SEPARATOR
 from streamtrain.decisions.costs import at_stake
@@ -20,6 +20,7 @@ from streamtrain.decisions.flagging import would_flag
 from streamtrain.decisions.let_through import pass_chances
 from streamtrain.decisions.money import with_overrides
 from streamtrain.decisions.scoring import Scored
+from streamtrain.decisions.served import served_flags
 from streamtrain.learning.quality.segments import SegmentValues, parts_of
 from streamtrain.learning.scan import as_served
 from streamtrain.records.key_sets import firsts, is_among
@@ -59,14 +60,16 @@ _SMALL_ROWS = 2048
 
 
 def predictions_of(
-    scored: Scored, counts_rules: bool, segments: SegmentValues, schema: SchemaSettings
+    scored: Scored, counts_rules: bool, segments: SegmentValues, config: Config
 ) -> dict[str, object]:
     """The columns that follow from scoring, which no later event changes."""
-    expects_served_scores = bool(schema.served_score)
+    expects_served_scores = bool(config.schema.served_score)
     rows, decision = scored.with_outcomes(), scored.decision
     amounts = np.asarray(rows["amount"])
-    scores = as_served(rows, scored.scores) if expects_served_scores else scored.scores
+    scores = as_served(rows, scored.scores) if config.reads_served_scores else scored.scores
     flags = would_flag(decision, scores, amounts, scored.thresholds)
+    chances = pass_chances(decision, flags, amounts, scored.overrides)
+    flags, chances = served_flags(rows, flags, chances)
     passing = ALLOW if decision.is_set or scored.rulings else UNDECIDED
     has_rulings = "by_the_model" in rows.column_names
     return {
@@ -76,7 +79,7 @@ def predictions_of(
         "lacks_served_score": np.isnan(np.asarray(rows["served_score"])) & expects_served_scores,
         "incumbent_score": rows["incumbent_score"],
         "action": with_overrides(flags, scored.overrides, passing),
-        "pass_chance": pass_chances(decision, flags, amounts, scored.overrides),
+        "pass_chance": chances,
         "by_the_model": rows["by_the_model"] if has_rulings else np.full(len(rows), UNDECIDED),
         "segments": _segments(rows, segments),
         "rules": rows["matched"] if has_rulings and counts_rules else _no_rules(len(rows)),

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamtrain.decisions.scoring import Scoring
+from streamtrain.labels.served import with_decisions
 from streamtrain.labels.weights import weighed
 from streamtrain.learning.monitoring.labelling import Labeller, duplicate_hashes
 from streamtrain.learning.monitoring.predictions import (
@@ -23,6 +24,7 @@ from streamtrain.records.outcome_sources import NOT_TOLD
 from streamtrain.records.tables import TIME, event_times, with_column
 from streamtrain.records.times import NEVER
 from streamtrain.store.catalog import RowFile, Selection
+from streamtrain.store.cutoffs import EVERY_ENTRY
 from streamtrain.store.events import events_of, joined
 from streamtrain.store.workers import Workers
 
@@ -72,8 +74,9 @@ class WindowScoring:
         landed = landed.filter(np.asarray(landed["entry"]) > self.after_entry)
         if not landed:
             return PREDICTIONS.empty_table(), np.empty(0, np.uint64)
-        schema = self.scoring.config.schema
-        if self.scoring.config.task != "binary":
+        config = self.scoring.config
+        landed = with_decisions(landed, self.labeller.index, EVERY_ENTRY)
+        if config.task != "binary":
             # Only its rules' matches are counted.
             landed = with_column(landed, "label", np.full(len(landed), np.nan, np.float32))
         has_id = np.asarray(landed["id"].is_valid())
@@ -85,7 +88,7 @@ class WindowScoring:
         is_blocked = self.scoring.would_have_blocked(
             scored, np.asarray(landed["outcome_source"]) == NOT_TOLD
         )
-        columns = predictions_of(scored, self.counts_rules, self.segments, schema) | {
+        columns = predictions_of(scored, self.counts_rules, self.segments, config) | {
             # Without an id a row cannot be erased, so it must not be traceable by its time.
             "time": pa.array(np.where(has_id, event_times(landed), self._start), TIME),
             "key": np.where(has_id, id_keys(landed), np.uint64(NO_ID)),

@@ -50,14 +50,15 @@ def model_metadata(scorer: Scorer, name: str) -> dict[str, object]:
         schema.numeric_fields
     )
     times = schema.time_fields * scorer.reads_the_time
-    texts.update(times)
+    logged = (schema.optional_id, *schema.time_fields) if scorer.logs_decisions else ()
+    texts.update(times, logged)
     return {
         "name": name,
         "versions": [str(scorer.version.number)],
         "platform": "xgboost",
         "inputs": [
             {"name": field, "datatype": "BYTES" if field in texts else "FP32", "shape": [-1]}
-            for field in dict.fromkeys((*schema.columns, *times, *scorer.further_fields))
+            for field in dict.fromkeys((*schema.columns, *times, *scorer.further_fields, *logged))
         ],
         "outputs": [
             {"name": output, "datatype": _DATATYPES.get(output, "FP32"), "shape": shape}
@@ -183,7 +184,13 @@ def _render(name: str, scorer: Scorer, request: InferenceRequest, result: Result
         else:
             output["data"] = array.ravel().tolist()
         outputs.append(output)
-    document = {"model_name": name, "model_version": str(scorer.version.number), "outputs": outputs}
+    document: dict[str, object] = {
+        "model_name": name,
+        "model_version": str(scorer.version.number),
+        "outputs": outputs,
+    }
+    if lacked := {each for payment in result.payments for each in payment.lacked}:
+        document["parameters"] = {"lacked": ",".join(sorted(lacked))}
     head = msgspec.json.encode(document if request.id is None else document | {"id": request.id})
     if all("data" in output for output in outputs):
         return Reply(200, head)

@@ -24,6 +24,7 @@ _ANSWER = {
         "contributions": {"type": "object", "additionalProperties": _NUMBERS},
         "bias": _NUMBERS,
         "columns": {"type": "object", "additionalProperties": {"type": ["number", "null"]}},
+        "lacked": {"type": "array", "items": {"type": "string"}},
         "activity_as_of": {"type": "string", "format": "date-time"},
     },
 }

@@ -46,6 +46,9 @@ def _render(
         answer["decided_by"] = ruling.decided_by
         if scorer.decision.gives_chances:
             answer["pass_chance"] = ruling.pass_chance
+    for answer, payment in zip(answers, result.payments, strict=True):
+        if payment.lacked:
+            answer["lacked"] = payment.lacked
     if result.contributions is not None:
         for answer, (*shares, bias) in zip(answers, result.contributions.tolist(), strict=True):
             by_name = dict(zip(scorer.encoding.schema.features, shares, strict=True))

@@ -1,33 +1,52 @@
 """A request's columns that its record does not have, as features.columns gives them to tables."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from streamtrain.config.settings import Config
 from streamtrain.features import frozen_memory
-from streamtrain.features.aggregates.one_row import RowReader
+from streamtrain.features.aggregates.one_row import Answer, Question, RowReader
 from streamtrain.features.aggregates.plan import Lookup, check_published, is_published, lookups_for
 from streamtrain.records.aggregates import Figure
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.parser import ParsedRequest
 from streamtrain.records.schema import Schema
 from streamtrain.records.values import as_float32
-from streamtrain.serving.scoring.activity import ServedActivity
+from streamtrain.serving.activity.served import ServedActivity
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.log import CommitState
 from streamtrain.store.memory import EntityMemory, MemoryState
 from streamtrain.store.sorted_files import Records
 
-RequestColumns = Callable[[ParsedRequest], list[float]]
+Asked = tuple[RowReader, Question] | tuple[None, Answer]
+"""A request's columns. Those of activity are read later, all of a request's together."""
+RequestColumns = Callable[[ParsedRequest], Asked]
+NO_COLUMNS: Asked = (None, Answer([]))
+
+# Bounds the states that are held at once for a large request.
+_QUESTIONS_AT_A_TIME = 500
+
+
+def answers_to(asked: Sequence[Asked]) -> list[Answer]:
+    answers: list[Any] = [own for _, own in asked]
+    places = [at for at, (reader, _) in enumerate(asked) if reader]
+    for reader, run in groupby(places, lambda at: asked[at][0]):
+        assert reader is not None
+        while some := list(islice(run, _QUESTIONS_AT_A_TIME)):
+            for at, answer in zip(some, reader.answers([answers[at] for at in some]), strict=True):
+                answers[at] = answer
+    return answers
 
 
 class ServedState:
     """All of the store that a score depends on, besides its version."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self.secret, self.activity = store, b"", ServedActivity(store)
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store, self.secret, self.activity = store, b"", ServedActivity(store, config)
         self._memory: dict[str, tuple[EntityMemory, MemoryState, Records]] = {}
 
     def follow_memory(self, commits: CommitState) -> None:
@@ -69,7 +88,7 @@ class ServedState:
         frozen_memory.check_kept(self._memory.keys(), tuple(names))
         hasher, memory = KeyHasher(self.secret), self._memory
 
-        def columns(request: ParsedRequest) -> list[float]:
+        def columns(request: ParsedRequest) -> Asked:
             found, amounts = dict[str, float](), np.array([request.amount], np.float32)
             for name in (entity.name for entity in read.entities):
                 entity, state, histories = memory[name]
@@ -83,7 +102,7 @@ class ServedState:
                     f"{name}: {f}": value
                     for f, value in zip(frozen_memory.FIGURES, row, strict=True)
                 }
-            return [found[name] for name in names]
+            return None, Answer([found[name] for name in names])
 
         return columns
 
@@ -103,7 +122,7 @@ class _ActivityOfRequests:
         keys = dict.fromkeys(key for figure in self._figures for key in figure.keys)
         self._places = [(key, [*map(read.key_fields.index, key)]) for key in keys]
 
-    def __call__(self, request: ParsedRequest) -> list[float]:
+    def __call__(self, request: ParsedRequest) -> Asked:
         if (latest := self._served.reader) is not self._plan.reader and latest:
             self._follow(latest)
         reader, lookups, hashed = self._plan
@@ -111,7 +130,8 @@ class _ActivityOfRequests:
         keys = {key: hashed([texts[at] for at in places]) for key, places in self._places}
         self._served.note_request(request.time)
         time = reader.first_attempt(request.id, keys, request.time)
-        return reader.columns(lookups, len(self._figures), keys, time, as_float32(request.amount))
+        amount = as_float32(request.amount)
+        return reader, Question.of(lookups, len(self._figures), keys, time, amount)
 
     def _follow(self, reader: RowReader) -> None:
         if reader.layout is self._plan.reader.layout:

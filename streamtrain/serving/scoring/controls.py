@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from streamtrain.decisions.contract import needs_of
 from streamtrain.decisions.deciders import control_deciders
+from streamtrain.features.aggregates.one_row import Answer
 from streamtrain.features.aggregates.plan import is_published
 from streamtrain.records.aggregates import Figure
 from streamtrain.records.entities import Entity
@@ -17,7 +18,7 @@ from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import EARLIEST, NEVER, now
 from streamtrain.records.values import as_float32
-from streamtrain.serving.scoring.columns import ServedState
+from streamtrain.serving.scoring.columns import NO_COLUMNS, Asked, ServedState, answers_to
 from streamtrain.store.commits.controls import Controls, RuleSet
 from streamtrain.store.commits.rules import Rule
 from streamtrain.store.stranded_controls import Reasons, stranded
@@ -38,7 +39,10 @@ class InForce:
     _built_from: object = None
 
     def case(self, record: object) -> "Case | None":
-        return controls.case(record) if (controls := self.controls) else None
+        if (controls := self.controls) is None:
+            return None
+        case, asked = controls.read(record)
+        return case.with_activity(*answers_to([asked]))
 
     def follow(self, state: Controls, reader: Schema, served: ServedState) -> None:
         self.review_bars = tuple((EARLIEST, bar) for _, bar in state.bars[-1:])
@@ -68,6 +72,12 @@ class Case(NamedTuple):
     fields: Fields
     time: int
 
+    def with_activity(self, answer: Answer) -> "Case":
+        if not answer.values:
+            return self
+        activity = zip(self.controls.stored_names, map(as_float32, answer.values), strict=True)
+        return Case(self.controls, {**self.fields, **dict(activity)}, self.time)
+
 
 class ServedControls:
     def __init__(self, controls: Controls, reader: Schema, served: ServedState) -> None:
@@ -81,19 +91,18 @@ class ServedControls:
         self.columns = (*schema.kept_columns, *schema.key_fields)
         """The fields of a request that it reads."""
         self._parser = RecordParser(schema, needs_a_feature=False)
-        self._stored_names = [figure.stored_name for figure in figures]
+        self.stored_names = [figure.stored_name for figure in figures]
         self._columns = (
-            served.activity_for(dict(zip(self._stored_names, figures, strict=True)), schema)
+            served.activity_for(dict(zip(self.stored_names, figures, strict=True)), schema)
             if figures
             else None
         )
 
-    def case(self, record: object) -> Case:
+    def read(self, record: object) -> tuple[Case, Asked]:
+        """The case still lacks its activity."""
         request = self._parser.request(record)
-        if self._columns is None:
-            return Case(self, request.kept, request.time)
-        activity = zip(self._stored_names, map(as_float32, self._columns(request)), strict=True)
-        return Case(self, {**request.kept, **dict(activity)}, request.time)
+        asked = self._columns(request) if self._columns else NO_COLUMNS
+        return Case(self, request.kept, request.time), asked
 
 
 def _is_published(figure: Figure | None, served: ServedState) -> bool:

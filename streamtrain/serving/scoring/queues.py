@@ -10,7 +10,6 @@ import structlog
 
 from streamtrain.errors import RecordRejected
 from streamtrain.serving.http.messages import HttpError, Reply, Request, Respond, overloaded
-from streamtrain.serving.scoring.pacing import run_in_the_background
 from streamtrain.serving.scoring.scorer import Query, Result, Scorer
 
 T = TypeVar("T")
@@ -88,10 +87,10 @@ def _scored_together(scorer: Scorer, queries: list[Query]) -> tuple[Result, list
 
 
 class ThreadQueue:
-    """One thread, with a bound on the requests and on the bytes that wait for it."""
+    """Work for other threads, with a bound on the requests and on the bytes that wait."""
 
-    def __init__(self, name: str, max_queue: int, max_bytes: int) -> None:
-        self._thread = ThreadPoolExecutor(1, name, run_in_the_background)
+    def __init__(self, threads: ThreadPoolExecutor, max_queue: int, max_bytes: int) -> None:
+        self._threads = threads
         self._free_places, self._free_bytes = max_queue, max_bytes
 
     def add(
@@ -122,4 +121,4 @@ class ThreadQueue:
                 # The traceback and the future refer to each other, and would keep the body alive.
                 error.__traceback__ = error.__context__ = None
 
-        asyncio.wrap_future(self._thread.submit(run)).add_done_callback(finish)
+        asyncio.wrap_future(self._threads.submit(run)).add_done_callback(finish)

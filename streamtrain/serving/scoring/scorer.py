@@ -21,6 +21,7 @@ from streamtrain.decisions.review import ReviewDecider
 from streamtrain.decisions.review_budget import ReviewBudget
 from streamtrain.errors import RecordRejected
 from streamtrain.features.derived import DerivedFields
+from streamtrain.records.aggregates import KeyFields
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.envelopes import envelope_of, unwrap
 from streamtrain.records.fields import as_object
@@ -30,7 +31,13 @@ from streamtrain.records.reasons import missing_required
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import iso, now
 from streamtrain.serving.http.messages import HttpError, Reply
-from streamtrain.serving.scoring.columns import RequestColumns, ServedState
+from streamtrain.serving.scoring.columns import (
+    NO_COLUMNS,
+    Asked,
+    RequestColumns,
+    ServedState,
+    answers_to,
+)
 from streamtrain.serving.scoring.controls import Case, InForce
 from streamtrain.serving.scoring.forest import CompileError
 from streamtrain.serving.scoring.onnx_scorer import OnnxScorer
@@ -65,10 +72,23 @@ class Pending(NamedTuple):
     id: str | None = None
     time: int = 0
     case: Case | None = None
+    lacked: tuple[str, ...] = ()
+    """The entities whose history the online store did not give."""
+
+
+class _Read(NamedTuple):
+    """A record that has been parsed, and waits for its activity."""
+
+    features: FeatureValues
+    pending: Pending
+    for_the_model: Asked
+    for_the_rules: Asked
 
 
 @dataclass(slots=True)
 class Result:
+    version: int
+    payments: Sequence[Pending]
     scores: Scores
     rulings: Sequence[Ruling] | None
     """None if nothing decides."""
@@ -79,7 +99,7 @@ class Result:
 
     def part(self, start: int, end: int) -> "Result":
         rulings = None if self.rulings is None else self.rulings[start:end]
-        return Result(self.scores[start:end], rulings, None)
+        return Result(self.version, self.payments[start:end], self.scores[start:end], rulings, None)
 
 
 @dataclass(slots=True)
@@ -111,6 +131,7 @@ class Scorer:
         served: ServedState,
         in_force: InForce,
         budget: ReviewBudget | None,
+        logs_decisions: bool = False,
     ) -> None:
         self._in_force = in_force
         self._budget = budget
@@ -123,12 +144,16 @@ class Scorer:
             schema = msgspec.structs.replace(
                 schema, amount=schema.amount or reader.amount, currency=reader.currency, id=needs_id
             )
-        self.schema = schema
+        if logs_decisions:
+            schema = msgspec.structs.replace(schema, optional_id=reader.id)
+        self.schema, self.logs_decisions = schema, logs_decisions
         self._parser, self._served, self._reader = RecordParser(schema), served, reader
         own = model.encoding.schema
         self._fill_derived = DerivedFields(schema).for_requests()
         self._columns = served.columns_for(own.remembered, own, schema) if own.remembered else None
-        self._is_plain = not (own.remembered or own.derived or decision.gives_chances)
+        self._is_plain = not (
+            own.remembered or own.derived or decision.gives_chances or logs_decisions
+        )
         self._required = [at for at, name in enumerate(schema.features) if name in schema.required]
         self._codes = {
             self.encoding.schema.features.index(name): np.array(
@@ -169,17 +194,16 @@ class Scorer:
         return bool(self.schema.derived or self._in_force.controls)
 
     def encode_one(self, record: object) -> tuple[Matrix, list[Pending]]:
-        payments: list[Pending] = []
-        return self.encoding.encode_values([self._features(record, payments)]), payments
+        return self._encoded([self._read(record)])
 
     def encode(self, records: Iterable[object]) -> tuple[Matrix, list[Pending]]:
-        rows, payments = [], list[Pending]()
+        rows = []
         for position, record in enumerate(records):
             try:
-                rows.append(self._features(record, payments))
+                rows.append(self._read(record))
             except RecordRejected as rejection:
                 raise RecordRejected(f"record {position}: {rejection}") from None
-        return self.encoding.encode_values(rows), payments
+        return self._encoded(rows)
 
     def activity_of(self, records: Iterable[object]) -> list[dict[str, object]]:
         """What `?columns=true` adds to each answer.
@@ -198,8 +222,11 @@ class Scorer:
             self._all_activity = self._every_column(layout)
         _, parser, names, columns = self._all_activity
         request = parser.request(self._opened(record))
-        row = np.array(columns(request), np.float32).tolist()
+        [answer] = answers_to([columns(request)])
+        row = np.array(answer.values, np.float32).tolist()
         fields: dict[str, object] = {"columns": dict(zip(names, row, strict=True))}
+        if answer.lacked:
+            fields["lacked"] = self._names_of(answer.lacked)
         if reader and (as_of := reader.as_of(request.time, reader.layout.lag)):
             fields["activity_as_of"] = iso(as_of.slowest)
         return fields
@@ -224,17 +251,36 @@ class Scorer:
             return decode_json(unwrap(encode_json(record), self.schema.envelope).row or b"null")
         return record
 
-    def _features(self, record: object, payments: list[Pending]) -> FeatureValues:
-        record = self._opened(record)
+    def _read(self, record: object) -> _Read:
+        record, controls = self._opened(record), self._in_force.controls
         if self._is_plain:
             features = self._parser.features(record)
-            payments.append(Pending(case=self._in_force.case(record)))
-            return features
+            case, for_the_rules = controls.read(record) if controls else (None, NO_COLUMNS)
+            return _Read(features, Pending(case=case), NO_COLUMNS, for_the_rules)
         request = self._parser.request(record)
-        case = self._in_force.case(record)
-        payments.append(Pending(request.amount, request.id, request.time, case))
+        case, for_the_rules = controls.read(record) if controls else (None, NO_COLUMNS)
         self._fill_derived(request)
-        return [*request.features, *self._columns(request)] if self._columns else request.features
+        for_the_model = self._columns(request) if self._columns else NO_COLUMNS
+        pending = Pending(request.amount, request.id, request.time, case)
+        return _Read(request.features, pending, for_the_model, for_the_rules)
+
+    def _encoded(self, read: Sequence[_Read]) -> tuple[Matrix, list[Pending]]:
+        answers = iter(answers_to([asked for each in read for asked in each[2:]]))
+        rows, payments = [], []
+        for features, pending, _, _ in read:
+            own, ruled = next(answers), next(answers)
+            rows.append(features + own.values)
+            if pending.case and ruled.values:
+                pending = pending._replace(case=pending.case.with_activity(ruled))
+            if own.lacked or ruled.lacked:
+                pending = pending._replace(lacked=self._names_of(own.lacked + ruled.lacked))
+            payments.append(pending)
+        return self.encoding.encode_values(rows), payments
+
+    def _names_of(self, keys: Sequence[KeyFields]) -> tuple[str, ...]:
+        entities = (*self.schema.entities, *self._reader.entities)
+        names = {entity.fields: entity.name for entity in entities}
+        return tuple(sorted({f"activity.{names.get(key, key[0])}" for key in keys}))
 
     def from_matrix(
         self, features: Matrix, cells: Callable[[], list[Any]]
@@ -298,6 +344,8 @@ class Scorer:
         scores = self.score(features)[:rows]
         is_decided = self._has_flags or any(payment.case for payment in payments)
         return Result(
+            self.version.number,
+            payments,
             scores,
             self._rulings(scores, payments) if is_decided else None,
             self._explain(features, on_progress)[:rows] if explain else None,
@@ -318,7 +366,7 @@ class Scorer:
         rulings: list[Ruling] = []
         # The lists and rules may have changed while a batch was being read.
         for controls, run in groupby(pending, lambda each: each.case and each.case.controls):
-            amounts, ids, times, cases = zip(*run, strict=True)
+            amounts, ids, times, cases, _ = zip(*run, strict=True)
             payments = Payments(
                 ids=ids,
                 times=[case.time for case in cases] if controls else times,
