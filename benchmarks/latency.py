@@ -2,8 +2,9 @@
 
 python -m benchmarks.latency
 
-In production the load, the broker and the trainer are on other machines. Here they share one core,
-and the server's main process has the other. A responder that does nothing shows their own noise.
+In production the load, the broker and the trainer are on other machines. Here all first share two
+cores. Then the server's main process gets one, and all else the other. A responder that does
+nothing shows what the machine and the load's generator add.
 """
 
 import asyncio
@@ -35,6 +36,7 @@ from streamtrain.records.json_text import encode_json
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import TIME
 from streamtrain.records.times import MINUTE, SECOND, now
+from streamtrain.store.backends import open_store
 from streamtrain.store.commits.actions import Promoted
 from streamtrain.store.commits.log import CommitLog
 from tests.servers import Client
@@ -42,7 +44,6 @@ from tests.services import is_listening
 from tests.streaming import wait_until
 
 CARDS, EVENTS_A_SECOND, REQUESTS_A_SECOND, SECONDS = 10_000_000, 500, 2000, 10
-SERVERS_CORE, OTHER_CORE = sorted(os.sched_getaffinity(0))[:2]
 _SENDS_A_SECOND = 20
 
 
@@ -68,10 +69,11 @@ def feed(path: Path) -> None:
             side.publisher.publish()
 
 
-def swap(path: Path) -> None:
-    log = CommitLog(Side(path, CARDS).logs.store)
+def swap(store: Path, is_wanted) -> None:
+    log = CommitLog(open_store(store))
     for number in itertools.cycle(sorted(log.refresh().versions.kept)[-2:]):
-        log.try_append(Promoted(number))
+        is_wanted.wait()
+        assert log.try_append(Promoted(number))
         time.sleep(1)
 
 
@@ -102,12 +104,12 @@ def beside(work, *arguments):
         process.join()
 
 
-def place(process: psutil.Process, cores: set[int], niceness: int | None = None) -> None:
+def place(process: psutil.Process, cores: set[int], is_idle: bool = False) -> None:
     for thread in process.threads():
         with suppress(ProcessLookupError):
             os.sched_setaffinity(thread.id, cores)
-            if niceness:
-                os.setpriority(os.PRIO_PROCESS, thread.id, niceness)
+            if is_idle:
+                os.sched_setscheduler(thread.id, os.SCHED_IDLE, os.sched_param(0))
 
 
 def prepared(folder: Path, port: int) -> Side:
@@ -138,32 +140,39 @@ def measure(side: Side, broker: psutil.Process) -> dict[str, dict[str, list[floa
         for title, share in {"p99 ms": 0.99, "Median ms": 0.5}.items():
             found[title][name].append(1000 * np.quantile(load.latencies, share))
 
+    servers_core, other_core = sorted(os.sched_getaffinity(0))[:2]
+    swaps = get_context("spawn").Event()
     ensure_topics(side.config.kafka.access(), side.config.topics, 1)
     with ExitStack() as stack:
         feeder = stack.enter_context(beside(feed, side.path))
         responder = stack.enter_context(beside(respond, idle_port))
+        operator = stack.enter_context(beside(swap, side.config.store, swaps))
         server = stack.enter_context(side.server())
         client = Client(f"{LOOPBACK}:{port}")
         wait_until(lambda: is_listening(idle_port) and client.metric("kafka_behind_seconds") < 0.3)
         send_load(port, "/predict", bodies, 32, 5, REQUESTS_A_SECOND)
+        for _ in range(REPEATS):
+            run("with no core of its own", port)
         for process in (server, responder):
-            place(process, {SERVERS_CORE})
-        for process in (feeder, broker):
-            place(process, {OTHER_CORE}, 19)
-        place(psutil.Process(), {OTHER_CORE})
+            place(process, {servers_core})
+        for process in (feeder, broker, operator):
+            place(process, {other_core}, is_idle=True)
+        for process in (psutil.Process(), *server.children()):
+            place(process, {other_core})
         for _ in range(REPEATS):
             run("a responder that does nothing", idle_port)
             run("streamtrain", port)
-            with beside(swap, side.path) as operator:
-                place(operator, {OTHER_CORE}, 19)
-                version = client.metric("model_version")
-                wait_until(lambda version=version: client.metric("model_version") != version)
-                run("with a swap every second", port)
+            swaps.set()
+            run("with a swap every second", port)
+            swaps.clear()
             behind = client.metric("kafka_behind_seconds")
             found["Seconds behind Kafka after a run"]["streamtrain"].append(behind)
         for name, own_port in {"streamtrain": port, "the responder": idle_port}.items():
             load = send_load(own_port, "/predict", bodies, 32, 3)
             found["Requests a second at 32 connections"][name].append(len(load.latencies) / 3)
+        assert (
+            side.path.with_name("serve.log").read_text().count('"serving"') > REPEATS * SECONDS / 2
+        )
         assert client.metric("decisions_dropped_total", "buffer_full") == 0
         found["The server's own MB"]["with its helpers"].append(own_megabytes(server))
     return found

@@ -82,6 +82,8 @@ class ReportSums:
     def read_one(self, stored: KeyState, parts: Parts, key: int, moment: int) -> list[float]:
         outputs = [nan, *[0.0] * len(self._spans)]
         rows = [row for series in parts.recent if (row := series.last(key, moment))]
+        if not rows and stored == b"":
+            return outputs
         if stored != b"" and key not in parts.restated:
             if stored is None or (values := self._unpack(stored))[0] > moment:
                 return [nan] * len(outputs)

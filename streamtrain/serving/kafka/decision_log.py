@@ -4,37 +4,31 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 
-import msgspec
 import structlog
 
 from connectors.helper_process import Channel, helper_process
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.decisions.actions import ACTIONS, ALLOW
 from streamtrain.decisions.contract import Ruling
-from streamtrain.records.decisions import Decision
-from streamtrain.records.times import iso, now
+from streamtrain.records.decision_fields import Served
+from streamtrain.records.times import now
 from streamtrain.serving.scoring.scorer import Result
 
 MOST_WAITING = 200_000
 RESERVED = 50_000
 """Further room for payments that were not plainly allowed, whose labels depend on their records."""
-LONGEST_ID = 256
 REASONS = ("buffer_full", "no_id")
 
 _WRITER = "streamtrain.serving.kafka.decision_writer"
-_BATCH = 5000
+_BATCH = 2000
 _PAUSE_SECONDS = 0.1
 _RETRY_SECONDS = 1
 _SILENT_SECONDS = 120
 _LAST_SECONDS = 1.5
 
 log = structlog.get_logger()
-
-
-_Record = tuple[bytes, bytes, int]
-"""Its key, its value and the wall time of the decision."""
 
 
 class DecisionLog:
@@ -47,29 +41,27 @@ class DecisionLog:
         on_dropped: Callable[[str], None],
     ) -> None:
         self._kafka, self._on_written, self._on_dropped = kafka, on_written, on_dropped
-        self._waiting: deque[_Record] = deque()
-        self._batch: list[_Record] = []
-        self._encode = msgspec.json.Encoder().encode
+        self._waiting: deque[Served] = deque()
+        self._lock = threading.Lock()
         self._ends_at: float | None = None
         self._fault: str | None = None
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._batch)
+        return len(self._waiting)
 
     def add(self, result: Result) -> None:
         decided_at = now()
         rulings = chain(result.rulings or (), repeat(None))
         for payment, score, ruling in zip(result.payments, result.scores.tolist(), rulings):  # noqa: B905
-            is_plain = ruling is None or (ruling.action, ruling.pass_chance) == (ALLOW, 1)
-            if payment.id is None or len(payment.id) > LONGEST_ID:
+            is_plain = ruling is None or (ruling.action == ALLOW and ruling.pass_chance == 1)
+            if payment.id is None:
                 self._on_dropped("no_id")
-            elif len(self) >= MOST_WAITING + RESERVED * (not is_plain):
+            elif len(self._waiting) >= MOST_WAITING + RESERVED * (not is_plain):
                 self._on_dropped("buffer_full")
             else:
-                decision = Decision(payment.id, iso(payment.time), result.version, score)
-                decision.lacked = payment.lacked
-                value = self._encode(_with(ruling, decision) if ruling else decision)
-                self._waiting.append((payment.id.encode(), value, decided_at))
+                served = (payment.id, payment.time, result.version, score, *_told(ruling))
+                with self._lock:
+                    self._waiting.append((*served, payment.lacked, decided_at))
 
     def run(self, stop: threading.Event) -> None:
         """Once it is stopped, it goes on for a moment with what is left."""
@@ -86,18 +78,17 @@ class DecisionLog:
 
     def _write(self, channel: Channel, stop: threading.Event) -> None:
         while self._goes_on(stop):
-            for _ in range(min(len(self._waiting), _BATCH - len(self._batch))):
-                # Added first, so that it is never counted as gone.
-                self._batch.append(self._waiting[0])
-                self._waiting.popleft()
-            if self._batch:
-                channel.send(self._batch)
+            with self._lock:
+                batch = list(islice(self._waiting, _BATCH))
+            if batch:
+                channel.send(batch)
                 if not self._await_reply(channel, stop):
                     return
                 self._note(fault := channel.recv())
                 if fault is None:
-                    self._on_written(len(self._batch))
-                    self._batch = []
+                    self._on_written(len(batch))
+                    for _ in batch:
+                        self._waiting.popleft()
             if self._fault or len(self._waiting) < _BATCH:
                 stop.wait(_RETRY_SECONDS if self._fault else _PAUSE_SECONDS)
 
@@ -122,9 +113,10 @@ class DecisionLog:
         self._fault = fault
 
 
-def _with(ruling: Ruling, decision: Decision) -> Decision:
-    decision.action = ACTIONS[ruling.action]
-    decision.decided_by = ruling.decided_by
-    decision.pass_chance = ruling.pass_chance
-    decision.rules = tuple(each.rule for each in ruling.outcomes if each.kind == "matched")
-    return decision
+def _told(ruling: Ruling | None) -> tuple[str | None, str | None, float | None, tuple[str, ...]]:
+    if ruling is None:
+        return None, None, None, ()
+    matched = (
+        tuple(o.rule for o in ruling.outcomes if o.kind == "matched") if ruling.outcomes else ()
+    )
+    return ACTIONS[ruling.action], ruling.decided_by, ruling.pass_chance, matched

@@ -10,6 +10,7 @@ from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from streamtrain.serving.kafka import decision_log
 from tests.features.story import asking, story, story_rig, tell
+from tests.labels.test_outcomes import apply_rule
 from tests.servers import serving
 from tests.serving.kafka.test_newest_events import await_reading, count, decisions_in, paid_now
 from tests.streaming import send, wait_until
@@ -19,7 +20,8 @@ def test_server_answers_through_an_outage_and_keeps_the_decisions_that_fit(tmp_p
     monkeypatch.setattr(decision_log, "MOST_WAITING", 5)
     port = free_port()
     kafka = {"bootstrap_servers": f"127.0.0.1:{port}", "decision_topic": "decisions"}
-    rig = story_rig(tmp_path, range(3), kafka=kafka, decision={"threshold": 0.5})
+    rig = story_rig(tmp_path, range(3), kafka=kafka)
+    apply_rule(rig, "amount > 80")
     config = rig.config
     with embedded_broker(tmp_path / "kafka", port) as broker:
         ensure_topics(config.kafka.access(), config.topics)
@@ -39,7 +41,7 @@ def test_server_answers_through_an_outage_and_keeps_the_decisions_that_fit(tmp_p
             answers = client.post("/predict", payments)[1]
             blocks = [p for p, a in zip(payments, answers, strict=True) if a["action"] == "block"]
             waiting = client.metric("decisions_waiting")
-            assert 5 < waiting <= 5 + len(blocks)
+            assert 0 < len(blocks) < waiting <= 5 + len(blocks)
             assert waiting + client.metric("decisions_dropped_total", "buffer_full") == 121
 
             broker.process.wait()
