@@ -61,6 +61,7 @@ bench-entities: .venv/dev setup .tools/mlserver/installed
 	$(BENCH).activity $(CURDIR)/.tools/mlserver/bin/mlserver
 	$(BENCH).live
 	$(BENCH).outages
+	$(BENCH).bucket_requests
 	$(BENCH).latency
 	$(BENCH).many_cards
 	$(BENCH).erasure

@@ -118,7 +118,7 @@ class Traffic:
 
 
 class System:
-    def __init__(self, folder: Path, has_valkey: bool, stack: ExitStack) -> None:
+    def __init__(self, folder: Path, has_valkey: bool, stack: ExitStack, servers: int = 2) -> None:
         self.folder, self.stack, self.has_valkey = folder, stack, has_valkey
         self.store_port, self.valkey_port = free_port(), free_port()
         os.environ |= s3_environment(self.store_port)
@@ -140,7 +140,7 @@ class System:
         self.start_trainer()
         logs = StoreLogs(open_store(self.config.store))
         await_that(lambda: logs.commits.refresh().progress.windows >= 2, self.trainer, 0.5)
-        self.clients = [self._server(number) for number in range(2)]
+        self.clients = [self._server(number) for number in range(servers)]
 
     def start_store(self):
         self.store = self.stack.enter_context(minio(self.folder / "minio", self.store_port))

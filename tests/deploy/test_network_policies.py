@@ -21,9 +21,10 @@ def reaches(component, port):
     ("port", "users"),
     [
         pytest.param(443, {"trainer", "executor", "server"}, id="store"),
-        pytest.param(9093, {"trainer", "executor"}, id="kafka"),
-        pytest.param(8081, {"trainer", "executor"}, id="registry"),
-        pytest.param(8443, {"trainer", "executor"}, id="issuer"),
+        pytest.param(9093, {"trainer", "executor", "server"}, id="kafka"),
+        pytest.param(8081, {"trainer", "executor", "server"}, id="registry"),
+        pytest.param(8443, {"trainer", "executor", "server"}, id="issuer"),
+        pytest.param(6379, {"trainer", "executor", "server"}, id="online store"),
         pytest.param(5000, {"trainer"}, id="mlflow"),
     ],
 )

@@ -29,10 +29,11 @@ def with_only_the_servers_packages(folder):
             seen.add(top)
         return distribution.requires or ()
 
-    def install(requirements):
+    def install(requirements, extras=()):
         for needed in map(Requirement, requirements):
-            if not needed.marker or needed.marker.evaluate({"extra": ""}):
-                install(link(needed.name))
+            marker = needed.marker
+            if not marker or any(marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+                install(link(needed.name), needed.extras)
 
     install(tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["serve"])
     link("streamtrain")
@@ -44,7 +45,11 @@ def with_only_the_servers_packages(folder):
 
 def test_servers_requirements_are_among_the_packages():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    assert set(project["dependency-groups"]["serve"]) < set(project["project"]["dependencies"])
+    ours = {
+        *project["project"]["dependencies"],
+        *project["project"]["optional-dependencies"]["aws"],
+    }
+    assert set(project["dependency-groups"]["serve"]) < ours
 
 
 def test_pods_start_offline_and_every_dashboard_query_has_data(tmp_path):

@@ -5,6 +5,7 @@ kafka:
   bootstrap_servers: kafka:9092
   topic: payments
   label_topic: chargebacks
+  decision_topic: decisions
 schema:
   id: payment_id
   time: time
@@ -16,6 +17,8 @@ schema:
   categorical: [merchant]
   entities: {terminal: [terminal]}
   segments: [merchant]
+activity:
+  lag: 1s
 window:
   size: 1m
   label_delay: 1m

@@ -28,8 +28,6 @@ metadata:
 spec:
   podSelector:
     matchLabels: { app.kubernetes.io/name: streamtrain }
-    matchExpressions:
-      - { key: app.kubernetes.io/component, operator: In, values: [trainer, executor] }
   policyTypes: [Egress]
   egress:
     - ports:
@@ -37,6 +35,18 @@ spec:
         - { port: 8081 } # a schema registry
         - { port: 8080 } # a token issuer such as Keycloak, or Apicurio's registry
         - { port: 8443 }
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: to-online-store
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/name: streamtrain }
+  policyTypes: [Egress]
+  egress:
+    - ports:
+        - { port: 6379, endPort: 6380 }
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -39,15 +39,16 @@ spec:
           env:
             - { name: STREAMTRAIN_SERVING__HOST, value: 0.0.0.0 }
             - { name: STREAMTRAIN_SERVING__PORT, value: "8080" }
+            - { name: STREAMTRAIN_CACHE_DIR, value: /var/cache/streamtrain }
           envFrom:
-            # Keys that may only read the store, and STREAMTRAIN_SERVING__TOKEN.
+            # Keys that may only read the store, Kafka's password, and STREAMTRAIN_SERVING__TOKEN.
             - secretRef: { name: streamtrain-server, optional: true }
           ports:
             - { name: http, containerPort: 8080 }
           startupProbe:
             httpGet: { path: /v2/health/live, port: http }
             periodSeconds: 2
-            failureThreshold: 60
+            failureThreshold: 450 # a new pod first fetches the checkpoint
           livenessProbe:
             httpGet: { path: /v2/health/live, port: http }
             timeoutSeconds: 5
@@ -61,16 +62,20 @@ spec:
               exec: { command: [sleep, "5"] }
           resources:
             # No CPU limit, since throttling shows as tail latency.
-            requests: { cpu: "1", memory: 384Mi }
-            limits: { memory: 768Mi }
+            # What it does not use of its memory caches the checkpoint's files.
+            requests: { cpu: "1", memory: 768Mi, ephemeral-storage: 1Gi }
+            limits: { memory: 2Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/streamtrain, readOnly: true }
+            - { name: cache, mountPath: /var/cache/streamtrain }
       volumes:
         - { name: config, configMap: { name: streamtrain-config } }
+        # The checkpoint, at about 130 bytes a key, and twice while it is replaced.
+        - { name: cache, emptyDir: { sizeLimit: 40Gi } }
 ---
 apiVersion: v1
 kind: Service

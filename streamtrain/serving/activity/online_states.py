@@ -73,7 +73,8 @@ class _OnlineStates(StoredStates):
         return [state for trip in trips for state in self._states(trip, self._quick)]
 
     def states_off_the_path(self, wanted: Sequence[Wanted]) -> list[KeyState]:
-        return self._states(wanted, self._patient)
+        # Fresh events must not wait for a store that has failed. `is_readable` tries it again.
+        return self._states(wanted, None if self._patient.fault else self._patient)
 
     def is_readable(self) -> bool:
         if time.monotonic() >= self._check_at:
@@ -84,7 +85,7 @@ class _OnlineStates(StoredStates):
             self._check_at = time.monotonic() + _CHECK_SECONDS * self._is_whole
         return self._is_whole
 
-    def _states(self, wanted: Sequence[Wanted], link: _Link) -> list[KeyState]:
+    def _states(self, wanted: Sequence[Wanted], link: _Link | None) -> list[KeyState]:
         """In one round trip, from every run that may have each key."""
         asked: dict[str, list[int]] = defaultdict(list)
         places: list[list[list[tuple[str, int]]]] = []
@@ -103,7 +104,7 @@ class _OnlineStates(StoredStates):
             replies = zip(asked, commands.execute(), strict=True)
             return {name: reply for name, reply in replies if reply[-1] is not None}
 
-        replies = (link.call(fetch) if asked else None) or {}
+        replies = (link.call(fetch) if asked and link else None) or {}
         if len(replies) < len(asked):
             self._is_whole, self._check_at = False, 0.0
         return [_latest(runs, replies) for runs in places]

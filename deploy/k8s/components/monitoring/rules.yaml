@@ -230,6 +230,47 @@ spec:
           annotations:
             summary: "A server of {{ $labels.model }} scores without the latest payments."
             runbook: docs/runbook.md#streamtrainactivitybehind
+        - alert: StreamtrainServerWithoutKafka
+          expr: streamtrain_kafka_behind_seconds > 60
+          for: 2m
+          labels: { severity: warning }
+          annotations:
+            summary: "A server of {{ $labels.model }} gets new payments only through the trainer."
+            runbook: docs/runbook.md#streamtrainserverwithoutkafka
+        - alert: StreamtrainOnlineStoreUnreadable
+          expr: |
+            streamtrain_online_store_readable == 0
+            or rate(streamtrain_lacking_rows_total[2m]) > 0.01 * rate(streamtrain_scored_rows_total[2m])
+          for: 3m
+          labels: { severity: critical }
+          annotations:
+            summary: "A server of {{ $labels.model }} scores without its keys' history."
+            runbook: docs/runbook.md#streamtrainonlinestoreunreadable
+        - alert: StreamtrainOnlineStoreUnfilled
+          expr: streamtrain_online_store_filled == 0
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: "The trainer of {{ $labels.model }} cannot fill the online store."
+            runbook: docs/runbook.md#streamtrainonlinestoreunfilled
+        - alert: StreamtrainDecisionsWaiting
+          expr: |
+            streamtrain_decisions_waiting > 0 and rate(streamtrain_decisions_written_total[2m]) == 0
+          for: 3m
+          labels: { severity: warning }
+          annotations:
+            summary: "A server of {{ $labels.model }} cannot write its decisions, and will soon drop some."
+            runbook: docs/runbook.md#streamtraindecisionswaiting
+        - alert: StreamtrainDecisionsDropped
+          expr: |
+            increase(streamtrain_decisions_dropped_total{reason="buffer_full"}[10m]) > 0
+            or rate(streamtrain_decisions_dropped_total{reason="no_id"}[10m])
+            > ignoring (reason) 0.05 * rate(streamtrain_scored_rows_total[10m])
+          for: 1m
+          labels: { severity: critical }
+          annotations:
+            summary: "A server of {{ $labels.model }} drops decisions, so blocked payments may be learned as good."
+            runbook: docs/runbook.md#streamtraindecisionsdropped
         - alert: StreamtrainClockSkew
           expr: |
             abs(streamtrain_activity_clock_skew_seconds) > 30

@@ -5,11 +5,12 @@ kafka:
   bootstrap_servers: kafka.example.com:9093
   topic: transactions
   label_topic: chargebacks
+  decision_topic: fraud-decisions
   tls: {}
   sasl:
     mechanism: SCRAM-SHA-512
     username: streamtrain
-    password: { env: KAFKA_PASSWORD } # from the Secret streamtrain-trainer
+    password: { env: KAFKA_PASSWORD } # from the Secrets streamtrain-trainer and streamtrain-server
 schema:
   id: transaction_id
   time: event_time
