@@ -22,7 +22,7 @@ from streamtrain.store.commits.actions import RulesApplied
 from streamtrain.store.commits.log import CommitLog
 from tests.deploy.manifests import K8S, MONITORING, pod_of, render, run_container
 from tests.payments import make_config
-from tests.services import fetched
+from tests.services import fetched, valkey
 from tests.streaming import wait_until
 from tests.tools import tool
 
@@ -34,6 +34,14 @@ HURRY = {
     "STREAMTRAIN_WINDOW__SIZE": "3s",
     "STREAMTRAIN_WINDOW__LABEL_DELAY": "1s",
     "STREAMTRAIN_TRAINING__PARAMS": "{num_round: 10}",
+}
+ONLINE = {"STREAMTRAIN_SERVING__ONLINE_STORE": "valkey://127.0.0.1:6379"}
+# By its name here: the workload, and what it is given beside its manifest.
+PODS = {
+    "server": ("server", {}),
+    "online-server": ("server", ONLINE | {"STREAMTRAIN_SERVING__PORT": "8081"}),
+    "trainer": ("trainer", ONLINE),
+    "traffic": ("traffic", {}),
 }
 _SET_FLAGS, _UP = 0x8914, 1
 
@@ -54,7 +62,7 @@ def prometheus(folder):
     (folder / "rules.yaml").write_text(yaml.safe_dump(rules))
     scrape = {
         "job_name": "pods",
-        "static_configs": [{"targets": ["127.0.0.1:8080", "127.0.0.1:9108"]}],
+        "static_configs": [{"targets": [f"127.0.0.1:{port}" for port in (8080, 8081, 9108)]}],
     }
     settings = {
         "global": {"scrape_interval": "1s"},
@@ -88,16 +96,14 @@ def test_dev_overlay(tmp_path):
 
     with ExitStack() as stack:
         stack.enter_context(embedded_broker(tmp_path / "kafka", 9092))
+        stack.enter_context(valkey(tmp_path, 6379))
         stack.enter_context(prometheus(tmp_path))
         (volume := tmp_path / "store").mkdir()
         store, pods = open_store(volume), {}
-        for name, programs in {
-            "server": os.environ.get("SERVER_PROGRAMS"),
-            "trainer": None,
-            "traffic": None,
-        }.items():
-            pod, folder = pod_of(objects, name), tmp_path / name
-            started = run_container(objects, pod, folder, programs, ADDRESSES, volume, **HURRY)
+        for name, (workload, variables) in PODS.items():
+            programs = os.environ.get("SERVER_PROGRAMS") if workload == "server" else None
+            given = (pod_of(objects, workload), tmp_path / name, programs, ADDRESSES, volume)
+            started = run_container(objects, *given, **HURRY, **variables)
             pods[name] = stack.enter_context(started)
 
         def is_done():
@@ -128,7 +134,13 @@ def test_dev_overlay(tmp_path):
             metrics = fetched(f"{url}/metrics").encode()
             subprocess.run([tool("promtool"), "check", "metrics"], input=metrics, check=True)
         assert "version" in fetched("http://127.0.0.1:8080/predict", data=b'{"amount": 5}')
+        for query in (
+            "streamtrain_kafka_behind_seconds < 10",
+            "streamtrain_online_store_filled > 0",
+        ):
+            wait_until(partial(samples, query))
+        wait_until(partial(samples, "streamtrain_decisions_written_total > 0"))
 
-    assert [process.returncode for process in pods.values()] == [0, 0, 0]
+    assert [process.returncode for process in pods.values()] == [0] * len(PODS)
     lines = [json.loads(line) for line in (tmp_path / "trainer" / "log").read_text().splitlines()]
     assert any(line.get("window") and line.get("version") == 2 for line in lines)

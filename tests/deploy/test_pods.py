@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 from tests.deploy.images import built_images
 from tests.deploy.manifests import ROOT
-from tests.tools import tool
+from tests.tools import tool, valkey_server
 
 
 def with_only_the_servers_packages(folder):
@@ -59,7 +59,7 @@ def test_pods_start_offline_and_every_dashboard_query_has_data(tmp_path):
 
 
 def run_offline(folder, **variables):
-    tool("prometheus"), tool("kubectl")  # fetched while there still is a network
+    tool("prometheus"), tool("kubectl"), valkey_server()  # fetched while there still is a network
     inside = [
         "-m",
         "pytest",

@@ -48,7 +48,7 @@ class Level:
 
     @cached_property
     def nbytes(self) -> int:
-        series = (self.by_id, *self.series.values(), *self.pairs_stored.values())
+        series = (*self.series.values(), *self.pairs_stored.values())
         return self.events.nbytes + sum(each.nbytes for each in series)
 
 
