@@ -1,7 +1,7 @@
 """A row's columns follow from what happened up to its time less the lag, and from nothing else."""
 
 import time
-from itertools import product
+from itertools import count, product
 from math import nan
 
 import numpy as np
@@ -133,6 +133,35 @@ def test_batch_of_only_a_late_payment_hides_no_ripe_one_from_a_server(tmp_path):
         rig.land(0, [record(name, paid)])
         rig.publisher.publish()
     assert_columns_follow(rig, history)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "late"),
+    [
+        ((0, 70), (0,)),
+        ((0, 70), (1,)),
+        ((0, 40), (20,)),
+        ((50,), (0, 25)),
+        ((40,), (0, 25, 28, 50)),
+        ((5, 70), (0,)),
+    ],
+)
+def test_late_payments_find_their_place_among_a_pairs_silences(tmp_path, earlier, late):
+    """They land apart from the others, which a server does not add up again for so few."""
+    rig, batches = activity_rig(tmp_path), [paid_on(*earlier * 30), paid_on(*late)]
+    server, names = Following(rig.store, rig.config), count()
+    for batch in batches:
+        rig.land(0, [record(next(names), paid) for paid in batch])
+        rig.publisher.publish()
+        server.follower.poll()
+    history = [*batches[0], *batches[1]]
+    for asked in paid_on(*(day + 1 for day in (*earlier, *late))):
+        past = [paid for paid in history if paid.time < asked.time]
+        expected = plain_columns(asked, past, 5, DELAY)
+        found = server.columns(asked.keys, instant(asked.time), asked.amount)
+        partners = [name for name in expected if ".new_" in name]
+        assert partners
+        assert_same(*({name: each[name] for name in partners} for each in (found, expected)))
 
 
 @pytest.mark.parametrize("days", [(20, 0, 40), (50, 0, 100)], ids=["a pair", "a key"])

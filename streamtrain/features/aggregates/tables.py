@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamtrain.features.aggregates.decayed import DecayedSums, is_first
+from streamtrain.features.aggregates.decayed import UNSEEN, DecayedSums, is_first
 from streamtrain.features.aggregates.operations import operation_named
 from streamtrain.features.aggregates.presets import FORGOTTEN_AFTER, MONTH
-from streamtrain.features.aggregates.series import Aggregator, Parts, Series, Times
+from streamtrain.features.aggregates.series import Aggregator, Mask, Parts, Series, Times
 from streamtrain.features.aggregates.windows import Distinct, Tiled
 from streamtrain.records.aggregates import (
     AMOUNT,
@@ -28,7 +28,7 @@ from streamtrain.records.aggregates import (
     KeyFields,
 )
 from streamtrain.records.hashing import NO_KEY
-from streamtrain.records.key_sets import order_by
+from streamtrain.records.key_sets import are_last, order_by
 from streamtrain.records.keys import Keys, hash_text
 from streamtrain.records.tables import Floats
 from streamtrain.records.times import NEVER
@@ -190,17 +190,34 @@ def updated(
 def _first_meetings(
     pairs: DecayedSums, events: Series, known: Parts
 ) -> tuple[NDArray[np.intp], Times, Floats]:
-    gap = pairs.forgets_after
-    places = np.flatnonzero(is_first(events.keys, events.times, gap))
-    before = pairs.states(known, events.keys[places], np.full(len(places), NEVER))
-    times = events.times[places]
-    is_new = (times < before.first) | (times - before.last > gap)
-    overtakes = (times < before.first) & (before.first - times <= gap)
+    gap, keys, times = pairs.forgets_after, events.keys, events.times
+    last = pairs.states(known, keys, np.full(len(keys), NEVER)).last
+    is_new, late = times - last > gap, np.flatnonzero(times < last)
+    overtaken = np.full(len(keys), NEVER)
+    if len(late):
+        is_new[late], overtaken[late] = _placed_among(pairs, known, keys[late], times[late])
+    is_new &= is_first(keys, times, gap)
+    # Of several that come before one meeting, the last takes it back.
+    overtakes = (overtaken < NEVER) & (are_last(keys) | (np.roll(times, -1) >= overtaken))
     return (
-        np.concatenate([places[is_new], places[overtakes]]),
-        np.concatenate([times[is_new], before.first[overtakes]]),
+        np.concatenate([np.flatnonzero(is_new), np.flatnonzero(overtakes)]),
+        np.concatenate([times[is_new], overtaken[overtakes]]),
         np.repeat([1.0, -1.0], [is_new.sum(), overtakes.sum()]),
     )
+
+
+def _placed_among(pairs: DecayedSums, known: Parts, keys: Keys, times: Times) -> tuple[Mask, Times]:
+    """For late payments: whether each follows a silence, and the meeting that it makes no first.
+
+    That is NEVER if there is none.
+    """
+    gap, then = pairs.forgets_after, pairs.states(known, keys, times)
+    # A checkpoint that is past a payment hides what has landed since, from before that payment.
+    since = pairs.states(known._replace(checkpoint=()), keys, times)
+    previous = np.maximum(since.last, np.where(then.first <= times, then.last, UNSEEN))
+    met_at = pairs.states(known, keys, times + gap).first
+    overtakes = (times < met_at) & (met_at - times <= gap) & (met_at - previous > gap)
+    return times - previous > gap, np.where(overtakes, met_at, NEVER)
 
 
 def _with_meetings(
