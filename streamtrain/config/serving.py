@@ -8,10 +8,8 @@ from pydantic import AfterValidator, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
-from connectors.valkey import ValkeyAccess
 from streamtrain.config.secrets import Secret
 from streamtrain.config.types import STRICT, LocalPath, Port, PositiveDuration
-from streamtrain.errors import ConfigError
 
 _ONLINE_STORE = re.compile(
     r"(?:valkey|redis)s?://(?:[\w.-]+@)?(?:[\w.-]+|\[[\w:.]+\])(?::(\d{1,5}))?(?:/\d{0,4})?"
@@ -58,18 +56,6 @@ class ServingSettings:
     def __post_init__(self) -> None:
         if (self.online_store_password or self.online_store_ca_file) and not self.online_store:
             raise ValueError("online_store is missing; add it, or remove its password and ca_file")
-
-    def online_access(self) -> ValkeyAccess:
-        """Reads the password afresh, so that a rotated one is picked up on reconnecting."""
-        assert self.online_store is not None
-        secret = self.online_store_password
-        password = secret.reveal("serving.online_store_password") if secret else None
-        try:
-            ca_file = self.online_store_ca_file
-            authorities = ca_file.read_text("latin-1") if ca_file else None
-        except OSError as error:
-            raise ConfigError(f"serving.online_store_ca_file: {error.strerror}") from None
-        return ValkeyAccess(self.online_store, password, authorities)
 
     @property
     def buffered_bytes(self) -> int:

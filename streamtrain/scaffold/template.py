@@ -39,16 +39,17 @@ def render_config(guess: Guess) -> str:
             f"  warmup: {guess.warmup} # matured windows before the first fit",
         ],
     ]
-    if guess.entities:
-        sections.append(
-            ["activity:", "  lag: 1s # a payment sees the events up to so long before it"]
-        )
     if guess.lists_feeds:
         feeds = (line for feed in guess.feeds for line in _feed(feed, name))
         sections.append(["labels: # the first that has spoken of a record stands", *feeds])
     if guess.task == "multiclass":
         sections.append(
             ["training:", "  engine: local # or pyspark; xgboost4j cannot warm-start multiclass"]
+        )
+    # Last, so that aggregates can be added at the end of the file.
+    if guess.entities:
+        sections.append(
+            ["activity:", "  lag: 1s # a payment sees the events up to so long before it"]
         )
     return "\n\n".join("\n".join(section) for section in sections) + "\n"
 

@@ -10,7 +10,7 @@ from streamtrain.decisions.actions import BLOCK, CHALLENGE, REVIEW
 from streamtrain.decisions.contract import BY_THE_MODEL
 from streamtrain.features.aggregates.tables import counts_table
 from streamtrain.records.entities import Entity
-from streamtrain.serving.activity.online_states import OnlineStates
+from streamtrain.serving.activity.online_states import OnlineStore
 from streamtrain.serving.activity.served import ServedActivity
 from streamtrain.serving.kafka.decision_log import REASONS
 from streamtrain.serving.scoring.scorer import Result, Scorer
@@ -143,7 +143,7 @@ class ServerMetrics:
             return
         state, newest, source = served.state, served.newest, served.source
         self._held.labels(self._model).set(activity.nbytes + source.held_bytes)
-        if isinstance(source, OnlineStates):
+        if isinstance(source, OnlineStore):
             self._online_store.labels(self._model).set(served.can_read_the_checkpoint)
         else:
             self._mapped.labels(self._model).set(source.mapped_bytes)

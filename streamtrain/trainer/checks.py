@@ -26,6 +26,7 @@ from connectors.spark.session import borrowed_session, root_cause
 from streamtrain.boosting.engines.slots import check_allocation, check_stream_slots
 from streamtrain.config.kafka import KafkaSettings, SaslSettings
 from streamtrain.config.settings import Config
+from streamtrain.features.aggregates.online_store import online_access
 from streamtrain.ingest.offset_poller import fetch_topics
 from streamtrain.ingest.offsets import resume_offsets
 from streamtrain.learning.policy import Policy
@@ -117,7 +118,7 @@ def _store(config: Config) -> str:
 
 
 def _online_store(config: Config) -> str:
-    access = config.serving.online_access()
+    access = online_access(config.serving)
     with access.explained_errors(), closing(access.client(_BROKER_TIMEOUT_SECONDS)) as client:
         client.exists("streamtrain:")
     return f"{access.url} answers"

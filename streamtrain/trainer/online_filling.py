@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import structlog
 
 from streamtrain.config.settings import Config
-from streamtrain.features.aggregates.online_store import fill
+from streamtrain.features.aggregates.online_store import fill, online_access
 from streamtrain.store.logs import StoreLogs
 from streamtrain.store.workers import Workers
 
@@ -23,7 +23,7 @@ log = structlog.get_logger()
 def fill_online_store(config: Config, logs: StoreLogs, workers: Workers) -> None:
     if config.serving.online_store:
         state = logs.ingest.state.catalog.activity
-        fill(config.serving.online_access(), f"{config.name} {config.store}", state, workers)
+        fill(online_access(config.serving), f"{config.name} {config.store}", state, workers)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Activity follows the facts: holds, exclusions, erasures, damage and changes of config."""
 
 import shutil
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import count
@@ -196,7 +197,10 @@ def test_derived_files_come_back_with_the_same_columns_and_no_server_scores_blin
         before = answers(running)
         for folder in ("activity", "index"):
             shutil.rmtree(rig.config.store / folder)
-        with serving(rig.config) as starting:
+        with serving(rig.config) as with_copies_on_its_disk:
+            assert answers(with_copies_on_its_disk) == before
+        elsewhere = replace(rig.config.serving, cache_dir=tmp_path / "empty")
+        with serving(replace(rig.config, serving=elsewhere)) as starting:
             assert (answers(starting)[0], starting.call("GET", "/v2/health/ready")[0]) == (503, 503)
             assert answers(running) == before
             assert "activity is built again from its event log" in repair_store(

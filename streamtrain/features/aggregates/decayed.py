@@ -52,7 +52,7 @@ class DecayedSums(Aggregator):
         """
         self.spans, self.forgets_after, self._count_at = tuple(spans), forgets_after, count_at
         self.width = 1 + len(spans)
-        self._unpack = sums_reader(self.width).unpack_from
+        self._unpack = sums_reader(self.width)
         self._unseen = [nan, nan, *[0.0] * len(spans)]
 
     def update(self, events: Series, known: Parts) -> Series:

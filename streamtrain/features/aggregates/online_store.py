@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from connectors.valkey import ValkeyAccess, ValkeyError
+from streamtrain.config.serving import ServingSettings
+from streamtrain.errors import ConfigError
 from streamtrain.features.aggregates.report_checkpoint import stored_tables
 from streamtrain.features.aggregates.states import StateFiles
 from streamtrain.records.key_sets import are_first
@@ -31,6 +33,18 @@ _PREFIX = f"streamtrain:{FORMAT}:"
 _TIMEOUT_SECONDS = 10
 # Valkey runs one command at a time, and requests wait behind it.
 _KEYS_A_COMMAND = 500
+
+
+def online_access(settings: ServingSettings) -> ValkeyAccess:
+    """Reads the password afresh, so that a rotated one is picked up on reconnecting."""
+    assert settings.online_store is not None
+    secret, ca_file = settings.online_store_password, settings.online_store_ca_file
+    password = secret.reveal("serving.online_store_password") if secret else None
+    try:
+        authorities = ca_file.read_text("latin-1") if ca_file else None
+    except OSError as error:
+        raise ConfigError(f"serving.online_store_ca_file: {error.strerror}") from None
+    return ValkeyAccess(settings.online_store, password, authorities)
 
 
 def hash_name(listed: SortedFile) -> str:

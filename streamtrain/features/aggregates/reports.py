@@ -62,7 +62,7 @@ class ReportSums:
 
     def __init__(self, table: Table) -> None:
         self._spans = [aggregate.span for aggregate in table.aggregates]
-        self._unpack = sums_reader(1 + len(self._spans)).unpack_from
+        self._unpack = sums_reader(1 + len(self._spans))
 
     def read(self, parts: Parts, keys: Keys, moments: Times) -> Floats:
         return np.maximum(self.sums(parts, keys, moments), 0)

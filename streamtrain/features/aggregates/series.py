@@ -7,9 +7,9 @@ reader merges what each part has for its key.
 import struct
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,9 +34,10 @@ def state_type(width: int, dtype: str) -> np.dtype[Any]:
     return np.dtype([("key", "<u8"), ("time", "<i8"), values, ("kind", "<u4"), ("check", "<u4")])
 
 
-def sums_reader(width: int) -> struct.Struct:
+def sums_reader(width: int) -> Callable[[bytes], tuple[Any, ...]]:
     """Unpacks the time and the values of a `KeyState` that is one row of 32-bit floats."""
-    return struct.Struct(f"<8xq{width}f")
+    # Aggregators go to executors, and a `struct.Struct` cannot be pickled.
+    return partial(struct.unpack_from, f"<8xq{width}f")
 
 
 @dataclass(frozen=True)

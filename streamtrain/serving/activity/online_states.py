@@ -9,7 +9,13 @@ import structlog
 
 from connectors.errors import StreamtrainError
 from streamtrain.config.serving import ServingSettings
-from streamtrain.features.aggregates.online_store import IS_WHOLE, are_whole, field_name, hash_name
+from streamtrain.features.aggregates.online_store import (
+    IS_WHOLE,
+    are_whole,
+    field_name,
+    hash_name,
+    online_access,
+)
 from streamtrain.features.aggregates.series import KeyState
 from streamtrain.features.aggregates.stored_states import RunRanges, StoredStates, Wanted
 from streamtrain.serving.activity.state_source import StateSource, TableRuns
@@ -33,7 +39,7 @@ class _Link:
 
     def __init__(self, settings: ServingSettings, timeout_seconds: float) -> None:
         self._settings, self._timeout_seconds = settings, timeout_seconds
-        self._access = settings.online_access()
+        self._access = online_access(settings)
         self._client = self._access.client(timeout_seconds)
         self._rests_until = 0.0
         self.fault: str | None = None
@@ -44,7 +50,7 @@ class _Link:
                 return None
             self._rests_until = time.monotonic() + _REST_SECONDS
         try:
-            if self.fault and (access := self._settings.online_access()) != self._access:
+            if self.fault and (access := online_access(self._settings)) != self._access:
                 self._access, self._client = access, access.client(self._timeout_seconds)
             with self._access.explained_errors():
                 result = work(self._client)
@@ -122,7 +128,7 @@ def _latest(runs: list[list[tuple[str, int]]], replies: dict[str, list[bytes | N
     return state
 
 
-class OnlineStates(StateSource):
+class OnlineStore(StateSource):
     def __init__(self, settings: ServingSettings) -> None:
         timeout = settings.online_store_timeout.total_seconds()
         self._links = (_Link(settings, timeout), _Link(settings, max(timeout, _PATIENT_SECONDS)))

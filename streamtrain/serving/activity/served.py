@@ -15,7 +15,7 @@ from streamtrain.records.aggregates import PAYMENTS
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import EARLIEST, micros, now
 from streamtrain.serving.activity.mapped_files import MappedFiles
-from streamtrain.serving.activity.online_states import OnlineStates
+from streamtrain.serving.activity.online_states import OnlineStore
 from streamtrain.serving.activity.published import Published
 from streamtrain.serving.activity.staleness import Staleness
 from streamtrain.serving.activity.unpublished import Fetched, Joined, UnpublishedEvents
@@ -57,7 +57,7 @@ class ServedActivity:
         self._store, self._config = store, config
         serving = config.serving
         self.source = (
-            OnlineStates(serving) if serving.online_store else MappedFiles(store, serving.cache_dir)
+            OnlineStore(serving) if serving.online_store else MappedFiles(store, serving.cache_dir)
         )
         self._lock = threading.Lock()
         self._published: Published | None = None

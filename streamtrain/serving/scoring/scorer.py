@@ -76,7 +76,7 @@ class Pending(NamedTuple):
     """The entities whose history the online store did not give."""
 
 
-class _Read(NamedTuple):
+class _ParsedRecord(NamedTuple):
     """A record that has been parsed, and waits for its activity."""
 
     features: FeatureValues
@@ -251,20 +251,20 @@ class Scorer:
             return decode_json(unwrap(encode_json(record), self.schema.envelope).row or b"null")
         return record
 
-    def _read(self, record: object) -> _Read:
+    def _read(self, record: object) -> _ParsedRecord:
         record, controls = self._opened(record), self._in_force.controls
         if self._is_plain:
             features = self._parser.features(record)
             case, for_the_rules = controls.read(record) if controls else (None, NO_COLUMNS)
-            return _Read(features, Pending(case=case), NO_COLUMNS, for_the_rules)
+            return _ParsedRecord(features, Pending(case=case), NO_COLUMNS, for_the_rules)
         request = self._parser.request(record)
         case, for_the_rules = controls.read(record) if controls else (None, NO_COLUMNS)
         self._fill_derived(request)
         for_the_model = self._columns(request) if self._columns else NO_COLUMNS
         pending = Pending(request.amount, request.id, request.time, case)
-        return _Read(request.features, pending, for_the_model, for_the_rules)
+        return _ParsedRecord(request.features, pending, for_the_model, for_the_rules)
 
-    def _encoded(self, read: Sequence[_Read]) -> tuple[Matrix, list[Pending]]:
+    def _encoded(self, read: Sequence[_ParsedRecord]) -> tuple[Matrix, list[Pending]]:
         answers = iter(answers_to([asked for each in read for asked in each[2:]]))
         rows, payments = [], []
         for features, pending, _, _ in read:

@@ -12,6 +12,7 @@ from connectors.ports import free_port
 from connectors.valkey import ValkeyError
 from streamtrain.errors import ConfigError
 from streamtrain.features.aggregates import online_store
+from streamtrain.features.aggregates.online_store import online_access
 from streamtrain.serving.activity import online_states
 from tests.features.story import asking, story, story_rig, tell
 from tests.payments import make_config
@@ -35,7 +36,7 @@ def online_rig(folder, port, scheme="valkey", **settings):
 
 
 def command(rig, *words):
-    with closing(rig.config.serving.online_access().client(5)) as client:
+    with closing(online_access(rig.config.serving).client(5)) as client:
         return client.execute_command(*words)
 
 
