@@ -73,6 +73,7 @@ def swap(store: Path, is_wanted) -> None:
     log = CommitLog(open_store(store))
     for number in itertools.cycle(sorted(log.refresh().versions.kept)[-2:]):
         is_wanted.wait()
+        log.refresh()
         assert log.try_append(Promoted(number))
         time.sleep(1)
 
