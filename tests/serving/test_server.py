@@ -16,6 +16,7 @@ import xgboost
 from connectors.ports import free_port
 from streamtrain.registry.export import export_version
 from streamtrain.registry.operations import act
+from streamtrain.serving.http import connection
 from streamtrain.serving.scoring import onnx_graph
 from streamtrain.serving.scoring.scorer import Scorer
 from streamtrain.store.backends import open_store
@@ -160,6 +161,8 @@ def test_contributions_add_up_and_hold_up_no_other_request(tmp_path, monkeypatch
 def test_waiting_requests_are_scored_together_up_to_the_queues_length(tmp_path, monkeypatch):
     config, score, batches = make_config(tmp_path, serving={"max_queue": 3}), Scorer.score, []
     model, records = published(config), payments([0], 4)
+    # A connection's turn ends by the clock, so a pause of the machine would part the requests.
+    monkeypatch.setattr(connection, "_TURN_SECONDS", math.inf)
     monkeypatch.setattr(
         Scorer, "score", lambda s, rows: batches.append(len(rows)) or score(s, rows)
     )
