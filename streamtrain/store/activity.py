@@ -30,6 +30,8 @@ COLUMNS = "columns"
 _WAITING = "waiting "
 MARGIN = 10 * MINUTE
 """A checkpoint stops this far short, so that a row that is a little late gets exact columns."""
+RETRIED_WITHIN = MARGIN
+"""A request that comes again within this is a retry. Whoever asks later is only looking."""
 
 
 class Source(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -10,7 +10,7 @@ from streamtrain.records.kept_rows import kept_fields_of
 from streamtrain.records.key_sets import are_first, are_last
 from streamtrain.records.keys import hash_text, id_keys
 from streamtrain.records.tables import event_times
-from streamtrain.records.times import MINUTE
+from streamtrain.store.activity import RETRIED_WITHIN
 from streamtrain.store.commits.rules import ActionName
 from streamtrain.store.sorted_files import Records, concatenated
 
@@ -32,8 +32,6 @@ DECISION = np.dtype(
 """`kind` is an action's place, and `name` the hash of what decided. Each rule that matched has a
 further record, whose kind is `RULE_MATCH`, with the hash of its name."""
 NO_ACTION, RULE_MATCH = 254, 255
-RETRIED_WITHIN = 10 * MINUTE
-"""Whoever asks about a payment later than this is only looking."""
 
 _ACTIONS = {name: place for place, name in enumerate(get_args(ActionName))}
 BLOCKED = _ACTIONS["block"]

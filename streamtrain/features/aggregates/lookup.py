@@ -11,7 +11,6 @@ from streamtrain.features.aggregates.event_log import WITH_ID, EventLog, Pending
 from streamtrain.features.aggregates.guard import Guard
 from streamtrain.features.aggregates.key_index import events_of_keys, has_any
 from streamtrain.features.aggregates.news import payments_of
-from streamtrain.features.aggregates.one_row import RETRIED_WITHIN
 from streamtrain.features.aggregates.plan import (
     Lookup,
     aggregates_of,
@@ -33,7 +32,7 @@ from streamtrain.records.key_sets import distinct, firsts, is_among
 from streamtrain.records.keys import Keys, keys_of
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, feature_columns
-from streamtrain.store.activity import ActivityFile, ActivityState, Source
+from streamtrain.store.activity import RETRIED_WITHIN, ActivityFile, ActivityState, Source
 from streamtrain.store.backends import Store
 from streamtrain.store.sorted_files import Records
 

@@ -18,9 +18,8 @@ from streamtrain.records.aggregates import PAYMENTS, KeyFields
 from streamtrain.records.keys import id_key
 from streamtrain.records.times import NEVER, now
 from streamtrain.records.values import FLOAT32_MAX
-from streamtrain.store.activity import MARGIN, ActivityLayout, ReadProgress
+from streamtrain.store.activity import RETRIED_WITHIN, ActivityLayout, ReadProgress
 
-RETRIED_WITHIN = MARGIN
 """A request so soon after a payment with its id and its keys is a retry of that payment."""
 
 
