@@ -94,7 +94,7 @@ def produce_file(
     with tempfile.TemporaryFile() as file, progress_bar() as progress, ExitStack() as stack:
         sorter = _DiskSorter(file)
         checking = progress.add_task("Checking", total=None)
-        for chunk in records.chunks():
+        for chunk in records.chunks(with_all_columns=True):
             _add_records(sorter, chunk, records.schema, config)
             known = ~np.isnan(labels(chunk.table))
             unlabelled += int((~(known | files.meet(chunk.table) if files else known)).sum())
@@ -123,7 +123,7 @@ def _add_events(sorter: _DiskSorter, events: RecordFile, config: Config) -> None
     if not stream.topic:
         raise ConfigError(f"streams: name the topic that the events of {stream.name} are sent to")
     topic = config.topics.index(stream.topic)
-    for chunk in events.chunks():
+    for chunk in events.chunks(with_all_columns=True):
         table = chunk.table
         instants = dict(zip(table["row"].to_pylist(), event_times(table).tolist(), strict=True))
         for row, payload in zip(chunk.rows, chunk.payloads(), strict=True):

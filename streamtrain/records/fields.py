@@ -9,7 +9,7 @@ from functools import lru_cache
 from streamtrain.errors import RecordRejected
 from streamtrain.records.json_text import decode_json, shown
 from streamtrain.records.schema import Schema
-from streamtrain.records.values import MAX_TEXT_LENGTH, is_blank
+from streamtrain.records.values import MAX_TEXT_LENGTH, is_blank, is_decimal
 
 KeyPath = tuple[str, ...]
 """The keys that lead from a record down to one of its values."""
@@ -36,6 +36,15 @@ def as_object(value: object) -> Fields | None:
         with suppress(RecordRejected):
             value = decode_json(value.encode())
     return value if isinstance(value, dict) else None
+
+
+def leaves(record: Fields, above: str = "") -> Iterator[tuple[str, object]]:
+    """Each value that is no object, with its dotted path."""
+    for key, value in record.items():
+        if (inner := as_object(value)) is None or is_decimal(inner):
+            yield above + key, value
+        else:
+            yield from leaves(inner, f"{above}{key}.")
 
 
 class FieldFinder:

@@ -10,6 +10,12 @@ _DECIMAL_COMMA = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d+)?(?:[
 _THOUSANDS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?")
 
 
+def is_like_a_number(cell: str) -> bool:
+    """Whether it is one under some reading of its commas."""
+    bare = re.sub(r"\s", "", without_currency(cell))
+    return as_kind(cell, False) is not None or bool(_NUMBER_WITH_COMMA.fullmatch(bare))
+
+
 def with_decimal_point(cell: str, decimal_comma: bool | None, place: str) -> str:
     """A number's text with a decimal point. `place` names the file, line and column.
 

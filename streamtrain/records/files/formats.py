@@ -13,25 +13,30 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Literal, TextIO
 
 import duckdb
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
 
 from connectors.errors import DataFileError, UsageError
+from streamtrain.errors import RecordRejected
+from streamtrain.records.fields import Fields
+from streamtrain.records.files import workbooks
 from streamtrain.records.files.delimited import MAX_LINE_CHARACTERS, Dialect, tidy_cells
 from streamtrain.records.files.parts import FilePart, parts_of
-from streamtrain.records.files.typed import BATCH_ROWS, READERS, plain_batch
-from streamtrain.records.json_text import encode_json
+from streamtrain.records.files.typed import BATCH_ROWS, READERS, Projection, as_json, plain_batch
+from streamtrain.records.json_text import decode_json, encode_json
 
 Format = Literal["typed", "json", "delimited", "libsvm"]
 Line = int | str
 """A line's number, and in a folder its part's name too."""
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+MAX_BLANK_LINES = 1_100_000
+"""Beyond two for each filled line. A spreadsheet may save all its 1,048,576 rows."""
+
+_WORKBOOKS = tuple(workbooks.READERS)
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys(READERS, "typed"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
@@ -43,9 +48,10 @@ _STARTS = {b"PAR1": ".parquet", b"ORC": ".orc", b"Obj\x01": ".avro", b"{": ".jso
 _PACKED_STARTS = {b"PK\x03\x04": ".zip or .xlsx", b"\x1f\x8b": ".gz", b"PAR1": ".parquet"}
 _LIBSVM_LINE = re.compile(r"[-+.\w]+(\s+\d+:\S+)+")
 _PEEKED_CHARACTERS = 65_536
+_ALL_COLUMNS = Projection()
 _UNREADABLE = (
     *(OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile),
-    *(RuntimeError, pa.ArrowException, duckdb.Error, CalamineError),
+    *(RuntimeError, pa.ArrowException, duckdb.Error),
 )
 
 
@@ -76,6 +82,15 @@ class DataFile:
     def name(self) -> str:
         return self.path.name
 
+    @property
+    def is_a_workbook(self) -> bool:
+        return any(part.suffix in _WORKBOOKS for part in self._parts)
+
+    @property
+    def has_documents(self) -> bool:
+        """Whether it is typed or JSON. Unlike `format`, this takes a file of any name."""
+        return all(_FORMATS.get(self._suffix_of(part)) in ("typed", "json") for part in self._parts)
+
     def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered through all the parts."""
         return _filled(chain.from_iterable(map(self._lines, self._parts)))
@@ -87,6 +102,20 @@ class DataFile:
             for number, text in self._objects(part):
                 is_open = part.partition and text.startswith("{")
                 yield self._line(part, number), start + text[1:] if is_open else text
+
+    def documents(self, projection: Projection = _ALL_COLUMNS, stride: int = 1) -> Iterator[Fields]:
+        """One in so many of a typed or JSON file's records. What is no JSON object is empty."""
+        if self.format == "json":
+            texts = (text.encode() for _, text in islice(self.objects(), 0, None, stride))
+        else:
+            batches = (batch[::stride] for batch in self.batches(projection))
+            texts = (text for batch in batches for text in as_json(batch))
+        for text in texts:
+            try:
+                record = decode_json(text)
+            except RecordRejected:
+                record = None
+            yield record if isinstance(record, dict) else {}
 
     def cells(self) -> Iterator[tuple[Line, list[str]]]:
         """The rows that are not blank, with the lines that they end on."""
@@ -108,7 +137,7 @@ class DataFile:
             for number, cells in rows:
                 yield self._line(part, number), cells + [""] * (len(header) - len(cells)) + more
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, projection: Projection = _ALL_COLUMNS) -> Iterator[pa.RecordBatch]:
         """Typed rows, with null for NaN."""
         for part in self._parts:
             with self._explained(part), ExitStack() as stack:
@@ -118,7 +147,7 @@ class DataFile:
                     packed, source = source, stack.enter_context(tempfile.TemporaryFile())
                     shutil.copyfileobj(packed, source)
                     source.seek(0)
-                for batch in map(plain_batch, READERS[self._suffix_of(part)](source)):
+                for batch in map(plain_batch, READERS[self._suffix_of(part)](source, projection)):
                     for name in part.partition.keys() - set(batch.schema.names):
                         texts = pa.repeat(pa.scalar(part.partition[name], pa.string()), len(batch))
                         batch = batch.append_column(name, texts)
@@ -158,7 +187,7 @@ class DataFile:
 
     def _cells(self, part: FilePart) -> Iterator[tuple[int, list[str]]]:
         if part.suffix in _WORKBOOKS:
-            numbered = enumerate(map(tidy_cells, self._sheet(part)), 1)
+            numbered = ((number, tidy_cells(cells)) for number, cells in self._sheet(part))
             yield from ((number, cells) for number, cells in numbered if any(cells))
             return
         rows = self._dialect.reader(self._lines(part))
@@ -176,31 +205,38 @@ class DataFile:
         with self._explained(self._parts[0]):
             return Dialect.of(lambda: chain.from_iterable(map(self._lines, self._parts)))
 
-    def _sheet(self, part: FilePart) -> list[list[str]]:
-        with self._explained(part), part.opened() as stream:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
-            sheets = {
-                n: book.get_sheet_by_name(n, load_merged_cells=False).to_python()
-                for n in book.sheet_names
-            }
-        if len(filled := [name for name, rows in sheets.items() if rows]) > 1:
-            raise UsageError(f"{part.path} has the sheets {', '.join(filled)}: save one as CSV")
-        rows = sheets[filled[0]] if filled else []
-        return [
-            [str(c).removesuffix(".0") if type(c) is float else str(c) for c in row] for row in rows
-        ]
+    def _sheet(self, part: FilePart) -> workbooks.Rows:
+        if part.path not in self._last_sheet:
+            with self._explained(part), part.opened() as stream:
+                content = stream.read(workbooks.MAX_UNPACKED_BYTES + 1)
+                rows = workbooks.read_workbook(content, part.suffix, part.path)
+            self._last_sheet.clear()
+            self._last_sheet[part.path] = rows
+        return self._last_sheet[part.path]
+
+    @cached_property
+    def _last_sheet(self) -> dict[Path, workbooks.Rows]:
+        """A workbook is slow to read, and `init` goes through one several times."""
+        return {}
 
     def _lines(self, part: FilePart) -> Iterator[str]:
+        blanks = 0
         with self._text(part) as text:
-            for number, line in enumerate(
-                iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1
-            ):
+            lines = iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), "")
+            for number, line in enumerate(lines, 1):
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise DataFileError(
                         f"{part.path}, line {number}: it is over the limit of "
                         f"{MAX_LINE_CHARACTERS:,} characters; check that the file is whole, "
                         "with one record on each line"
                     )
+                if not line.strip(' \t\r\n,;|"'):
+                    blanks += 1
+                    if blanks > MAX_BLANK_LINES + 2 * (number - blanks):
+                        raise DataFileError(
+                            f"{part.path} is over the limit of {MAX_BLANK_LINES:,} blank lines: "
+                            "take them out"
+                        )
                 yield line
 
     @contextmanager
@@ -254,6 +290,6 @@ class DataTable:
     def __str__(self) -> str:
         return self.name
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, projection: Projection = _ALL_COLUMNS) -> Iterator[pa.RecordBatch]:
         empty = pa.RecordBatch.from_pylist([], self.table.schema)
         return map(plain_batch, self.table.to_batches(BATCH_ROWS) or [empty])

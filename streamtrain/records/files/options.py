@@ -19,7 +19,7 @@ from streamtrain.records.streams import Stream
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)")
 
-Source = Path | DataTable
+Source = Path | DataFile | DataTable
 
 
 LabelSource = tuple[str | None, Source]

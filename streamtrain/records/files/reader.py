@@ -21,9 +21,12 @@ from streamtrain.records.columns import plain_table, rates_of
 from streamtrain.records.envelopes import MARKS
 from streamtrain.records.fields import folded, parents_of
 from streamtrain.records.files.decimals import with_decimal_point
+from streamtrain.records.files.footers import with_footers_marked
 from streamtrain.records.files.formats import DataFile, DataTable, Line
 from streamtrain.records.files.headers import field_names, unnested
 from streamtrain.records.files.libsvm import libsvm_records
+from streamtrain.records.files.typed import Projection, as_json
+from streamtrain.records.files.workbooks import CELL_ERRORS, UNSAVED
 from streamtrain.records.json_text import MAX_RECORD_BYTES, encode_json, shown
 from streamtrain.records.label_parser import UNTIMED
 from streamtrain.records.outcomes import with_outcomes
@@ -74,19 +77,33 @@ class RecordFile:
     rows: int = field(default=0, init=False)
     rejected: int = field(default=0, init=False)
     first_rejections: list[str] = field(default_factory=list, init=False)
+    _footers: int = field(default=0, init=False)
     _unpriced: Counter[str | None] = field(default_factory=Counter, init=False)
 
     def tables(self) -> Iterator[pa.Table]:
         return (chunk.table for chunk in self.chunks())
 
-    def chunks(self) -> Iterator[FileChunk]:
+    def chunks(self, with_all_columns: bool = False) -> Iterator[FileChunk]:
+        """Payloads have the columns that the schema does not read only `with_all_columns`."""
         file = self.file
         if isinstance(file, DataTable) or file.format == "typed":
-            yield from filter(attrgetter("rows"), map(self._from_batch, file.batches()))
+            batches = file.batches(self._projection(with_all_columns))
+            yield from filter(attrgetter("rows"), map(self._from_batch, batches))
         else:
             readers = {"json": self._json, "delimited": self._delimited, "libsvm": self._libsvm}
             yield from map(self._parsed, _chunked(readers[file.format](file)))
         self._check_counts()
+
+    def rejects_over(self, share: float) -> bool:
+        """Of the rows so far. A row of totals is no fault of the file or the config."""
+        return self.rejected - self._footers > share * self.rows
+
+    def _projection(self, with_all_columns: bool) -> Projection:
+        read = (*self.schema.fields, *self.schema.kept_columns, *MARKS)
+        needed = {folded(each) for name in read for each in (name, *parents_of(name))}
+        # A change is known by all that its row holds.
+        has_changes = self.schema.envelope != "none" or not self.schema.features
+        return Projection(lambda name: folded(name) in needed, with_all_columns or has_changes)
 
     def _parsed(self, payloads: list[_Payload]) -> FileChunk:
         contents, now = [payload.content for payload in payloads], times.now()
@@ -136,7 +153,7 @@ class RecordFile:
         self._check_prices()
         if not self.rows and self.schema.features:
             raise DataFileError(f"{self.file} has no rows")
-        if self.rejected > self.max_rejected_share * self.rows:
+        if self.rejects_over(self.max_rejected_share):
             heading = (
                 f"{self.rejected:,} of the {self.rows:,} rows in {self.file} are rejected: "
                 "mend them or the config, or raise --max-rejected"
@@ -174,9 +191,9 @@ class RecordFile:
             if is_flat and (table := plain_table(flat, schema, times.now())) is not None:
                 table, unreadable = with_outcomes(table, schema)
                 if not unreadable:
-                    payloads = partial(_as_json, batch)
+                    payloads = partial(as_json, batch)
                     return self._chunk(table, np.arange(len(batch)), len(batch), payloads)
-        return self._parsed([_Payload(*p) for p in enumerate(_as_json(batch), self.rows + 1)])
+        return self._parsed([_Payload(*p) for p in enumerate(as_json(batch), self.rows + 1)])
 
     def _delimited(self, file: DataFile) -> Iterator[_Payload]:
         rows, schema = file.cells(), self.schema
@@ -197,8 +214,14 @@ class RecordFile:
         used = {*read, *chain(*map(parents_of, read))}
         keys = [*filter(None, [schema.id]), *chain(*(entity.fields for entity in schema.entities))]
         keys += schema.features if schema.stream else ()
-        for number, cells in chain(head[header_at + 1 :], rows):
+        time_at = [at for at, name in enumerate(names) if name in schema.time_fields]
+        body = with_footers_marked(chain(head[header_at + 1 :], rows), time_at)
+        for number, cells, is_a_footer in body:
             if cells == header:  # files joined end to end
+                continue
+            if is_a_footer:
+                self._footers += 1
+                yield _Payload(number, encode_json(cells), "it is a row of totals, and no record")
                 continue
             if any(cells[len(names) :]):
                 fault = (
@@ -207,9 +230,8 @@ class RecordFile:
                 yield _Payload(number, encode_json(cells), fault)
                 continue
             fields = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
-            if rounded := [name for name in keys if is_rounded(fields.get(name, ""))]:
-                fault = f"{rounded[0]}: a spreadsheet has rounded it; export that column as text"
-                yield _Payload(number, encode_json(cells), fault)
+            if spoiled := _spoiled_cell(fields, keys, used):
+                yield _Payload(number, encode_json(cells), spoiled)
                 continue
             # A warehouse writes a decimal column's whole numbers so.
             if schema.id in fields:
@@ -226,8 +248,19 @@ class RecordFile:
             yield _Payload(number, content)
 
 
-def _as_json(batch: pa.RecordBatch) -> list[bytes]:
-    return [encode_json(fields) for fields in batch.to_pylist(maps_as_pydicts="lossy")]
+def _spoiled_cell(fields: dict[str, str], keys: list[str], used: set[str]) -> str | None:
+    """What a spreadsheet has done to a cell that is read."""
+    for name in keys:
+        if is_rounded(fields.get(name, "")):
+            return f"{name}: a spreadsheet has rounded it; export that column as text"
+    if CELL_ERRORS.isdisjoint(fields.values()):
+        return None
+    for name, cell in fields.items():
+        if name in used and cell == UNSAVED:
+            return f"{name}: its formula has no value; open the file in a spreadsheet, and save it"
+        if name in used and cell in CELL_ERRORS:
+            return f"{name}: its cell has the error {cell}; mend that formula"
+    return None
 
 
 def _chunked(payloads: Iterable[_Payload]) -> Iterator[list[_Payload]]:

@@ -43,3 +43,15 @@ def test_fields_of_a_key_are_taken_by_their_names(tmp_path):
 def test_line_that_would_list_the_wrong_key_is_refused(tmp_path, text, cause):
     with pytest.raises(UsageError, match=cause):
         keys_in(tmp_path, text)
+
+
+@pytest.mark.parametrize("name", ["keys", "keys.lst"])
+def test_list_of_keys_may_have_any_name(tmp_path, name):
+    (tmp_path / name).write_text("a\nb\n")
+    assert list(read_keys(DataFile(tmp_path / name), CARD)) == [["a"], ["b"]]
+
+
+def test_records_without_the_key_are_refused(tmp_path):
+    (tmp_path / "keys.jsonl").write_text('{"card_id": 7}\n{"other": 8}\n')
+    with pytest.raises(UsageError, match="row 2: it has no card_id"):
+        list(read_keys(DataFile(tmp_path / "keys.jsonl"), CARD))
