@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
-from streamtrain.config.types import STRICT, Envelope, Instant, TimeFormat, TimeUnit, TopicName
+from streamtrain.config.types import (
+    STRICT,
+    Envelope,
+    Instant,
+    TimeFormat,
+    TimeUnit,
+    TimeZone,
+    TopicName,
+)
 
 MAX_FEEDS = 8
 UNLISTED = "kafka.label_topic"
@@ -46,6 +54,8 @@ class FeedSettings:
     """With the next two, how `time` is spelled, if not as the records' times are."""
     time_origin: Instant | None = None
     time_format: TimeFormat | None = None
+    time_zone: TimeZone | None = None
+    """Unset, it is the schema's."""
     stored_as: FeedName | None = None
     """The name that a renamed feed had when its first labels landed. They are ranked by it."""
 

@@ -48,8 +48,13 @@ def load_config(path: Path | str, environ: Mapping[str, str] = os.environ) -> Co
     for variable, text in sorted(environ.items()):
         if is_override(variable) and text:
             _override(document, variable, text)
+    return config_of(document, path.parent)
+
+
+def config_of(document: object, folder: Path) -> Config:
+    """Relative paths start from `folder`."""
     try:
-        return TypeAdapter(Config).validate_python(document, context=path.parent)
+        return TypeAdapter(Config).validate_python(document, context=folder)
     except ValidationError as error:
         problems = "\n".join(_explain(problem) for problem in error.errors())
         raise ConfigError(problems) from None

@@ -14,8 +14,10 @@ OWN_PRESETS = tuple(name for names in FAMILIES.values() for name in names)
 WITH_THE_LABEL_DELAY = ("amount_over_usual", *FAMILIES["reports"])
 
 PAIRS = "pairs"
-"""The family of the next two, which have another entity's name in them."""
+"""The family of the next three, which have another entity's name in them."""
 MET, NEW_PARTNERS = "with_{}", "new_{}_1d"
+MET_REVERSED = "with_{}_reversed"
+"""For two roles: how often the same two keys have met the other way round."""
 
 SHARE = "{}_share"
 """The further column of a declared count that has a `where`."""

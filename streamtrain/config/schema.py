@@ -7,9 +7,10 @@ from typing import Annotated
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
+from streamtrain.config.currencies import subunits_of
 from streamtrain.config.labels import LabelValues
 from streamtrain.config.outcomes import outcome_expression
-from streamtrain.config.presets import MET, NEW_PARTNERS, OWN_PRESETS
+from streamtrain.config.presets import MET, MET_REVERSED, NEW_PARTNERS, OWN_PRESETS
 from streamtrain.config.types import (
     STRICT,
     Instant,
@@ -18,6 +19,7 @@ from streamtrain.config.types import (
     Names,
     TimeFormat,
     TimeUnit,
+    TimeZone,
 )
 from streamtrain.expressions.definition import RECORD, Expression, FieldType, record_fields
 
@@ -96,6 +98,10 @@ class SchemaSettings:
     """Keys that mean "none", beside the usual ones such as `unknown`."""
     served_action: str | None = None
     """The action that the payment was really served."""
+    time_zone: TimeZone | None = None
+    """Of the times that are written without one. Unset, they are in UTC."""
+    minor_units: bool = False
+    """Whether `amount` counts cents, and whole yen. `rates` are still for a dollar."""
 
     def __post_init__(self) -> None:
         self._check_currency()
@@ -136,7 +142,9 @@ class SchemaSettings:
 
     def is_a_preset(self, role: str, column: str) -> bool:
         others = (name for name in self.keys if name != role)
-        pairs = (pattern.format(name) for name in others for pattern in (MET, NEW_PARTNERS))
+        pairs = (
+            pattern.format(name) for name in others for pattern in (MET, MET_REVERSED, NEW_PARTNERS)
+        )
         return column in (*OWN_PRESETS, *pairs)
 
     def expression_of(self, derived: str) -> Expression:
@@ -216,6 +224,10 @@ class SchemaSettings:
             raise ValueError("currency, rates and amount go together; set all three")
         if len({code.strip().upper() for code in self.rates}) < len(self.rates):
             raise ValueError("rates has one currency twice; keep one")
+        if self.minor_units and not self.currency:
+            raise ValueError("minor_units follow each record's currency; set currency and rates")
+        for code in self.rates if self.minor_units else ():
+            subunits_of(code)
 
     def _check_incumbent_score(self) -> None:
         """A model that leaned on it could not be compared with that system, or replace it."""

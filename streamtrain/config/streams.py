@@ -15,6 +15,7 @@ from streamtrain.config.types import (
     NameOrNames,
     TimeFormat,
     TimeUnit,
+    TimeZone,
     TopicName,
 )
 
@@ -44,6 +45,8 @@ class StreamSettings:
     """With the next two, how `time` is spelled, if not as the payments' times are."""
     time_origin: Instant | None = None
     time_format: TimeFormat | None = None
+    time_zone: TimeZone | None = None
+    """Unset, it is the schema's."""
 
     def __post_init__(self) -> None:
         if bool(self.payment) == bool(self.entities):

@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -131,11 +132,20 @@ def check_time_format(pattern: str) -> str:
     return pattern
 
 
+def check_time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, OSError, ValueError):
+        raise ValueError(f'"{name}" is not a zone like America/Los_Angeles') from None
+    return name
+
+
 Envelope = Literal["none", "connect", "debezium"]
 TimeUnit = Literal["d", "h", "m", "s", "ms", "us", "ns"]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Instant = Annotated[str, AfterValidator(check_instant)]
 TimeFormat = Annotated[str, AfterValidator(check_time_format)]
+TimeZone = Annotated[str, AfterValidator(check_time_zone)]
 NameOrNames = Annotated[str | tuple[str, ...], PlainValidator(_name_or_names)]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]

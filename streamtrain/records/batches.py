@@ -71,7 +71,9 @@ def _parse_records(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parse
     if table["label_time"].null_count == len(table):
         return parsed
     own = Feed(
-        time=schema.label_time, spelling=(schema.time_unit, schema.time_origin, schema.time_format)
+        time=schema.label_time,
+        spelling=(schema.time_unit, schema.time_origin, schema.time_format),
+        zone=schema.time_zone,
     )
     timed = LabelParser(schema.for_labels(own), wall_clock).timed
     given = table["label_time"].cast(pa.int64()).to_pylist()

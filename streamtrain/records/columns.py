@@ -1,6 +1,6 @@
 """The parser's short cut for typed columns. It takes only what the parser would take as it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
 
@@ -107,9 +107,9 @@ def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[
         if not schema.currency:
             return amounts
         exact = np.asarray(column.cast(pa.float64(), safe=False))
-        return _numbers(
-            pa.array(exact * rates_of(read(schema.currency, _categories), schema)), is_odd
-        )
+        codes = read(schema.currency, _categories)
+        whole_units = exact / _by_currency(codes, schema.subunits, 1)
+        return _numbers(pa.array(whole_units * rates_of(codes, schema)), is_odd)
 
     def feature(name: str) -> pa.Array:
         if name in schema.categorical:
@@ -165,9 +165,15 @@ def has_a_feature(batch: pa.RecordBatch, schema: Schema) -> NDArray[np.bool_]:
 
 def rates_of(currencies: pa.Array | pa.ChunkedArray, schema: Schema) -> NDArray[np.float64]:
     """NaN for a currency that has none."""
-    rates, codes = dict(schema.rates), currencies.fill_null("")
+    return _by_currency(currencies, schema.rates, np.nan)
+
+
+def _by_currency(
+    currencies: pa.Array | pa.ChunkedArray, listed: Iterable[tuple[str, float]], default: float
+) -> NDArray[np.float64]:
+    numbers, codes = dict(listed), currencies.fill_null("")
     distinct = codes.unique()
-    found = [rates.get(code.upper(), np.nan) for code in distinct.to_pylist()]
+    found = [numbers.get(code.upper(), default) for code in distinct.to_pylist()]
     return np.asarray(np.array(found, float)[np.asarray(pc.index_in(codes, distinct), int)])
 
 
@@ -237,6 +243,8 @@ def _texts(column: pa.Array, is_odd: Mask) -> pa.Array:
 
 
 def _times(column: pa.Array, is_odd: Mask, schema: Schema, wall_clock: int) -> pa.Array:
+    if schema.time_zone and pa.types.is_timestamp(column.type) and not column.type.tz:
+        column = column.cast(pa.string())
     is_micros = pa.types.is_timestamp(column.type) and column.type.unit == "us"
     if not (is_micros or pa.types.is_null(column.type)):
         column = _parsed_times(column, is_odd, schema, wall_clock)
@@ -260,6 +268,8 @@ def _label_times(column: pa.Array, is_odd: Mask, schema: Schema, wall_clock: int
 
 
 def _parsed_times(column: pa.Array, is_odd: Mask, schema: Schema, wall_clock: int) -> pa.Array:
+    if schema.time_zone and (schema.time_origin or not pa.types.is_integer(column.type)):
+        return _by_value(column, is_odd, time_reader(schema, wall_clock), TIME)
     if pa.types.is_string(column.type) and not schema.time_format:
         if (found := _iso_times(column)) is not None:
             return found

@@ -10,6 +10,7 @@ from streamtrain.config.activity import key_in
 from streamtrain.config.presets import (
     FAMILIES,
     MET,
+    MET_REVERSED,
     NEW_PARTNERS,
     PAIRS,
     SHARE,
@@ -120,6 +121,7 @@ def activity_columns(
             *_pairs(entity, entities, definitions.timing),
             *_declared(entity, entity, definitions),
             *_in_other_roles(entity, has_amount, definitions),
+            *_reversed_pairs(entity, definitions),
         )
         columns |= {f"activity.{entity.name}.{name}": column for name, column in own}
     return columns
@@ -170,6 +172,16 @@ def _in_other_roles(entity: Entity, has_amount: bool, definitions: Definitions) 
             # A stream with one key for all roles has nothing more to say.
             if column.figure not in own:
                 yield f"as_{role.name}.{name}", column
+
+
+def _reversed_pairs(entity: Entity, definitions: Definitions) -> _Named:
+    """Whether this receiver has paid this sender, for instance. It reads the pair's own table."""
+    for other in definitions.other_roles(entity.fields):
+        if other.name > entity.name:
+            first, second = sorted((entity.fields, other.fields))
+            figure = Figure(second, MET, first, _lag_alone(definitions.timing), role=first)
+            names = (entity.name, other.name)
+            yield MET_REVERSED.format(other.name), ActivityColumn(figure, PAIRS, names)
 
 
 def _lag_alone(timing: Timing | None) -> Timing | None:

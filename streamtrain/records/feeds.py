@@ -29,6 +29,7 @@ class Feed(msgspec.Struct, frozen=True):
     spelling: tuple[TimeUnit | None, str | None, str | None] = (None, None, None)
     """The unit, origin and format of its times."""
     stored_as: str | None = None
+    zone: str | None = None
 
     @classmethod
     def all_of(cls, config: Config) -> tuple["Feed", ...]:
@@ -42,6 +43,7 @@ class Feed(msgspec.Struct, frozen=True):
             default=schema.label_default,
             envelope=kafka.label_envelope if kafka else "none",
             spelling=(schema.time_unit, schema.time_origin, schema.time_format),
+            zone=schema.time_zone,
         )
         return tuple(map(short._under, config.labels)) or (short,)
 
@@ -67,6 +69,7 @@ class Feed(msgspec.Struct, frozen=True):
             envelope=given.envelope or self.envelope,
             spelling=spelling if any(spelling) else self.spelling,
             stored_as=given.stored_as,
+            zone=given.time_zone or self.zone,
         )
 
 

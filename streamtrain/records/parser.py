@@ -70,6 +70,7 @@ class RecordParser:
         # No record has a field without a name, so a derived one is left empty.
         self._feature_kinds = [(n * (n in sent), n not in categorical) for n in schema.features]
         self._rates, self._needs_time = dict(schema.rates), schema.needs_time
+        self._subunits = dict(schema.subunits)
         is_a_feature = schema.amount in sent and schema.amount not in categorical
         self._amount_at = schema.features.index(schema.amount or "") if is_a_feature else None
         self._required = [(name, name in numeric) for name in schema.required]
@@ -168,6 +169,7 @@ class RecordParser:
         if not schema.currency:
             return amount
         code = read_field(fields, schema.currency, values.parse_category) or ""
+        amount /= self._subunits.get(code.upper(), 1)
         amount *= self._rates.get(code.upper(), math.nan)
         return amount if abs(amount) <= values.FLOAT32_MAX else math.nan
 
@@ -265,6 +267,7 @@ def _as_spelled(
         pattern=schema.time_format,
         wall_clock=wall_clock,
         origin=schema.time_origin,
+        zone=schema.time_zone,
     )
 
 
@@ -273,7 +276,7 @@ def further_time(value: object, schema: Schema) -> int | None:
     if not isinstance(value, str) or values.NUMBER.fullmatch(value.strip()):
         return None
     try:
-        return times.parse_time(value, None, schema.time_format, times.NEVER)
+        return times.parse_time(value, None, schema.time_format, times.NEVER, zone=schema.time_zone)
     except ValueError:
         return None
 

@@ -13,6 +13,7 @@ from typing import Literal
 from streamtrain.config.types import TimeUnit
 from streamtrain.records import times
 from streamtrain.records.values import NUMBER
+from streamtrain.records.zones import split_zone
 
 Period = Literal["instant", "minute", "hour", "day", "week", "month", "year"]
 
@@ -46,15 +47,16 @@ def parse_label_time(
     pattern: str | None,
     wall_clock: int,
     origin: str | None = None,
+    zone: str | None = None,
 ) -> int:
     """As `times.parse_time`, but the last microsecond of the period that the value names."""
-    start = times.parse_time(value, unit, pattern, wall_clock, origin)
+    start = times.parse_time(value, unit, pattern, wall_clock, origin, zone)
     return start + length_of(value, unit, pattern) - 1
 
 
 def length_of(value: object, unit: TimeUnit | None, pattern: str | None) -> int:
     """In microseconds, for a value that `times.parse_time` has accepted."""
-    text = str(value).strip()
+    text, pattern, _ = split_zone(str(value).strip(), pattern)
     is_text = isinstance(value, str) or not unit
     if pattern and is_text and (start := times.by_pattern(text, pattern)):
         return _length(_period_of_pattern(pattern), start)

@@ -7,6 +7,7 @@ from typing import Self
 
 import msgspec
 
+from streamtrain.config.currencies import subunits_of
 from streamtrain.config.outcomes import outcome_expression
 from streamtrain.config.settings import Config, Task
 from streamtrain.config.types import Envelope, TimeUnit
@@ -103,12 +104,17 @@ class Schema(msgspec.Struct, frozen=True):
     """The one whose events it reads, if it is a schema `for_stream`."""
     optional_id: str | None = None
     """The id of a request that needs none. A retry is known by it."""
+    time_zone: str | None = None
+    subunits: tuple[tuple[str, int], ...] = ()
+    """Where amounts are in minor units, how many of those make one of each currency."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
         kafka, given = config.kafka, asdict(config.schema)
         given["entities"] = tuple(Entity(*entity) for entity in config.schema.keys.items())
         given["rates"] = tuple((c.strip().upper(), r) for c, r in config.schema.rates.items())
+        if given.pop("minor_units"):
+            given["subunits"] = tuple((code, subunits_of(code)) for code, _ in given["rates"])
         derived = [
             Derived(
                 name,
@@ -295,6 +301,7 @@ class Schema(msgspec.Struct, frozen=True):
             time_unit=unit,
             time_origin=origin,
             time_format=pattern,
+            time_zone=feed.zone,
             envelope=feed.envelope,
             feeds=(feed,),
         )
@@ -315,6 +322,7 @@ class Schema(msgspec.Struct, frozen=True):
             time_unit=unit,
             time_origin=origin,
             time_format=pattern,
+            time_zone=stream.zone,
             envelope=stream.envelope,
             outcome_observed=None if test else stream.outcome_observed,
             outcome_test=test,
@@ -350,9 +358,11 @@ class Schema(msgspec.Struct, frozen=True):
             time_unit=reader.time_unit,
             time_format=reader.time_format,
             time_origin=reader.time_origin,
+            time_zone=reader.time_zone,
             amount=reader.amount if is_priced else self.amount if has_amount else None,
             currency=reader.currency if is_priced else None,
             rates=reader.rates,
+            subunits=reader.subunits,
             entities=self.entities_used,
             derived=self.derived,
             required=tuple(name for name in reader.required if name not in unknown_yet),
@@ -405,6 +415,7 @@ class Schema(msgspec.Struct, frozen=True):
                 set(s.entities),
                 s.entities and s.amount,
                 s.currency,
+                bool(s.subunits),
                 {c.figure for c in s.activity.values()},
             )
             for s in (self, other)

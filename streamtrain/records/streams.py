@@ -31,6 +31,7 @@ class Stream(msgspec.Struct, frozen=True):
     envelope: Envelope
     spelling: tuple[TimeUnit | None, str | None, str | None]
     """The unit, origin and format of its times."""
+    zone: str | None = None
 
     @classmethod
     def of(cls, given: StreamSettings, config: Config, measures: Sequence[Measure]) -> "Stream":
@@ -49,6 +50,7 @@ class Stream(msgspec.Struct, frozen=True):
             served_action=given.served_action,
             envelope=given.envelope,
             spelling=spelling,
+            zone=given.time_zone or schema.time_zone,
         )
 
     @property

@@ -9,6 +9,7 @@ from typing import get_args
 
 from streamtrain.config.types import TimeUnit
 from streamtrain.records.values import NUMBER
+from streamtrain.records.zones import in_zone, split_zone
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -36,7 +37,6 @@ _UNAMBIGUOUS = [
         f"{_NAME} {_DAY},? {_YEAR}",
     )
 ]
-_SPACED_ZONE = re.compile(r"(:[\d.]+) (Z|[+-]\d\d(?::?\d\d)?)$")
 SPREADSHEET_DAYS, SPREADSHEET_ORIGIN = (20_000, 80_000), "1899-12-30"
 
 
@@ -54,6 +54,7 @@ def iso(instant: int) -> str:
 
 # Anything earlier is a program's stand-in for "no time", such as 0001-01-01.
 EARLIEST = micros(datetime(1900, 1, 1, tzinfo=UTC) - _EPOCH)
+_YEAR_9000 = micros(datetime(9000, 1, 1, tzinfo=UTC) - _EPOCH)
 NEVER = 2**62
 """Later than any time, and safe to add a duration to."""
 CLOCK_SKEW = micros(timedelta(days=1))
@@ -65,13 +66,14 @@ def parse_time(
     pattern: str | None,
     wall_clock: int,
     origin: str | None = None,
+    zone: str | None = None,
 ) -> int:
     """Raises ValueError with the end of a sentence that starts with the value."""
     instant: float
     if isinstance(value, str) or (pattern and not unit and type(value) is int):
-        instant = _from_text(str(value).strip(), unit, pattern, origin)
+        instant = _from_text(str(value).strip(), unit, pattern, origin, zone)
     elif isinstance(value, int | float) and not isinstance(value, bool):
-        instant = _from_number(value, unit, origin)
+        instant = _from_number(value, unit, origin, zone)
     else:
         raise ValueError("is not a time")
     if not EARLIEST <= instant <= wall_clock + CLOCK_SKEW:
@@ -89,7 +91,9 @@ def origin_of(text: str | None) -> int:
     return _instant(datetime.fromisoformat(text)) if text else 0
 
 
-def _from_number(number: float, unit: TimeUnit | None, origin: str | None) -> float:
+def _from_number(
+    number: float, unit: TimeUnit | None, origin: str | None, zone: str | None
+) -> float:
     if unit is None:
         advice = f"set schema.time_unit to one of {_UNITS}"
         if SPREADSHEET_DAYS[0] < number < SPREADSHEET_DAYS[1]:
@@ -98,17 +102,32 @@ def _from_number(number: float, unit: TimeUnit | None, origin: str | None) -> fl
                 f"with schema.time_origin {SPREADSHEET_ORIGIN}"
             )
         raise ValueError(f"is a number; {advice}")
-    return origin_of(origin) + in_micros(number, unit)
+    instant = origin_of(origin) + in_micros(number, unit)
+    if unit == "d":  # a fraction of a day is good to about a millisecond
+        instant = round(instant, -3)
+    # A spreadsheet counts its days on the local clock.
+    if zone and origin and EARLIEST <= instant < _YEAR_9000 and _is_local(origin):
+        clock = (_EPOCH + instant * _MICROSECOND).replace(tzinfo=None)
+        return _instant(in_zone(clock, None, zone))
+    return instant
 
 
-def _from_text(text: str, unit: TimeUnit | None, pattern: str | None, origin: str | None) -> float:
+@cache
+def _is_local(origin: str) -> bool:
+    return datetime.fromisoformat(origin).tzinfo is None
+
+
+def _from_text(
+    text: str, unit: TimeUnit | None, pattern: str | None, origin: str | None, zone: str | None
+) -> float:
+    text, pattern, written_zone = split_zone(text, pattern)
     if pattern and (moment := by_pattern(text, pattern)):
-        return _instant(moment)
+        return _instant(in_zone(moment, written_zone, zone))
     if NUMBER.fullmatch(text):
         # A float would round away the last digits of a time in nanoseconds.
         is_whole = text.isdecimal() and len(text) < 30
-        return _from_number(int(text) if is_whole else float(text), unit, origin)
-    return _instant(as_iso(text)[1])
+        return _from_number(int(text) if is_whole else float(text), unit, origin, zone)
+    return _instant(in_zone(as_iso(text)[1], written_zone, zone))
 
 
 def by_pattern(text: str, pattern: str) -> datetime | None:
@@ -120,8 +139,6 @@ def by_pattern(text: str, pattern: str) -> datetime | None:
 
 def as_iso(text: str) -> tuple[str, datetime]:
     """A time in any spelling that needs no pattern: its ISO 8601 text, no finer, and its value."""
-    # Snowflake puts a space before the zone.
-    text = _SPACED_ZONE.sub(r"\1\2", text) if " " in text[-7:] else text
     with suppress(ValueError):
         return text, datetime.fromisoformat(text)
     for parts in filter(None, (spelling.fullmatch(text) for spelling in _UNAMBIGUOUS)):

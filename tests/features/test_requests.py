@@ -107,6 +107,8 @@ def test_key_has_its_columns_in_its_own_role_and_in_the_other(transfers):
         "sender.as_receiver.reports_30d": 3,
         "sender.logins": 2,
         "receiver.logins": 0,
+        "receiver.with_sender": 0,
+        "receiver.with_sender_reversed": 1,
     }
     for columns in (served, stored_columns(transfers.logs, transfers.config, asked)):
         assert {name: round(columns[f"activity.{name}"]) for name in expected} == expected

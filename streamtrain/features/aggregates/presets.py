@@ -81,6 +81,8 @@ def formula_of(figure: Figure, timing: Timing) -> Formula:
     if figure.aggregate:
         return Formula((figure.aggregate,))
     key = figure.role or figure.key
+    # A pair that is read the other way round has its partner's role.
+    partner = figure.key if figure.role and figure.partner else figure.partner
 
     def paid(of: str, span: int, op: str = DECAYED_SUM) -> Aggregate:
         return Aggregate(PAYMENTS, key, op, of, span)
@@ -109,7 +111,7 @@ def formula_of(figure: Figure, timing: Timing) -> Formula:
             (since_report, reported(ONE, MONTH), reported(ONE, FORGOTTEN_AFTER)), _report_age
         ),
         NEW_PARTNERS: Formula((paid(NEW_PARTNER, DAY)._replace(partner=figure.partner),), _tidied),
-        MET: Formula((paid(ONE, MONTH)._replace(partner=figure.partner),)),
+        MET: Formula((paid(ONE, MONTH)._replace(partner=partner),)),
     }
     for name, span in _SPANS.items():
         reports = (since_report, reported(ONE, span))
