@@ -40,6 +40,8 @@ _TRIAL = {
 }
 _TEST_SHARE = 1 / 3
 _LEAST_FRAUDS = 10
+_CLEAR_HARM = 2
+"""In standard errors."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,10 @@ def choose_columns(
             chosen.add(name)
             continue
         gain, error, change = trial.gain(of(chosen), of({*chosen, name}), last_split := split)
-        # Past its early trials, one is not dropped for a noisy trial, as when fraud changes.
-        is_proven = name in in_use and len(windows) > EARLY_TRIALS[-1]
-        if helps := gain > (-error if is_proven else error):
+        # One that catches bursts gains in a few windows alone, so its gain is never clear of its
+        # error, and between bursts it costs a little. One that is only luck all but never gains.
+        is_proven = name in in_use and len(windows) > EARLY_TRIALS[1]
+        if helps := gain > (-_CLEAR_HARM * error if is_proven else 0):
             chosen.add(name)
         verdicts.append(f"{name} {change:+.1%}" + ", left out" * (not helps))
     dropped: list[str] = []
@@ -101,7 +104,7 @@ def choose_columns(
         gain, error, change = trial.gain(
             of(chosen, [*dropped, family]), of(chosen, dropped), last_split
         )
-        if gain < -2 * error:
+        if gain < -_CLEAR_HARM * error:
             dropped.append(family)
             verdicts.append(f"{family} {change:+.1%}, left out")
     reason = f"activity changes the loss on later windows: {'; '.join(verdicts)}" * bool(verdicts)
