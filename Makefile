@@ -53,6 +53,7 @@ bench: .venv/dev setup
 bench-quality: .venv/dev
 	$(BENCH).quality $(DATA) seeds baselines corrupt late category
 	$(BENCH).decisions $(DATA)
+	$(BENCH).inferred $(DATA)
 
 bench-delays: .venv/dev setup
 	$(BENCH).delays

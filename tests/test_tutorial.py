@@ -40,7 +40,7 @@ def test_tutorial_goes_from_three_files_to_a_stopped_attack(tmp_path):
     )
     assert after == before | {"flagged": True, "action": "block", "decided_by": "list:terminal"}
     assert re.search(r"^held windows +-$", said, re.MULTILINE)
-    assert re.search(r"^terminal.declines_10m +complete from 2025-03-01T00:10", said, re.MULTILINE)
+    assert re.search(r"^terminal.declines_1h +complete from 2025-03-01T01:00", said, re.MULTILINE)
     report = (tmp_path / "report.html").read_text()
     assert "b23-59-" in report
     assert "A surge is going on" not in report

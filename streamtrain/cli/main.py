@@ -16,6 +16,7 @@ from streamtrain.cli.commands import (
     backfill,
     controls,
     files,
+    init,
     inspection,
     models,
     operations,
@@ -31,6 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(services.commands)
+app.add_typer(init.commands)
 app.add_typer(files.commands)
 app.add_typer(backfill.commands)
 app.add_typer(models.commands)

@@ -4,14 +4,14 @@ A key is never a feature: trees would learn it by heart, and a server would list
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from streamtrain.config.schema import MAX_ENTITIES
 from streamtrain.records.encoding import MAX_SET_SPLIT_CATEGORIES
 from streamtrain.scaffold.ids import ENTITY_WORDS, ID_WORDS, has_id_name
-from streamtrain.scaffold.sample import Column
+from streamtrain.scaffold.sample import Column, words_of
 
 CODE_WORDS = {
     *("mcc", "code", "zip", "zipcode", "postal", "postcode", "bin", "type", "category", "city"),
@@ -24,6 +24,20 @@ _MEASURE_WORDS = {
     *("as", "per", "since", "with", "count", "cnt", "n", "total", "avg", "mean", "sum", "age"),
     *("seconds", "minutes", "hours", "days", "months", "years", "distance", "balance", "amount"),
 }
+_ROLE_WORDS = {
+    *("source", "target", "src", "dst", "from", "to", "orig", "origin", "dest", "destination"),
+    *("sender", "receiver", "recipient", "payer", "payee", "buyer", "seller", "debtor", "creditor"),
+    *("originator", "beneficiary", "counterparty", "account"),
+}
+_PLACE_WORDS = {
+    *("lat", "latitude", "long", "lon", "lng", "longitude", "zip", "zipcode", "postal"),
+    *("postcode", "city", "street", "pop", "population"),
+}
+_PLACEHOLDER_WORDS = {
+    *("guest", "anonymous", "void", "noreply", "noemail", "no", "none", "dummy", "default"),
+    *("unknown", "placeholder"),
+}
+_LEAST_SHARED = 0.1
 _ADDRESS = re.compile(r"\d+(\.\d+){3}|[\da-f]*(:[\da-f]*){3,7}|\S+@\S+\.\w+", re.IGNORECASE)
 _LEAST_KEYS, _LEAST_REPEATS, _LONG_NUMBER = 20, 20, 9
 # Neighbouring values of a quantity are about as common as each other, which gives about 0.5.
@@ -65,6 +79,54 @@ def choose_entities(keys: list[Column]) -> tuple[dict[str, Column], dict[Column,
     return chosen, passed_over
 
 
+def find_roles(chosen: dict[str, Column]) -> list[list[str]]:
+    """The groups of entities that are one kind of key, such as a sender and a receiver."""
+    groups: list[list[str]] = []
+    for name, column in chosen.items():
+        own = (group for group in groups if _share_keys(chosen[group[0]], column))
+        if group := next(own, None):
+            group.append(name)
+        else:
+            groups.append([name])
+    return [group for group in groups if len(group) > 1]
+
+
+def _share_keys(one: Column, other: Column) -> bool:
+    # Customers and terminals may both be numbered from 1.
+    if one.numbers is not None and not all(_ROLE_WORDS & {*c.words} for c in (one, other)):
+        return False
+    shared = len(one.counts.keys() & other.counts.keys())
+    return shared >= max(_LEAST_SHARED * min(one.distinct, other.distinct), _LEAST_KEYS / 2)
+
+
+def find_placeholder(key: Column) -> str | None:
+    """A value such as guest@shop.com that stands for everyone who gave none."""
+    [(value, count), (_, next_count)] = key.counts.most_common(2)
+    is_named = not _PLACEHOLDER_WORDS.isdisjoint(words_of(value))
+    return value if is_named and count >= 3 * next_count else None
+
+
+def only_names(column: Column, keys: Iterable[Column]) -> Column | None:
+    """The key that a column would let trees learn by heart, as a cardholder's postcode does."""
+    is_a_place = _PLACE_WORDS & {*column.words}
+    if column.distinct <= _LEAST_KEYS or (column.numbers is not None and not is_a_place):
+        return None
+    for key in keys:
+        if column.distinct > key.distinct / 4 and _follows_from(column, key):
+            return key
+    return None
+
+
+def _follows_from(column: Column, key: Column) -> bool:
+    both = set(zip(column.texts or (), key.texts or (), strict=True))
+    pairs = len({pair for pair in both if pair[1]})
+    # A card says nothing of the payments that were made without one.
+    if len({value for value, own in both if value and own}) < 0.8 * column.distinct:
+        return False
+    # Among keys that seldom repeat, nearly any column would seem to follow from another.
+    return pairs - key.distinct <= 0.02 * min(key.distinct, key.counts.total() - key.distinct)
+
+
 def _name_for(column: Column, chosen: dict[str, Column]) -> str:
     names = ("_".join(words)[-60:] for words in (_stem(column), column.words))
     return next((n for n in names if n and n not in chosen), f"key_{len(chosen) + 1}")
@@ -101,12 +163,8 @@ def _objections(column: Column, chosen: list[Column]) -> Iterator[str]:
     if repeats < max(min(_LEAST_REPEATS, len(column.cells) / 10), len(column.cells) / 1000):
         yield "hardly any of its values comes twice"
     for other in chosen:
-        both = set(zip(column.texts or (), other.texts or (), strict=True))
-        pairs = len({pair for pair in both if pair[1]})
-        # Among keys that seldom repeat, nearly any column would seem to follow from another.
-        follows = pairs - other.distinct <= 0.02 * min(
-            other.distinct, other.counts.total() - other.distinct
-        )
+        # An order's id, which only retries repeat, keeps no history that could stand in for it.
+        follows = other.counts.total() >= 1.5 * other.distinct and _follows_from(column, other)
         if follows and (not _is_named(column) or column.distinct >= 0.95 * other.distinct):
             yield f"it follows from {other.name}"
     if len(chosen) >= MAX_ENTITIES:

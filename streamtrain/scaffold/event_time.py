@@ -15,6 +15,8 @@ from connectors.errors import UsageError
 from streamtrain.config.types import TimeUnit, check_time_format
 from streamtrain.records import periods, times
 from streamtrain.records.fields import folded
+from streamtrain.records.values import is_blank
+from streamtrain.records.zones import split_zone
 from streamtrain.scaffold.hints import Hints
 from streamtrain.scaffold.sample import Column, Sample
 
@@ -48,6 +50,9 @@ _OTHER_TIME_WORDS = {
         "card",
         "customer",
         "user",
+        "member",
+        "joined",
+        "since",
     ),
 }
 REPORT_WORDS = {
@@ -64,6 +69,8 @@ _COUNT_UNITS: dict[str, TimeUnit] = {
 _CALENDAR_WORDS = {"year", "month", "week", "day", "date"}
 _CLOCK_WORDS = {"time", "clock", "hhmmss", "hhmm", "local"}
 _EPOCH_UNITS: tuple[TimeUnit, ...] = ("s", "ms", "us", "ns", "d")
+_NEARLY_ALL = 0.99
+_MOST_STAGE_GAP = 3 * times.DAY
 _YEAR_1995 = 788_918_400 * 10**6
 _UNKNOWN_ORIGIN = "2000-01-01T00:00:00Z"
 _EXAMPLE = '"%d/%m/%Y %H:%M"'
@@ -88,7 +95,13 @@ class Spelling:
             wall_clock=times.NEVER,
             origin=self.origin,
         )
-        of_text = cache(parse)
+
+        @cache
+        def of_text(text: str) -> int:
+            # A zone's name is left off, so that a file's times are all on one clock.
+            local, pattern, zone = split_zone(text.strip(), self.pattern)
+            return parse(local, pattern=pattern) if zone and zone[-1].isalpha() else parse(text)
+
         found = column.read(lambda cell: of_text(cell) if isinstance(cell, str) else parse(cell))
         return None if found is None else np.array(found, float)
 
@@ -150,7 +163,7 @@ def spellings(column: Column) -> list[Spelling]:
         return _numeric_spellings(column, column.numbers)
     if Spelling().read(column) is not None:
         return [Spelling()]
-    texts = [text for text in (column.texts or ())[:20] if text]
+    texts = [split_zone(text, None)[0] for text in islice(column.counts, 20)]
     if not (parts := next(filter(None, map(_SHORT_DATE.fullmatch, texts)), None)):
         return []
     mark, year, gap, clock, seconds, fraction, half = parts.groups("")
@@ -192,6 +205,7 @@ def _choose(sample: Sample) -> list[Column]:
         return (
             not words & REPORT_WORDS,
             not words & _OTHER_TIME_WORDS,
+            _filled_share(column) >= _NEARLY_ALL,
             bool(words & _EVENT_WORDS),
             bool(words & TIME_WORDS),
             column.numbers is None,
@@ -203,6 +217,9 @@ def _choose(sample: Sample) -> list[Column]:
         return parts
     counts = [c for c in sample.columns if c.numbers is not None and _is_count(c, sample)]
     best = [c for c in dated if merit(c) == merit(dated[0])] if is_own or not counts else counts
+    stages = [c for c in dated if all(merit(c)[:3]) and TIME_WORDS & {*c.words}]
+    if first := _first_stage(best, stages):
+        return [first]
     if len(best) == 1 and (is_own or counts):
         return best
     if best:
@@ -218,6 +235,44 @@ def _choose(sample: Sample) -> list[Column]:
             "with commas, with --time, and give another spelling with --time-format or --time-unit"
         )
     return [max(named, key=merit)]
+
+
+def _filled_share(column: Column) -> float:
+    return 1 - sum(map(is_blank, column.cells)) / len(column.cells)
+
+
+def _first_stage(best_named: list[Column], complete: list[Column]) -> Column | None:
+    """Of the times of one payment's stages, such as created and paid, the one that comes first."""
+    spelled = {column: own[0] for column in complete if len(own := spellings(column)) == 1}
+    if len(spelled) < 2 or not best_named or not spelled.keys() >= set(best_named):
+        return None
+    read = {column: own.read(column) for column, own in spelled.items()}
+    instants = {column: own for column, own in read.items() if own is not None}
+    lengths = {column: spelled[column].period(column) for column in instants}
+    # A date would seem to come first only because it has no clock.
+    stages = [c for c in instants if lengths[c] <= max(min(lengths.values()), times.MINUTE)]
+
+    def leads(column: Column) -> bool:
+        gaps = [instants[other] + lengths[other] - instants[column] for other in best_named]
+        return all(
+            (gap <= 0).mean() <= 0.01 and np.nanmedian(gap) < _MOST_STAGE_GAP for gap in gaps
+        )
+
+    # One that is named for a place's own clock is the same instant in another zone.
+    leading = [c for c in stages if leads(c) and (c in best_named or "local" not in c.words)]
+    return min(leading, key=lambda column: np.nanmean(instants[column]), default=None)
+
+
+def latest_time(sample: Sample) -> str | None:
+    """For a file of events, which must not count from before they were known."""
+    dated = [c for c in sample.columns if _filled_share(c) >= _NEARLY_ALL and spellings(c)]
+    usual = [c for c in dated if not {*c.words} & {"expiry", "expires", "updated", "modified"}]
+
+    def middle(column: Column) -> float:
+        instants = spellings(column)[0].read(column)
+        return -np.inf if instants is None else float(np.nanmedian(instants))
+
+    return max(usual or dated, key=middle).name if dated else None
 
 
 def _is_count(column: Column, sample: Sample) -> bool:

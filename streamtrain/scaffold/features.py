@@ -2,23 +2,33 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain, count
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from streamtrain.records.times import HOUR
-from streamtrain.scaffold import leaks
+from streamtrain.scaffold import cel, leaks
 from streamtrain.scaffold.choices import Guess
-from streamtrain.scaffold.entities import CODE_WORDS, choose_entities, is_key
+from streamtrain.scaffold.entities import (
+    CODE_WORDS,
+    choose_entities,
+    find_placeholder,
+    find_roles,
+    is_key,
+    only_names,
+)
 from streamtrain.scaffold.event_time import REPORT_WORDS, Instants, spellings
 from streamtrain.scaffold.ids import has_id_name
 from streamtrain.scaffold.label import label_merit
 from streamtrain.scaffold.sample import Column
+from streamtrain.scaffold.time_zones import names_zones
 
 _AHEAD_WORDS = {"expiry", "expires", "expiration", "exp"}
 _BY_CHANCE = 0.001
-_IDENTIFIER = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_FEWEST_SCORES = 5
+_LAST_DIGITS = re.compile(r"\blast ?(4|four)( digits)?$")
 
 
 @dataclass(frozen=True)
@@ -26,9 +36,10 @@ class FeatureChooser:
     guess: Guess
     instants: Instants
     labels: NDArray[np.float64]
+    went_through: NDArray[np.bool_] | None
 
     def place(self, columns: list[Column]) -> None:
-        guess, keys = self.guess, []
+        guess, keys, plain = self.guess, [], []
         for column in columns:
             if column.name == guess.amount:
                 guess.features.append(column.name)
@@ -42,28 +53,47 @@ class FeatureChooser:
                 guess.leave_out(column.name, reason)
             else:
                 guess.features.append(column.name)
-                guess.categorical += [column.name] * _is_category(column)
-        self._entities(keys)
+                plain.append(column)
+        entity_keys = self._entities(keys)
+        for column in plain:
+            if key := only_names(column, entity_keys):
+                guess.features.remove(column.name)
+                guess.leave_out(column.name, f"only names a {key.name}, which trees would memorise")
+            elif _is_category(column):
+                guess.categorical.append(column.name)
         self._hour_of_day(columns)
 
     def _unusable(self, column: Column) -> str | None:
         if column.is_empty or (column.texts is None and column.numbers is None):
             return "is empty" if column.is_empty else "holds neither numbers nor text"
+        if names_zones(column):
+            return "has the zones of another time"
         if self.guess.task != "binary":
             return None
         if leaks.is_named_a_score(column):
-            numbers = column.numbers if column.binary_labels is None else None
-            if numbers is not None and 0 <= np.nanmin(numbers) <= np.nanmax(numbers) <= 1:
-                self.guess.served_score = self.guess.served_score or column.name
-            return (
-                "is named like a model's or a rule's output; list it if each request will have it"
-            )
+            return self._another_systems(column)
         is_a_label = column.binary_labels is not None and label_merit(column)
         if is_a_label or leaks.is_named_an_outcome(column):
             return "may leak the label: it is named like an outcome"
         if leaks.is_filled_only_for_frauds(column, self.labels):
             return "may leak the label: it is filled only for frauds"
+        if leaks.is_named_for_after_the_answer(column):
+            return "is named for what comes with the issuer's answer or later, which no request has"
+        if self.went_through is not None and leaks.follows_from_the_outcome(
+            column, self.went_through
+        ):
+            return "follows from whether the payment went through, which no request knows"
+        if _LAST_DIGITS.search(" ".join(column.words)):
+            return "is a part of a card's number, which measures nothing and is no key"
         return None
+
+    def _another_systems(self, column: Column) -> str:
+        guess = self.guess
+        is_a_score = column.numbers is not None and column.distinct > _FEWEST_SCORES
+        if is_a_score and leaks.SCORE_WORDS & {*column.words} and not guess.incumbent_score:
+            guess.incumbent_score = column.name
+            return "is another system's score: as the incumbent_score, it is measured beside ours"
+        return "is named like a model's or a rule's output; list it if each request will have it"
 
     def _leak(self, column: Column) -> str | None:
         numbers = column.numbers
@@ -98,7 +128,7 @@ class FeatureChooser:
                 column.name, "holds times as numbers, which a model cannot carry forward"
             )
 
-    def _entities(self, keys: list[Column]) -> None:
+    def _entities(self, keys: list[Column]) -> list[Column]:
         guess = self.guess
         chosen, passed_over = choose_entities(keys)
         if guess.task != "binary":
@@ -106,8 +136,20 @@ class FeatureChooser:
         guess.entities = {name: column.name for name, column in chosen.items()}
         for name, column in chosen.items():
             guess.notes.append(f"{column.name} is the key of the entity {name}, and no feature")
+            if (value := find_placeholder(column)) and value not in guess.placeholders:
+                guess.placeholders.append(value)
+                guess.notes.append(f"the commonest {column.name} is taken for a word for none")
         for column, reason in passed_over.items():
             guess.leave_out(column.name, f"looks like an id, and is no entity since {reason}")
+        for roles in find_roles(chosen):
+            name = next(
+                n
+                for n in chain(["party"], map("party_{}".format, count(2)))
+                if n not in {*chosen, *guess.roles}
+            )
+            guess.roles[name] = roles
+            guess.notes.append(f"{' and '.join(roles)} share keys, so they are roles of {name}")
+        return list(chosen.values())
 
     def _hour_of_day(self, columns: list[Column]) -> None:
         guess = self.guess
@@ -135,7 +177,7 @@ class FeatureChooser:
 
     def _may_derive(self, *names: str) -> bool:
         return len(self.guess.time) == 1 and all(
-            map(_IDENTIFIER.fullmatch, (*self.guess.time, *names))
+            map(cel.IDENTIFIER.fullmatch, (*self.guess.time, *names))
         )
 
 

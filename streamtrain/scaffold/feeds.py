@@ -6,7 +6,14 @@ import numpy as np
 
 from connectors.errors import UsageError
 from streamtrain.records.fields import folded
-from streamtrain.scaffold.event_time import REPORT_WORDS, TIME_WORDS, EventTime, Instants, Spelling
+from streamtrain.scaffold.event_time import (
+    REPORT_WORDS,
+    TIME_WORDS,
+    EventTime,
+    Instants,
+    Spelling,
+    spellings,
+)
 from streamtrain.scaffold.hints import Hints
 from streamtrain.scaffold.ids import has_id_name, names_an_entity
 from streamtrain.scaffold.label import find_label, meanings_of, report_times, through
@@ -37,6 +44,9 @@ class FeedGuess:
     time: str | None
     key: str | None
     spelling: Spelling
+    """The config's, which may have gained a unit or a pattern for it."""
+    own_spelling: Spelling | None
+    """If that cannot read its times."""
     said: list[object]
     """With `times`, for each sampled record: its last label, and when it got its first."""
     times: Instants
@@ -58,9 +68,9 @@ def guess_feed(
             "name its column of labels with --label"
         )
     is_a_status = label is not None and (not lists_most or _is_named_a_status(label))
-    meanings = meanings_of(label, hints, must_be_binary=is_a_status) if label else {}
+    meanings = _meanings(label, others, hints, is_a_status) if label else {}
     words = through(label, meanings) if label else Column("", [1] * len(records))
-    time, instants, spelling = _time_column(others, records, event)
+    time, instants, spelling, is_its_own = _time_column(others, records, event)
     said: list[object] = [None] * len(ids.cells)
     times = np.full(len(said), np.nan)
     for at in np.argsort(instants, kind="stable").tolist():
@@ -76,11 +86,27 @@ def guess_feed(
         meanings=meanings,
         time=time,
         key=_key(others, refers) if reports.is_flattened else None,
-        spelling=spelling,
+        spelling=event.spelling if is_its_own else spelling,
+        own_spelling=spelling if is_its_own else None,
         said=said,
         times=times,
         are_exceptions=known is not None and not lists_most and _are_exceptions(known, label),
     )
+
+
+def _meanings(
+    label: Column, others: list[Column], hints: Hints, is_a_status: bool
+) -> dict[str, str]:
+    """A dispute's status says who won it, and its reason whether it was about fraud."""
+    try:
+        return meanings_of(label, hints, must_be_binary=is_a_status)
+    except UsageError as error:
+        reasons = [column for column in others if "reason" in column.words]
+        if not reasons or label in reasons:
+            raise
+        raise UsageError(
+            f'{error}; or if only some reasons are fraud, pass --label "{reasons[0].name}"'
+        ) from None
 
 
 def _are_exceptions(labels: Instants, column: Column | None) -> bool:
@@ -104,22 +130,38 @@ def _is_named_a_status(column: Column) -> bool:
 
 def _time_column(
     others: list[Column], records: Instants, event: EventTime
-) -> tuple[str | None, Instants, Spelling]:
+) -> tuple[str | None, Instants, Spelling, bool]:
     paid_at = np.where(records >= 0, event.instants[records.astype(int)], np.nan)
     timed = {}
     for column in others:
         is_plain = column.numbers is None or not event.spelling.origin
         is_named = {*column.words} & (TIME_WORDS | {"step"})
-        if (is_plain or is_named) and (read := report_times(column, event.spelling)):
+        if (is_plain or is_named) and (read := _times_of(column, event.spelling)):
             delays = (read[0] - paid_at)[~np.isnan(read[0] - paid_at)]
             if len(delays) and delays.max() > 0:
                 is_telling = bool({*column.words} & (REPORT_WORDS | _OPENING_WORDS))
                 timed[column.name] = (is_telling, np.median(delays), *read)
     if not timed:
-        return None, np.full(len(records), np.nan), event.spelling
+        return None, np.full(len(records), np.nan), event.spelling, False
     # Failing a name, the latest, which cannot let a backtest see a label early.
     chosen = max(timed, key=lambda name: timed[name][:2])
     return chosen, *timed[chosen][2:]
+
+
+def _times_of(column: Column, usual: Spelling) -> tuple[Instants, Spelling, bool] | None:
+    """With their spelling, and whether the records' times cannot share it."""
+    try:
+        read = report_times(column, usual)
+    except UsageError:
+        own = spellings(column)
+        # Dates such as 03/04/2026 are in the order that the records' own are.
+        alike = [
+            each for each in own if each.pattern and each.pattern[:8] == (usual.pattern or "")[:8]
+        ]
+        if len(fitting := alike or own) != 1 or (instants := fitting[0].read(column)) is None:
+            raise
+        return instants, fitting[0], True
+    return read and (*read, False)
 
 
 def _key(others: list[Column], refers: Column) -> str | None:

@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from connectors.errors import UsageError
-from streamtrain.config.types import TimeUnit, check_instant, parse_duration
+from streamtrain.config.types import TimeUnit, check_instant, check_time_zone, parse_duration
 from streamtrain.records.values import as_kind, tidied
 
 
@@ -21,10 +22,14 @@ class Hints:
     label_delay: str | None = None
     label_values: str | None = None
     rates: str | None = None
+    time_zone: str | None = None
+    minor_units: bool | None = None
+    unlabelled: Literal["negative", "drop"] | None = None
 
     def __post_init__(self) -> None:
         checks = {
             "--time-origin": (self.time_origin, check_instant),
+            "--time-zone": (self.time_zone, check_time_zone),
             "--label-delay": (self.label_delay, parse_duration),
         }
         for option, (given, check) in checks.items():

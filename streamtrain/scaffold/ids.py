@@ -1,5 +1,8 @@
 """Finds the column that tells records apart, and the one by which labels refer to it."""
 
+import re
+from itertools import islice
+
 from connectors.errors import UsageError
 from streamtrain.records.fields import folded
 from streamtrain.scaffold.event_time import Instants
@@ -26,6 +29,7 @@ ENTITY_WORDS = {
     *("device", "entity", "policy", "session", "phone", "shop", "store", "sender", "receiver"),
     *("payer", "payee", "buyer", "seller", "vendor", "recipient", "beneficiary", "wallet"),
 }
+_NUMBERED = re.compile(r"[#\w-]{1,12}\d{3,}")
 _REPORT_WORDS = {"dispute", "chargeback", "case", "claim", "label", "report"}
 
 
@@ -60,6 +64,17 @@ def find_id(columns: list[Column], instants: Instants) -> Column | None:
     )
 
 
+def find_order_number(columns: list[Column], instants: Instants) -> Column | None:
+    """With a line for each item, an export repeats its order's time and number, under any name."""
+    for column in columns:
+        is_repeated = column.distinct < 0.99 * len(column.cells)
+        if column.numbers is None and is_repeated and is_unique(column, instants):
+            is_numbered = all(map(_NUMBERED.fullmatch, islice(column.counts, 20)))
+            if is_numbered and not names_an_entity(column):
+                return column
+    return None
+
+
 def find_join(ids: list[Column], reports: Sample, given: str | None) -> tuple[Column, Column]:
     """Which of `ids` the labels refer to, and their column that does."""
     offered = [reports.named(given, "--label-id")] if given else reports.columns
@@ -71,7 +86,7 @@ def find_join(ids: list[Column], reports: Sample, given: str | None) -> tuple[Co
         # Numbers match by chance, so there the names must agree too.
         if given
         or theirs.numbers is None
-        or (_may_refer(theirs) and (len(ids) == 1 or has_id_name(ours)))
+        or (may_refer(theirs) and (len(ids) == 1 or has_id_name(ours)))
     }
     fitting = [pair for pair, count in matches.items() if count > max(matches.values()) / 2]
     if not fitting:
@@ -94,7 +109,7 @@ def _names_a_record(column: Column) -> bool:
     return any(word.removesuffix("id") in _RECORD_WORDS for word in column.words)
 
 
-def _may_refer(column: Column) -> bool:
+def may_refer(column: Column) -> bool:
     is_named = has_id_name(column) or column.words[-1] in _RECORD_WORDS
     is_other = names_an_entity(column) or _REPORT_WORDS & {*column.words}
     return is_named and (_names_a_record(column) or not is_other)

@@ -14,7 +14,7 @@ from streamtrain.scaffold.event_time import (
     spellings,
 )
 from streamtrain.scaffold.hints import Hints
-from streamtrain.scaffold.sample import Column
+from streamtrain.scaffold.sample import Column, words_of
 
 _FRAUD_WORDS = {"fraud", "isfraud", "fraudulent", "chargeback", "chargedback", "disputed"}
 _LABEL_WORDS = {"label", "class", "target"}
@@ -25,6 +25,13 @@ _VERDICTS = {
     **dict.fromkeys(("ok", "good", "legit", "legitimate", "genuine", "notfraud", "nofraud"), "0"),
     **dict.fromkeys(("unsure", "unknown", "inconclusive", "undecided"), "ignore"),
 }
+_DISPUTE_WORDS = {"dispute", "disputes", "disputed", "chargeback", "chargebacks"}
+_REASON_WORDS = {"reason", "type", "category"}
+_FRAUD_REASONS = {
+    *("fraud", "fraudulent", "unauthorized", "unauthorised", "unrecognized", "unrecognised"),
+    *("stolen", "counterfeit"),
+}
+MOST_CLASSES = 100
 _MOST_WORDS = 50
 
 
@@ -35,8 +42,10 @@ def label_merit(column: Column) -> int:
         words = {*Column(column.name.rpartition(".")[2], []).words} - _FILLERS
     if is_binary and words and words <= _FRAUD_WORDS | _LABEL_WORDS:
         return 4 if "chargeback" not in words and "disputed" not in words else 3
+    # A "target" with thousands of names is a payee.
+    is_a_key = column.numbers is None and column.distinct > MOST_CLASSES
     if words and (words <= _FRAUD_WORDS or words <= _LABEL_WORDS) and column.texts is not None:
-        return 2
+        return 0 if is_a_key else 2
     has_fraud_values = any(str(cell).lower() in _FRAUD_WORDS for cell in column.cells[:1000])
     return int(
         is_binary and bool({*column.words} & _FRAUD_WORDS or words == {"y"} or has_fraud_values)
@@ -51,6 +60,20 @@ def find_label(columns: list[Column]) -> Column | None:
             f"say which column is the label, with --label: {best[0].name} or {best[1].name}?"
         )
     return best[0] if best else None
+
+
+def find_dispute_column(columns: list[Column]) -> Column | None:
+    """In an export with each payment's dispute on its row: the reason, or else the status."""
+    of_disputes = [c for c in columns if is_of_disputes(c) and c.numbers is None and not c.is_empty]
+    for words in (_REASON_WORDS, {"status", "state"}):
+        if named := [column for column in of_disputes if words & {*column.words}]:
+            return named[0]
+    return None
+
+
+def is_of_disputes(column: Column) -> bool:
+    """Such a column is blank where there was none."""
+    return not _DISPUTE_WORDS.isdisjoint(column.words)
 
 
 def report_times(column: Column, spelling: Spelling) -> tuple[Instants, Spelling] | None:
@@ -90,6 +113,9 @@ def meanings_of(column: Column, hints: Hints, must_be_binary: bool) -> dict[str,
         for word in words
         if not is_blank(word)
     }
+    is_a_reason = is_of_disputes(column) and _REASON_WORDS & {*column.words}
+    if is_a_reason and not is_told and any(map(_names_fraud, found)):
+        return {word: found[word] or str(int(_names_fraud(word))) for word in found}
     if all(found.values()) and (is_told or "1" in found.values()):
         return found
     if not (must_be_binary or is_told):
@@ -107,6 +133,12 @@ def through(column: Column, meanings: dict[str, str]) -> Column:
         return column
     said = (meanings.get(tidied(text or "").casefold()) for text in column.texts or ())
     return Column(column.name, [None if each == "ignore" else each for each in said])
+
+
+def _names_fraud(reason: str) -> bool:
+    """The other reasons, such as a duplicate or goods that never came, are no fraud."""
+    words = {*words_of(reason)}
+    return bool(words & _FRAUD_REASONS) and words.isdisjoint(("not", "non", "no", "friendly"))
 
 
 def _is_binary(word: str) -> bool:

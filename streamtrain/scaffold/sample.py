@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, compress, islice
 from pathlib import Path
 from typing import TypeVar
@@ -21,15 +21,15 @@ from streamtrain.config.types import Envelope
 from streamtrain.errors import RecordRejected, suggestion
 from streamtrain.records import values
 from streamtrain.records.envelopes import MARKS, envelope_of, unwrap
-from streamtrain.records.fields import Fields, as_object, folded, parents_of
-from streamtrain.records.files.decimals import with_decimal_point
+from streamtrain.records.fields import Fields, as_object, folded, leaves, parents_of
+from streamtrain.records.files.decimals import is_like_a_number, with_decimal_point
 from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.options import FileOptions
 from streamtrain.records.files.reader import NO_HEADER, TITLE_ROWS
 from streamtrain.records.json_text import decode_json, encode_json
-from streamtrain.records.values import is_decimal
 
 _SAMPLE_VALUES = 1_500_000
+_LINE = "__line"
 # A column keeps its kind despite a few bad cells, which the stream will reject.
 _LEAST_SHARE = 0.9
 _SHORT_FORMS = {
@@ -37,14 +37,19 @@ _SHORT_FORMS = {
     **dict.fromkeys(("nbr", "nr"), "number"),
     **dict.fromkeys(("trn", "trx"), "txn"),
     **dict.fromkeys(("mer", "merch"), "merchant"),
-    **dict.fromkeys(("scor", "scr"), "score"),
+    **dict.fromkeys(("scor", "scr", "scoring"), "score"),
     "frd": "fraud",
     "cd": "code",
+    "labels": "label",
 }
 
 T = TypeVar("T")
-_Reader = Callable[[DataFile, int], Iterator[dict[str, object]]]
-"""Reads a file, and gives one row in so many."""
+
+
+def words_of(text: str) -> list[str]:
+    """However they are joined, with short forms written out."""
+    words = re.findall(r"[^\W_]+", to_snake(text)) or [""]
+    return [_SHORT_FORMS.get(word, word) for word in words]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +59,7 @@ class Column:
 
     @cached_property
     def words(self) -> list[str]:
-        """Those of its name, however they are joined, with short forms written out."""
-        found = re.findall(r"[^\W_]+", to_snake(self.name)) or [""]
-        return [_SHORT_FORMS.get(word, word) for word in found]
+        return words_of(self.name)
 
     @cached_property
     def is_empty(self) -> bool:
@@ -121,6 +124,8 @@ class Sample:
     envelope: Envelope
     is_flattened: bool = False
     """Whether its rows are a table's changes, without the rows that they replace."""
+    stride: int = 1
+    """It has one row in so many."""
 
     def named(self, name: str, option: str) -> Column:
         by_name = {folded(c.name): c for c in self.columns} | {c.name: c for c in self.columns}
@@ -137,70 +142,72 @@ class Sample:
 def read_sample(path: Path, options: FileOptions, envelope: Envelope | None = None) -> Sample:
     """Unless it is given, the envelope is the one that the first record is in."""
     file = DataFile(path, options.encoding)
-    readers: dict[str, _Reader] = {
-        "typed": _typed,
-        "json": _json,
-        "delimited": partial(_delimited, options.comma_is_decimal),
-    }
-    if file.format not in readers:
+    if file.format == "libsvm":
         raise DataFileError(f"{path} has no column names to infer from: give a table")
-    read = readers[file.format]
-    envelope = envelope or envelope_of(next(read(file, 1), {}))
-    if (first := next(_flat_rows(read(file, 1), envelope), None)) is None:
+
+    def read(stride: int) -> Iterator[Fields]:
+        if file.format == "delimited":
+            return _delimited(file, stride)
+        return filter(None, file.documents(stride=stride))
+
+    envelope = envelope or envelope_of(next(read(1), {}))
+    if (first := next(_flat_rows(read(1), envelope), None)) is None:
         raise DataFileError(f"{path} has no rows: give a file with a header and some records")
-    if file.format == "typed":
-        total = sum(map(len, file.batches()))
-    else:
-        total = sum(1 for _ in (file.objects() if file.format == "json" else file.lines()))
+    total = _count_rows(file)
     stride = math.ceil(total * len(first) / _SAMPLE_VALUES) or 1
-    rows = list(_flat_rows(read(file, stride), envelope))
+    rows = list(_flat_rows(read(stride), envelope))
     names = list(filter(None, dict.fromkeys(chain.from_iterable(rows))))
     if len(names) > MAX_FEATURES:
         raise DataFileError(f"{path} has over {MAX_FEATURES:,} fields: give a file with fewer")
     columns = [Column(name, [row.get(name) for row in rows]) for name in names]
+    if file.format == "delimited":
+        lines = [row[_LINE] for row in rows]
+        columns = [_with_points(c, lines, file, options.comma_is_decimal) for c in columns]
     # An object that is null in some rows has left its own name among its fields'.
     parents = {parent for name in names for parent in parents_of(name)}
     columns = [column for column in columns if not (column.name in parents and column.is_empty)]
     own = [column for column in columns if not column.name.startswith("__")]
-    return Sample(
-        file, len(rows) if stride == 1 else total, own, envelope, any(n in MARKS for n in names)
-    )
+    is_flattened = any(name in MARKS for name in names)
+    return Sample(file, len(rows) if stride == 1 else total, own, envelope, is_flattened, stride)
+
+
+def _count_rows(file: DataFile) -> int:
+    if file.format == "typed":
+        return sum(map(len, file.batches()))
+    if file.format == "json":
+        return sum(1 for _ in file.objects())
+    return sum(1 for _ in (file.cells() if file.is_a_workbook else file.lines()))
+
+
+def _with_points(
+    column: Column, lines: list[object], file: DataFile, decimal_comma: bool | None
+) -> Column:
+    """Only a column of numbers has its commas read, or asked about."""
+    texts = [cell for cell in column.cells if isinstance(cell, str) and not values.is_blank(cell)]
+    if not (decimal_comma or any("," in text for text in texts)):
+        return column
+    some = texts[:: len(texts) // 1000 + 1]
+    if sum(map(is_like_a_number, some)) < _LEAST_SHARE * len(some):
+        return column
+    cells = [
+        with_decimal_point(cell, decimal_comma, f"{file}, line {line}: {column.name}")
+        if isinstance(cell, str)
+        else cell
+        for line, cell in zip(lines, column.cells, strict=True)
+    ]
+    return Column(column.name, cells)
 
 
 def _flat_rows(records: Iterable[Fields], envelope: Envelope) -> Iterator[dict[str, object]]:
     for record in records:
         with suppress(RecordRejected):
             if envelope == "none" and record.keys().isdisjoint(MARKS):
-                yield dict(_leaves(record))
+                yield dict(leaves(record))
             elif (change := unwrap(encode_json(record), envelope)).row and not change.is_deleted:
-                yield dict(_leaves(as_object(decode_json(change.row)) or {}))
+                yield dict(leaves(as_object(decode_json(change.row)) or {}))
 
 
-def _leaves(record: Fields, above: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in record.items():
-        if (inner := as_object(value)) is None or is_decimal(inner):
-            yield above + key, value
-        else:
-            yield from _leaves(inner, f"{above}{key}.")
-
-
-def _typed(file: DataFile, stride: int) -> Iterator[dict[str, object]]:
-    for batch in file.batches():
-        rows = decode_json(encode_json(batch[::stride].to_pylist(maps_as_pydicts="lossy")))
-        assert isinstance(rows, list)
-        yield from rows
-
-
-def _json(file: DataFile, stride: int) -> Iterator[dict[str, object]]:
-    for _, line in islice(file.objects(), 0, None, stride):
-        with suppress(RecordRejected):
-            if isinstance(record := decode_json(line.encode()), dict):
-                yield record
-
-
-def _delimited(
-    decimal_comma: bool | None, file: DataFile, stride: int
-) -> Iterator[dict[str, object]]:
+def _delimited(file: DataFile, stride: int) -> Iterator[dict[str, object]]:
     rows = file.cells()
     head = list(islice(rows, TITLE_ROWS))
     filled = [sum(map(bool, cells)) for _, cells in head]
@@ -213,9 +220,4 @@ def _delimited(
         raise DataFileError(f"{file.path} {NO_HEADER}")
     for line, cells in islice(chain(head[header_at + 1 :], rows), 0, None, stride):
         if cells != header:
-            yield {
-                name: with_decimal_point(cell, decimal_comma, f"{file.path}, line {line}: {name}")
-                if decimal_comma or "," in cell
-                else cell
-                for name, cell in zip(header, cells, strict=False)
-            }
+            yield {**dict(zip(header, cells, strict=False)), _LINE: line}

@@ -63,8 +63,11 @@ def choose_delays(
 
 def _label_period(guess: Guess) -> int:
     """A label that has only a date counts from the end of that day, so the horizon must too."""
-    sources = [(feed.sample, feed.time) for feed in guess.feeds] or [
-        (guess.sample, guess.label_time)
-    ]
-    columns = (c for sample, name in sources for c in sample.columns if c.name == name)
-    return max(map(guess.spelling.period, columns), default=1)
+    sources = [(f.sample, f.time, f.own_spelling or guess.spelling) for f in guess.feeds]
+    periods = (
+        spelling.period(column)
+        for sample, name, spelling in sources or [(guess.sample, guess.label_time, guess.spelling)]
+        for column in sample.columns
+        if column.name == name
+    )
+    return max(periods, default=1)

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 
 from streamtrain.config.loading import load_config
 from streamtrain.records.files.options import FileOptions
+from streamtrain.scaffold import inference
 from streamtrain.scaffold.guess import guess_config
 from streamtrain.scaffold.hints import Hints
 from streamtrain.scaffold.sample import read_sample
@@ -36,9 +37,17 @@ def raw(count=3000, **columns):
     times = np.datetime64("2026-01-01T00:00:00") + np.arange(count) * (864_000 // count)
     table = {"payment_id": [f"p{n}" for n in range(count)], "time": times}
     table |= {"amount": rng.lognormal(3, 1, count), "is_fraud": (rng.random(count) < 0.05) * 1}
-    table |= {name: make(rng, table) for name, make in columns.items()}
+    for name, make in columns.items():
+        table[name] = make(rng, table)
     return pa.table(table).to_pylist()
 
 
 def keys(most, spell=str):
     return lambda rng, table: [spell(key) for key in rng.integers(most, size=3000).tolist()]
+
+
+def inferred(path, labels=(), events=(), with_rules=False, **hints):
+    """All that `init` does, with its config loaded."""
+    done = inference.infer(path, labels, events, FileOptions(), Hints(**hints), with_rules)
+    (path.parent / "config.yaml").write_text(done.config)
+    return load_config(path.parent / "config.yaml", {}), done

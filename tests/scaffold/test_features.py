@@ -98,7 +98,7 @@ def test_outcomes_and_scores_are_left_out_but_history_and_a_telling_amount_stay(
     large = {"amount": lambda _, table: table["amount"] + 5000 * table["is_fraud"]}
     guess = guess_from(tmp_path, raw(**large, **outcomes, **kept))
     assert (guess.features, [*guess.left_out]) == (["amount", *kept], [*outcomes])
-    assert "# served_score: fraud_probability" in render_config(guess)
+    assert "  incumbent_score: model_score\n" in render_config(guess)
 
 
 @pytest.mark.parametrize("as_number", [False, True])
@@ -135,3 +135,69 @@ def test_keys_that_go_together_are_both_entities_unless_they_are_of_one_kind(tmp
     guess = guess_from(tmp_path, rows)
     assert guess.entities == {"card": "card_id", "ip": "ip_address"}
     assert "follows from card_id" in guess.left_out["card_hash"]
+
+
+def test_keys_that_share_values_are_roles_unless_they_are_only_numbered_alike(tmp_path):
+    numbered = {"customer_id": keys(300, int), "terminal_id": keys(200, int)}
+    parties = {"from_id": keys(300, int), "to_id": keys(300, int)}
+    mailed = {
+        "billing_email": keys(300, "{}@x.org".format),
+        "contact": keys(300, "{}@x.org".format),
+    }
+    assert infer(tmp_path, raw(**numbered, **parties, **mailed)).schema.entities == {
+        "party": {"billing_email": ("billing_email",), "contact": ("contact",)},
+        "party_2": {"from": ("from_id",), "to": ("to_id",)},
+        "customer": ("customer_id",),
+        "terminal": ("terminal_id",),
+    }
+
+
+def test_what_only_names_the_card_is_left_out(tmp_path):
+    def of_the_card(values):
+        return lambda _, table: [values[int(card[1:])] for card in table["card_id"]]
+
+    rng = np.random.default_rng(1)
+    naming = {
+        "last4": of_the_card(rng.integers(1000, 9999, 300).tolist()),
+        "city": of_the_card([f"Town {n}" for n in rng.integers(250, size=300)]),
+        "lat": of_the_card(rng.random(300).tolist()),
+        "postcode": of_the_card(rng.integers(10_000, 99_999, 300).tolist()),
+    }
+    telling = {
+        "credit_limit": of_the_card((rng.random(300) * 9000).tolist()),
+        "state": of_the_card([f"S{n}" for n in rng.integers(30, size=300)]),
+        "merchant_lat": lambda rng, _: rng.random(3000),
+    }
+    guess = guess_from(tmp_path, raw(card_id=keys(300, "c{}".format), **naming, **telling))
+    assert (guess.features, [*guess.left_out]) == (["amount", *telling], [*naming])
+
+
+def test_target_with_many_names_is_a_key_and_labels_are_the_label(tmp_path):
+    rows = raw(Target=keys(400, "T{}".format), Labels=lambda _, table: table.pop("is_fraud"))
+    guess = guess_from(tmp_path, rows)
+    assert (guess.label, guess.entities) == ("Labels", {"target": "Target"})
+
+
+def test_key_is_kept_beside_one_that_only_retries_repeat(tmp_path):
+    orders = np.arange(3000) - (np.arange(3000) % 10 == 1)
+    columns = {
+        "order_id": lambda *_: [f"o{order}" for order in orders],
+        "contact": lambda *_: [f"u{order * 7 % 400}" for order in orders],
+    }
+    assert [*guess_from(tmp_path, raw(**columns)).entities] == ["order", "contact"]
+
+
+def test_key_is_kept_beside_one_that_few_payments_have_and_a_guest_is_no_key(tmp_path):
+    def cards(_, table):
+        return [f"c{who}" if int(who[1:]) < 100 else None for who in table["contact"]]
+
+    def emails(rng, _):
+        return [f"{n}@x.org" if n < 400 else "guest@x.org" for n in rng.integers(500, size=3000)]
+
+    schema = infer(
+        tmp_path, raw(contact=keys(400, "u{}".format), card_id=cards, email=emails)
+    ).schema
+    assert (set(schema.entities), schema.placeholders) == (
+        {"card", "email", "contact"},
+        ("guest@x.org",),
+    )

@@ -1,7 +1,6 @@
 """The commands that work on a file, with no broker."""
 
 import re
-import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -30,63 +29,11 @@ from streamtrain.cli.options import (
 from streamtrain.cli.output import prepare_output, print_json, print_table, say, warn
 from streamtrain.config.loading import load_config, load_varied
 from streamtrain.config.settings import MAX_REJECTED_SHARE, Config, EngineName, PolicyName
-from streamtrain.config.types import TimeUnit
 
 _POLICIES = get_args(PolicyName)
 _TEST_SHARE = 0.2
 
 commands = typer.Typer()
-
-
-@commands.command()
-def init(
-    path: DataPath,
-    label: Annotated[str | None, typer.Option(help="The label's column.")] = None,
-    time: Annotated[
-        str | None, typer.Option(help="The event time's column, or several: Date,Time.")
-    ] = None,
-    time_format: Annotated[
-        str | None, typer.Option(help='For times like 03/04/2026: "%d/%m/%Y".')
-    ] = None,
-    time_unit: Annotated[TimeUnit | None, typer.Option(help="For times that are numbers.")] = None,
-    time_origin: Annotated[str | None, typer.Option(help="What those numbers count from.")] = None,
-    id_name: Annotated[
-        str | None, typer.Option("--id", help="The column with each record's id.")
-    ] = None,
-    labels: LabelPaths = None,
-    label_id: Annotated[
-        str | None, typer.Option(help="The column of --labels with its record's id.")
-    ] = None,
-    label_delay: Annotated[
-        str | None, typer.Option(help="How long labels take, if the file does not say: 7d.")
-    ] = None,
-    label_values: Annotated[
-        str | None, typer.Option(help="What a status means: lost=1,won=0,open=ignore.")
-    ] = None,
-    rates: Annotated[
-        str | None, typer.Option(help="What each currency is worth: USD=1,JPY=0.0067.")
-    ] = None,
-    envelope: RecordEnvelope = None,
-    label_envelope: LabelEnvelope = None,
-    encoding: FileEncoding = "utf-8",
-    decimal_comma: DecimalComma = False,
-    thousands_comma: ThousandsComma = False,
-) -> None:
-    """Print a config inferred from a sample file."""
-    from streamtrain.records.files.options import FileOptions, named_paths
-    from streamtrain.scaffold.guess import guess_config
-    from streamtrain.scaffold.hints import Hints
-    from streamtrain.scaffold.sample import read_sample
-    from streamtrain.scaffold.template import render_config
-
-    options = FileOptions(encoding, decimal_comma, thousands_comma)
-    of_labels = (label_id, label_delay, label_values)
-    hints = Hints(label, time, time_format, time_unit, time_origin, id_name, *of_labels, rates)
-    reports = [(n, read_sample(p, options, label_envelope)) for n, p in named_paths(labels)]
-    guess = guess_config(read_sample(path, options, envelope), hints, reports)
-    say(*render_config(guess).removesuffix("\n").split("\n"))
-    for note in guess.notes:
-        say(f"note: {note}", file=sys.stderr)
 
 
 @commands.command()
