@@ -24,6 +24,7 @@ from streamtrain.registry.export import write_exported
 PACKAGES = (
     "cel-expr-python",
     "google-re2",
+    "iso4217",
     "msgspec",
     "numpy",
     "pandas",
