@@ -3,6 +3,8 @@
 import gc
 import itertools
 import os
+import random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import Phase, settings
@@ -66,6 +68,15 @@ def _checkpoints_outside_the_users_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("cache")
         patch.setattr("streamtrain.serving.activity.mapped_files.cache_dir", lambda: folder)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _seeded_secrets(request):
+    """A store's secret decides which payments are drawn, so a random one would make shares vary."""
+    seeded = SimpleNamespace(urandom=random.Random(request.node.originalname).randbytes)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("streamtrain.store.commits.entries.os", seeded)
         yield
 
 

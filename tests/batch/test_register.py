@@ -76,7 +76,9 @@ def test_first_model_waits_under_manual_promotion_and_the_stream_continues_it(tm
 
 
 @pytest.mark.parametrize("bring", [registered, imported])
-def test_model_of_random_labels_is_rejected_and_changes_nothing(tmp_path, bring):
+def test_model_of_random_labels_is_rejected_and_changes_nothing(tmp_path, monkeypatch, bring):
+    # A trial of the shops' columns would make the next fit cold, and so hide its parent.
+    monkeypatch.setattr("streamtrain.learning.candidates.EARLY_TRIALS", ())
     rig = streamed(tmp_path, schema=SHOPS)
     before, activity = rig.state, rig.logs.ingest.refresh().catalog.activity
     done = bring(rig, with_frauds(RECORDS[:1700], 0.5))
