@@ -11,7 +11,7 @@ quick_install = $(UV) pip install --quiet --python $(1) $(2) || $(1)/bin/pip $(I
 BENCH := $(BIN)/python -m benchmarks
 
 .PHONY: demo test quick pytest sequences chaos clouds images soak bench bench-quality bench-serving bench-sampling bench-delays \
-	bench-entities bench-cluster xgboosts acceptance lint setup prerequisites
+	bench-entities bench-console bench-cluster xgboosts acceptance lint setup prerequisites
 
 demo: setup
 	$(BIN)/streamtrain demo
@@ -68,6 +68,9 @@ bench-entities: .venv/dev setup .tools/mlserver/installed
 	$(BENCH).erasure
 	$(BENCH).controls
 	$(BENCH).quality $(DATA) entities
+
+bench-console: .venv/dev
+	$(BENCH).console
 
 bench-cluster: .venv/dev setup
 	$(BENCH).cluster

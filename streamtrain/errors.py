@@ -20,6 +20,18 @@ class RecordRejected(StreamtrainError):
         """The reason without this record's values, by which dead letters are grouped."""
 
 
+class NotLanded(StreamtrainError):
+    """The store has no record with an id."""
+
+
+class LargeBlock(UsageError):
+    """A block would stop a large share of the traffic, and was not forced."""
+
+
+class Overtaken(StreamtrainError):
+    """Someone else has changed the same thing since it was shown."""
+
+
 class RecordsLost(StreamtrainError):
     """Kafka no longer holds the records that come next."""
 

@@ -42,7 +42,7 @@ _NOT_QUICK |= {"test_object_store", "test_own_data", "test_secured_kafka"}
 _NOT_QUICK |= {"test_sequences", "test_parts", "test_housekeeping", "test_delays", "test_facts"}
 _NOT_QUICK |= {"test_backtest", "test_comparison", "test_everywhere", "test_register"}
 _NOT_QUICK |= {"test_attack_or_wrong_labels", "test_restating", "test_auc_drift", "test_report"}
-_NOT_QUICK |= {"test_redefining", "test_outcomes", "test_operations"}
+_NOT_QUICK |= {"test_redefining", "test_outcomes", "test_operations", "test_every_page"}
 _topic_numbers = itertools.count()
 
 

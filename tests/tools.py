@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -46,6 +47,23 @@ def valkey_server():
             asyncio.run(_install(["valkey-server 9.*"], done.parent))
             done.touch()
     return done.parent / "bin" / "valkey-server"
+
+
+def chromium():
+    """The one on the PATH. Failing that it installs Debian's, or without root Playwright's own."""
+    _FOLDER.mkdir(exist_ok=True)
+    with (_FOLDER / "chromium.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for name in ("chromium", "chromium-browser", "google-chrome"):
+            if program := shutil.which(name):
+                return program
+        if os.geteuid() == 0 and shutil.which("apt-get"):
+            script = "apt-get -qq update; apt-get -qq install --no-install-recommends chromium"
+            quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+            subprocess.run(script, shell=True, env=quiet, check=True)
+            return shutil.which("chromium")
+        subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
+        return None
 
 
 def _from_debian(name):

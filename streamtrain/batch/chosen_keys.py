@@ -37,6 +37,8 @@ class ChosenKeys:
     encoding: str = "utf-8"
     every: bool = False
     """All that are listed."""
+    hashes: tuple[int, ...] = ()
+    """For keys that are known only as the store has them."""
 
     @property
     def name(self) -> str:
@@ -46,6 +48,13 @@ class ChosenKeys:
     def key(self) -> str | None:
         _, has_key, key = self.entity.partition("=")
         return key if has_key else None
+
+    def hashed(
+        self, entity: Entity, config: Config, logs: StoreLogs, hasher: KeyHasher
+    ) -> "HashedKeys":
+        if self.hashes:
+            return HashedKeys(distinct(np.array(self.hashes, np.uint64)))
+        return HashedKeys.of(self.values(entity, config, logs), hasher, to_unlist=False)
 
     def values(self, entity: Entity, config: Config, logs: StoreLogs) -> Iterable[list[str]]:
         """Each key's, in the order of the entity's fields."""

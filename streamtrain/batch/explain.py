@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import msgspec
+import pyarrow as pa
 
 from connectors.errors import StreamtrainError
 from streamtrain.batch.landed import landed_decision, landed_record
@@ -20,7 +21,7 @@ from streamtrain.records.kept_rows import kept_fields_of
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times, features_as, with_features
 from streamtrain.records.times import iso
-from streamtrain.registry.models import read_version
+from streamtrain.registry.models import read_model
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.versions import NO_VERSION, scored_by
 from streamtrain.store.decisions import decisions_of
@@ -52,10 +53,18 @@ def explain_record(config: Config, record_id: str) -> Explanation:
 
 
 def _explained(config: Config, record_id: str, logs: StoreLogs) -> Explanation:
-    state = logs.commits.state
     row = landed_record(config, record_id, logs)
+    return explain_row(config, row, landed_decision(record_id, logs), logs)
+
+
+def explain_row(
+    config: Config, row: pa.Table, decision: pa.Table | None, logs: StoreLogs
+) -> Explanation:
+    """Of what `landed_record` and `landed_decision` give."""
+    state = logs.commits.state
+    record_id = row["id"][0].as_py()
     told: dict[str, object] = {}
-    if decision := landed_decision(record_id, logs):
+    if decision:
         [told] = kept_fields_of(decision, ("action", "decided_by", "lacked"))
         row = as_decided(row, decisions_of(decision)).select(row.column_names)
     served = None if math.isnan(given := row["served_score"][0].as_py()) else given
@@ -73,7 +82,7 @@ def _explained(config: Config, record_id: str, logs: StoreLogs) -> Explanation:
             f"version {number} scored it{answer}, and is not kept: "
             "raise retention.versions for the future"
         )
-    _, model = read_version(logs.store, number)
+    model = read_model(logs.store, state.versions.kept[number])
     schema = model.encoding.schema
     columns = Columns.for_version(logs, config, schema)
     rulebook = Rulebook.of(state.controls, today := Schema.of(config), state.secret)

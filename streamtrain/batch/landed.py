@@ -1,17 +1,18 @@
 """Finds one landed record by its id, and the decision that it was served."""
 
+from itertools import chain
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.errors import StreamtrainError
 from streamtrain.config.settings import Config
-from streamtrain.errors import ConfigError
+from streamtrain.errors import ConfigError, NotLanded
 from streamtrain.records.decisions import DECISIONS
 from streamtrain.records.json_text import shown
 from streamtrain.records.keys import id_keys
 from streamtrain.records.tables import event_times, with_entry
 from streamtrain.records.times import micros
-from streamtrain.store.catalog import EventFile, RowFile
+from streamtrain.store.catalog import RowFile
 from streamtrain.store.decisions import decisions_of, standing_decisions
 from streamtrain.store.door import Door
 from streamtrain.store.index import IdIndex
@@ -24,18 +25,15 @@ def landed_record(config: Config, record_id: str, logs: StoreLogs) -> pa.Table:
         raise ConfigError("schema.id: name the field by which a record is found")
     catalog, size = logs.ingest.state.catalog, micros(config.window.size)
     copies = IdIndex(logs.store, catalog.index).copies_of(id_keys(pa.table({"id": [record_id]})))
-    files = {
-        f.file: f for f in catalog.landed_after(catalog.indexed_through) if isinstance(f, RowFile)
-    }
-    for instant in copies["time"].tolist():
-        near = catalog.files_in(instant - instant % size)
-        files |= {f.file: f for f in near if f.earliest <= instant <= f.latest}
-    found = []
-    for listed in files.values():
-        rows = logs.store.read_table(listed.file)
-        found.append(rows.filter(pc.equal(rows["id"], record_id)).sort_by("time")[:1])
+    times = copies["time"].tolist()
+    unindexed = [f for f in catalog.landed_after(catalog.indexed_through) if isinstance(f, RowFile)]
+    tables = chain(
+        (logs.store.read_table(listed.file) for listed in unindexed),
+        (listed.read_at(logs.store, times) for listed in catalog.files_at(times, size)),
+    )
+    found = [rows.filter(pc.equal(rows["id"], record_id)).sort_by("time")[:1] for rows in tables]
     if not (found := list(filter(None, map(Door.of(logs.commits.state).admit, found)))):
-        raise StreamtrainError(
+        raise NotLanded(
             f"no landed record has the id {shown(record_id)}: it has not landed, was erased, "
             "or is older than retention.records"
         )
@@ -48,14 +46,16 @@ def landed_decision(record_id: str, logs: StoreLogs) -> pa.Table | None:
     keys = id_keys(pa.table({"id": [record_id]}))
     times = IdIndex(logs.store, catalog.index).decisions_of(keys)["time"].tolist()
 
-    def may_have_one(listed: EventFile) -> bool:
-        is_near = any(listed.earliest <= time <= listed.latest for time in times)
-        return listed.stream == DECISIONS and (is_near or listed.entry > catalog.indexed_through)
-
     parts: list[pa.Table] = []
-    for listed in filter(may_have_one, catalog.events):
-        events = with_entry(logs.store.read_table(listed.file), listed.entry)
-        parts += filter(len, [events.filter(pc.equal(events["id"], record_id))])
+    for listed in (each for each in catalog.events if each.stream == DECISIONS):
+        if listed.entry > catalog.indexed_through:
+            events = logs.store.read_table(listed.file)
+        elif any(listed.earliest <= time <= listed.latest for time in times):
+            events = listed.read_at(logs.store, times)
+        else:
+            continue
+        own = events.filter(pc.equal(events["id"], record_id))
+        parts += [with_entry(own, listed.entry)] if own else []
     if not parts:
         return None
     events = pa.concat_tables(parts)

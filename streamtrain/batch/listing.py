@@ -14,6 +14,7 @@ from streamtrain.batch.traffic_share import traffic_share
 from streamtrain.config.settings import Config
 from streamtrain.config.types import parse_duration
 from streamtrain.decisions.lists import Lists
+from streamtrain.errors import LargeBlock
 from streamtrain.records.entities import Entity
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.key_sets import distinct, is_among
@@ -56,7 +57,7 @@ def change_list(
     term = _term(duration)
     if chosen.key and chosen.key.lower() in note.lower():
         raise UsageError("--note: the log keeps it for ever, so leave the key out of it")
-    ways = (chosen.key is not None, chosen.record_id, chosen.file, chosen.every)
+    ways = (chosen.key is not None, chosen.record_id, chosen.file, chosen.every, chosen.hashes)
     if sum(map(bool, ways)) != 1:
         raise UsageError("give one of --entity NAME=KEY, --of ID and --keys FILE")
     logs = StoreLogs(open_store(config.store))
@@ -87,7 +88,7 @@ def _entry(
 ) -> tuple[Listed, list[str]]:
     """With remarks for the operator."""
     hasher = KeyHasher(logs.require_secret(), config.schema.placeholders)
-    hashed = HashedKeys.of(chosen.values(entity, config, logs), hasher, to_unlist=False)
+    hashed = chosen.hashed(entity, config, logs, hasher)
     _check_has_keys(hashed, chosen)
     entry = Listed(
         entity.name,
@@ -102,7 +103,7 @@ def _entry(
         [alone] = listings.after_listing((), entry, now())
         share = logs.reading(partial(traffic_share, alone, hasher))
         if share.is_large and not force:
-            raise UsageError(f"that would block {share}: pass --force if you mean it")
+            raise LargeBlock(f"that would block {share}: pass --force if you mean it")
         remarks += [f"That is {share}"] * (share.share >= _SHARE_SHOWN)
     return entry, remarks
 
@@ -195,6 +196,8 @@ def _unlist(
         in_force = [each for each in own if each.fields == entity.fields]
         if chosen.every:
             keys = _all_keys(in_force)
+        elif chosen.hashes:
+            keys = _listed_among(np.array(chosen.hashes, np.uint64), in_force)
         elif set(entity.fields) <= set(written.fields):
             places = [written.fields.index(name) for name in entity.fields]
             parts = ([key[at] for at in places] for key in chosen.values(written, config, logs))

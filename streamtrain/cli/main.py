@@ -14,6 +14,7 @@ from connectors.errors import StreamtrainError, UsageError
 from streamtrain.cli.commands import (
     audit,
     backfill,
+    console,
     controls,
     files,
     init,
@@ -39,6 +40,7 @@ app.add_typer(models.commands)
 app.add_typer(inspection.commands)
 app.add_typer(operations.commands)
 app.add_typer(controls.commands)
+app.add_typer(console.commands)
 app.add_typer(audit.commands)
 app.add_typer(recovery.commands)
 
@@ -65,7 +67,9 @@ def main() -> None:
     try:
         app(prog_name="streamtrain")
     except (StreamtrainError, OSError) as error:
-        is_service = sys.argv[1:2] in (["train"], ["serve"]) and not sys.stderr.isatty()
+        is_service = (
+            sys.argv[1:2] in (["train"], ["serve"], ["console"]) and not sys.stderr.isatty()
+        )
         if is_service and not isinstance(error, UsageError):
             structlog.get_logger().critical(str(error))
         else:

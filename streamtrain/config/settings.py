@@ -12,6 +12,7 @@ from pydantic.dataclasses import dataclass
 
 from connectors.ports import LOOPBACK
 from streamtrain.config.activity import ActivitySettings, check_aggregates, check_streams
+from streamtrain.config.console import ConsoleSettings
 from streamtrain.config.decision import DecisionSettings
 from streamtrain.config.kafka import KafkaSettings
 from streamtrain.config.labels import MAX_FEEDS, FeedSettings
@@ -171,6 +172,7 @@ class Config:
     labels: tuple[FeedSettings, ...] = ()
     """The first feed that has spoken of a record stands."""
     streams: Annotated[tuple[StreamSettings, ...], Field(max_length=MAX_STREAMS)] = ()
+    console: ConsoleSettings = field(default_factory=ConsoleSettings)
 
     def __post_init__(self) -> None:
         if self.task == "multiclass" and len(self.schema.classes) < 2:

@@ -12,7 +12,7 @@ from streamtrain.records.aggregates import KeyFields
 from streamtrain.records.fields import Fields
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.kept_fields import key_value
-from streamtrain.records.key_spelling import address_in, ranges_around
+from streamtrain.records.key_spelling import Prefix, address_in, ranges_around
 from streamtrain.store.commits.listings import Listing
 
 
@@ -56,16 +56,20 @@ class _SortedListings:
         self._owners = owners[order].data
 
     def listings_of(self, fields: Fields) -> Iterator[Listing]:
-        for key in self._hashes([key_value(fields.get(name)) for name in self._fields]):
+        values = [key_value(fields.get(name)) for name in self._fields]
+        for key in hashes_sought(values, self._prefixes, self._hasher):
             at = bisect_left(self._keys, key)
             while at < len(self._keys) and self._keys[at] == key:
                 yield self._listings[self._owners[at]]
                 at += 1
 
-    def _hashes(self, values: list[str | None]) -> Sequence[int]:
-        own = self._hasher.of_each_spelling(values)
-        address = address_in(values[0]) if self._prefixes and values[0] else None
-        if address is None or address.is_unspecified:
-            return own
-        ranges = ranges_around(address, self._prefixes)
-        return [*own, *(self._hasher.of_values([text]) for text in ranges)]
+
+def hashes_sought(
+    values: Sequence[str | None], prefixes: Sequence[Prefix], hasher: KeyHasher
+) -> Sequence[int]:
+    """All that a key may be listed under: each spelling, and each range of these sizes."""
+    own = hasher.of_each_spelling(values)
+    address = address_in(values[0]) if prefixes and values[0] else None
+    if address is None or address.is_unspecified:
+        return own
+    return [*own, *(hasher.of_values([text]) for text in ranges_around(address, prefixes))]

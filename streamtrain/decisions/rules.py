@@ -7,7 +7,7 @@ from functools import lru_cache
 from streamtrain.decisions.actions import ACTIONS, ALLOW, strength
 from streamtrain.decisions.contract import NO_RULING, Decider, Payments, RuleOutcome, Ruling
 from streamtrain.expressions.compiler import condition_tree
-from streamtrain.expressions.definition import ExpressionError, record_fields
+from streamtrain.expressions.definition import ExpressionError
 from streamtrain.expressions.program import Failure
 from streamtrain.records.evaluation import Evaluator, is_unpriced
 from streamtrain.records.fields import Fields
@@ -54,8 +54,7 @@ class CompiledRules:
                 self._typed_places.append(at)
         self._typed = Evaluator(trees, schema)
 
-        inputs = tuple(each for rule in rules for each in rule.definition.all_inputs)
-        self.fields = record_fields(inputs)
+        self.fields = tuple(dict.fromkeys(name for rule in rules for name in rule.fields))
         columns = (each for rule in rules for each in rule.figures(schema).items())
         by_column = {name: figure for name, figure in columns if figure}
         self.figures = tuple(by_column.values())

@@ -130,6 +130,7 @@ class Display:
 
     def suggest(self, folder: Path, config: Config) -> None:
         program = _program()
+        kafka_port = config.require_kafka().bootstrap_servers.rpartition(":")[2]
         url = f"{config.serving.host}:{config.serving.port}/predict"
         self._print(f"  A backtest of the same payments is in {folder / REPORT}")
         self._print("\nTry next", style="bold")
@@ -140,6 +141,15 @@ class Display:
             f'  {program} serve -c "$C"    # then, in another terminal:\n'
             f"""  curl {url} -d '{{"amount": 3, "merchant": "games", "device_days": 1}}'\n"""
             f"For your own data, start with `{program} init FILE` and then `backtest`."
+        )
+        broker = f"--dir {shlex.quote(str(folder / 'kafka'))} --port {kafka_port}"
+        self._print(
+            "\nSee the surge, the review queue and any payment in the console", style="bold"
+        )
+        self._print(
+            f"  {program} broker {broker} &    # only verdicts need it\n"
+            f"  {program} console -c {shlex.quote(str(folder / CONFIG))}\n"
+            f"  Then open http://{config.console.host}:{config.console.port}"
         )
 
     def _gauge(self, auc: float | None) -> Text:

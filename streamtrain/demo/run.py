@@ -23,6 +23,7 @@ from streamtrain.batch.listing import change_list
 from streamtrain.boosting.model import Model
 from streamtrain.config.settings import Config
 from streamtrain.decisions.histogram import ScoreHistogram
+from streamtrain.decisions.rule_files import WrittenRule, checked_rules
 from streamtrain.decisions.surges import NamedSurge
 from streamtrain.demo import simulator
 from streamtrain.demo.display import Burst, Display, HourResult, StoppedSurge
@@ -37,6 +38,7 @@ from streamtrain.store.backends import open_store
 from streamtrain.store.commits.entries import WindowCommitted
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.logs import StoreLogs
+from streamtrain.trainer.rules import change_rule
 from streamtrain.trainer.surge_watch import recent_surges
 
 WINDOWS = 24
@@ -47,6 +49,7 @@ _HOURS_BETWEEN_BURSTS = 3
 _LABEL_KEYS = ("fraud", "reported_at")
 _KNOWN_LATER = ("status", *_LABEL_KEYS)
 _ANSWERS_TOPIC = simulator.ANSWERS["topic"]
+_REVIEW_RULE = WrittenRule("doubtful", "score > 0.1 && score < 0.5 && amount > 50", "review")
 
 
 def run_demo(chosen_folder: Path | None) -> None:
@@ -118,8 +121,8 @@ def _block_the_surge(services: Services, hour: int) -> StoppedSurge:
 
     services.wait_until(named)
     [surge, *_], began = named(), time.monotonic()
-    change_list(config, ChosenKeys(surge.entity, surge.examples[0]), "block", "1d")
-    services.wait_until(lambda: "action" in _answers(config, payments[:1])[0])
+    change_list(config, ChosenKeys(surge.entity, surge.examples[0]), "block", "1d", "card testing")
+    services.wait_until(lambda: _answers(config, payments[:1])[0].get("action") == "block")
     return StoppedSurge(surge, time.monotonic() - began, _answers(config, payments[:1])[0])
 
 
@@ -162,8 +165,16 @@ def _stream(
         commit = _await_commit(services, registry, traffic, windows=hour + 1)
         frozen_auc = _auc(first_model, hours[hour]) if first_model and commit.scored_by else None
         yield HourResult(hour, commit, frozen_auc, traffic.version)
+        if hour == CHANGE_AT:
+            _send_the_doubtful_to_review(services.config)
         if first_model is None and commit.version:
             first_model = read_model(store, commit.version)
+
+
+def _send_the_doubtful_to_review(config: Config) -> None:
+    """So that the console has a rule and a queue to show."""
+    [rule] = checked_rules([_REVIEW_RULE], config)
+    change_rule(config, rule.name, rule, seen="", note="the thieves have changed their ways")
 
 
 def _send_by_the_hour(hours: list[list[simulator.Payment]], config: Config) -> Iterator[int]:

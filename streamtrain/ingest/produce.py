@@ -32,7 +32,6 @@ from streamtrain.records.key_sets import is_among
 from streamtrain.records.label_parser import NO_ROW
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import LABELS, event_times, labels, plain_labels, with_column
-from streamtrain.records.times import iso
 from streamtrain.store.events import events_of
 
 _RECORDS = 0
@@ -183,22 +182,11 @@ def _add_labels(sorter: _DiskSorter, reports: pa.Table, feed: Feed, config: Conf
     ids, topic = reports["id"].to_pylist(), config.topics.index(feed.topic or "")
     for at in [*np.flatnonzero(~is_changed).tolist(), *places.tolist()]:
         due, label = int(events["time"][at]), float(events["label"][at])
-        fields = {feed.id: ids[at], feed.time: iso(due)} | _spelled(label, feed, config)
+        fields = feed.record(ids[at], label, due, config)
         if is_changed[at]:
             fields |= {OPERATION: "d" if math.isnan(label) else "u", CHANGED_AT: due // 1000}
         # Just ahead of the records of its own instant, one of which may mature its window.
         sorter.add(encode_json(fields), due - 1, topic)
-
-
-def _spelled(label: float, feed: Feed, config: Config) -> dict[str | None, object]:
-    if math.isnan(label) or not feed.field:
-        return {}
-    if config.task != "binary":
-        classes = config.schema.classes
-        return {feed.field: classes[int(label)] if classes else label}
-    words = [word for word, meaning in feed.values if meaning == label]
-    # With none, the label can only have been the feed's default.
-    return {feed.field: next(iter(words), None) if feed.values else int(label)}
 
 
 def _send(messages: Iterable[_Message], producers: list[Producer], schedule: Schedule) -> None:

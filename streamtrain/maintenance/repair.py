@@ -22,15 +22,16 @@ from streamtrain.store.parts import Draft, Losses
 from streamtrain.store.workers import Workers
 
 
-class _Overtaken(Exception):
+class _StaleDraft(Exception):
     """Since the draft was made an erasure has begun, or its files have been merged."""
 
 
 def repair_store(config: Config, found: Examination) -> list[str]:
     """Says what it has done. Ingest goes first, since the commit log's holes say what it lacks."""
     while True:
-        with suppress(_Overtaken):
-            return [*_repair_ingest(config, found), *_repair_commits(config, found)]
+        with suppress(_StaleDraft):
+            notes = [*_repair_ingest(config, found), *_repair_commits(config, found)]
+            return notes + _repair_verdicts(found)
         found = examine(found.ingest.log.store)
 
 
@@ -64,7 +65,7 @@ def _repair_ingest(config: Config, found: Examination) -> list[str]:
     def mended(latest: IngestState) -> IngestState:
         activity = latest.catalog.activity
         if latest.is_fenced_off(entry) or (entry.activity and not activity.accepts(entry.activity)):
-            raise _Overtaken
+            raise _StaleDraft
         catalog = Catalog(latest.catalog.files, latest.catalog.indexed_through, activity)
         after = replace(latest, catalog=catalog).after(Logged(latest.entries + 1, now(), entry))
         if draft.is_index_dropped:
@@ -105,6 +106,17 @@ def _repair_commits(config: Config, found: Examination) -> list[str]:
     _restate(read, lambda state: drafted(state).commits, "; ".join(draft.notes))
     live = draft.commits.live
     return [*draft.notes, f"version {live.number} is live" if live else "no version is live"]
+
+
+def _repair_verdicts(found: Examination) -> list[str]:
+    if not found.verdicts.holes:
+        return []
+    note = (
+        f"{len(found.verdicts.holes):,} lost entries of the verdict log are given up: "
+        "a verdict that reached Kafka still counts, and any other is asked for again"
+    )
+    _restate(found.verdicts, lambda state: state, note)
+    return [note]
 
 
 def _restate(read: ReadLog[S], mend: Callable[[S], S], reason: str) -> None:

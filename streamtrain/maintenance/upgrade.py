@@ -10,6 +10,7 @@ from streamtrain.store.workers import Workers
 _OTHER_FOLDERS = (
     paths.COMMIT_LOG,
     paths.INGEST_LOG,
+    paths.VERDICT_LOG,
     paths.SNAPSHOTS,
     paths.SET_ASIDE,
     paths.STAGING,

@@ -1,4 +1,4 @@
-"""Checks both logs and every file that a part lists. It changes nothing."""
+"""Checks the logs and every file that a part lists. It changes nothing."""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ from streamtrain.store.backends import Store
 from streamtrain.store.commits.log import CommitLog, CommitState
 from streamtrain.store.holes import Fault, ReadLog, read_past_holes
 from streamtrain.store.ingest_log import IngestLog, IngestState
+from streamtrain.store.verdicts import VerdictLog, VerdictState
 
 
 @dataclass(frozen=True)
 class Examination:
     commits: ReadLog[CommitState]
     ingest: ReadLog[IngestState]
+    verdicts: ReadLog[VerdictState]
     origins: Origins
     files: int
     damaged: dict[str, str]
@@ -26,6 +28,7 @@ class Examination:
         return [
             *self.commits.faults(),
             *self.ingest.faults(),
+            *self.verdicts.faults(),
             *(
                 Fault(paths.INGEST_LOG, f"skips offsets {a} to {b - 1} of {name}, partition {at}")
                 for (name, at), a, b, entry in self.origins.unlanded
@@ -57,4 +60,6 @@ def _examine(store: Store, suspects: Container[str] | None) -> Examination:
     files = listed_files(commits.state, ingest.state)
     checked = (file for file in files if suspects is None or file.path in suspects)
     damaged = {file.path: problem for file in checked if (problem := store.problem_of(file))}
-    return Examination(commits, ingest, origins, len(files), dict(sorted(damaged.items())))
+    verdicts = read_past_holes(VerdictLog(store), follow=lambda *_: None)
+    in_order = dict(sorted(damaged.items()))
+    return Examination(commits, ingest, verdicts, origins, len(files), in_order)

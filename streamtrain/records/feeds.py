@@ -1,5 +1,6 @@
 """A feed of labels, as the parser reads it."""
 
+import math
 from collections.abc import Mapping
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from streamtrain.config.labels import FeedSettings, Meaning
 from streamtrain.config.settings import Config
 from streamtrain.config.types import Envelope, TimeUnit
+from streamtrain.records.times import iso
 
 Words = tuple[tuple[str, int | None], ...]
 """The values of a label's field, each with its label, or None if it says nothing."""
@@ -53,6 +55,21 @@ class Feed(msgspec.Struct, frozen=True):
             return f"the {key} of the feed {self.name}"
         section = "kafka" if key in ("topic", "envelope") else "schema"
         return "schema.label" if key == "field" else f"{section}.label_{key}"
+
+    def record(self, record_id: str, label: float, time: int, config: Config) -> dict[str, object]:
+        """A flat record that it reads as this label. With NaN, the record gives none."""
+        fields = {self.id: record_id, self.time: iso(time)} | self._spelled(label, config)
+        return {name: value for name, value in fields.items() if name}
+
+    def _spelled(self, label: float, config: Config) -> dict[str | None, object]:
+        if math.isnan(label):
+            return {}
+        if config.task != "binary":
+            classes = config.schema.classes
+            return {self.field: classes[int(label)] if classes else label}
+        words = [word for word, meaning in self.values if meaning == label]
+        # With none, the label can only have been the feed's default.
+        return {self.field: next(iter(words), None) if self.values else int(label)}
 
     def _under(self, given: FeedSettings) -> "Feed":
         spelling = (given.time_unit, given.time_origin, given.time_format)

@@ -20,6 +20,7 @@ from streamtrain.store.commits.entries import (
 from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.commits.measurements import Comparison, LabelCheck, Quality
 from streamtrain.store.log import Restated
+from streamtrain.store.verdicts import VerdictGiven, VerdictLog
 
 
 class VersionSummary(msgspec.Struct, frozen=True, tag_field="event", tag="version"):
@@ -91,6 +92,16 @@ def read_events(store: Store, after: int = 0) -> list[VersionSummary | Event]:
                     who = f" ({entry.by})" if entry.by else ""
                     reason = f"{summary.reason}; an operator made it live at {time}{who}"
                     events[places[entry.version]] = replace(summary, promoted=True, reason=reason)
+    return events
+
+
+def read_verdicts(store: Store) -> list[Event]:
+    """Oldest first. A payment is known there only by a hash, so none is named."""
+    events = []
+    for logged in VerdictLog(store).read():
+        if isinstance(entry := logged.entry, VerdictGiven):
+            reason = "a payment is a fraud" if entry.is_fraud else "a payment is good"
+            events.append(Event("verdict", iso(logged.wall_time), reason, by=entry.by))
     return events
 
 

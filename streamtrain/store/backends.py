@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -23,7 +24,7 @@ from connectors.storage import advice_for, drop_connections, object_client
 from streamtrain.errors import DamageError
 from streamtrain.store import paths
 from streamtrain.store.formats import StoredFile
-from streamtrain.store.parquet import Footer, from_parquet, to_parquet
+from streamtrain.store.parquet import Footer, from_parquet, groups_at, to_parquet
 
 _CONFLICT_PAUSES = (0.05, 0.2, 0.8, 3.2)
 _READ_AND_WRITE = 0o666
@@ -171,6 +172,15 @@ class Store(ABC):
         """As `write_table`, for a table that is also read in part, by time."""
         content = to_parquet(rows, by_time=True)
         return self.write_file(stem, ".parquet", content), Footer.of(content)
+
+    def read_rows_at(
+        self, file: StoredFile, footer: Footer | None, times: Sequence[int]
+    ) -> pa.Table:
+        """The rows of these times, and perhaps others."""
+        read = partial(self.get_ranges, file.path)
+        rows = groups_at(times, footer, read, file.path) if footer else None
+        # Reading it whole also names any damage.
+        return self.read_table(file) if rows is None else rows
 
     def _put(self, path: str, content: bytes) -> None:
         self._objects().put(path, content, mode="create", use_multipart=False)

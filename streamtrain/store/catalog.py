@@ -5,7 +5,6 @@ from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, takewhile
 from typing import Literal, Self, cast
 
@@ -22,7 +21,7 @@ from streamtrain.store.backends import Store
 from streamtrain.store.cutoffs import EVERY_ENTRY, Cutoff, Cutoffs, is_taken
 from streamtrain.store.events import EVENT, SHORT_EVENT, Events, as_type, is_an_outcome
 from streamtrain.store.formats import StoredFile
-from streamtrain.store.parquet import Footer, groups_at
+from streamtrain.store.parquet import Footer
 from streamtrain.store.sorted_files import SortedFile
 
 IndexKind = Literal["records", "labels", "labels_by_time", "decisions"]
@@ -48,10 +47,7 @@ class RowFile(msgspec.Struct, frozen=True):
 
     def read_at(self, store: Store, times: Sequence[int]) -> pa.Table:
         """The rows of these times, and perhaps others."""
-        read = partial(store.get_ranges, path := self.file.path)
-        found = groups_at(times, self.footer, read, path) if self.footer else None
-        # Reading it whole also names any damage.
-        return store.read_table(self.file) if found is None else found
+        return store.read_rows_at(self.file, self.footer, times)
 
     @property
     def rows(self) -> int:
@@ -94,6 +90,7 @@ class EventFile(msgspec.Struct, frozen=True):
     earliest: int
     latest: int
     entry: int = 0
+    footer: Footer | None = None
 
     @classmethod
     def write(
@@ -104,8 +101,14 @@ class EventFile(msgspec.Struct, frozen=True):
         keys: tuple[SharedKey, ...],
         entry: int = 0,
     ) -> Self:
-        file, times = store.write_table(paths.landed(paths.EVENTS), events), event_times(events)
-        return cls(file, stream, keys, len(times), int(times.min()), int(times.max()), entry)
+        file, footer = store.write_rows(paths.landed(paths.EVENTS), events)
+        times = event_times(events)
+        earliest, latest = int(times.min()), int(times.max())
+        return cls(file, stream, keys, len(times), earliest, latest, entry, footer)
+
+    def read_at(self, store: Store, times: Sequence[int]) -> pa.Table:
+        """The events of these times, and perhaps others."""
+        return store.read_rows_at(self.file, self.footer, times)
 
 
 class DeadLetterFile(msgspec.Struct, frozen=True):
@@ -300,6 +303,16 @@ class Catalog:
     def files_in(self, window_start: int) -> list[RowFile]:
         with self._lock:
             return list(self._by_window.get(window_start, {}).values())
+
+    def files_at(self, times: Iterable[int], window_size: int) -> list[RowFile]:
+        """Those that may have rows of these times."""
+        files = {
+            listed.file: listed
+            for instant in set(times)
+            for listed in self.files_in(instant - instant % window_size)
+            if listed.earliest <= instant <= listed.latest
+        }
+        return list(files.values())
 
     def landed_after(self, entry: int) -> list[Fact]:
         """The files from later ingest entries, in their order."""

@@ -25,9 +25,9 @@ class StoreLogs:
 
     def refresh(self) -> None:
         # In this order, every ingest entry that a plan names has been read.
-        self.commits.refresh()
+        plan = self.commits.refresh().progress.latest_plan
         ingest = self.ingest.refresh()
-        if (plan := self.commits.state.progress.latest_plan) and plan.ingest_entry > ingest.entries:
+        if plan and plan.ingest_entry > ingest.entries:
             self._refuse(self.ingest.path(ingest.entries + 1))
         commits = self.commits
         if (

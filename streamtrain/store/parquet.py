@@ -14,7 +14,9 @@ from streamtrain.store.formats import FORMAT, check_format
 
 _FORMAT_KEY = b"streamtrain.format"
 # More groups would slow ingest, and smaller ones would be mostly footer.
-_MOST_GROUPS, _LEAST_GROUP_ROWS = 8, 256
+_USUAL_GROUPS, _LEAST_GROUP_ROWS = 8, 256
+# Only a merged file is large enough for this.
+_MOST_GROUP_ROWS = 16_384
 
 ReadRanges = Callable[[Sequence[int], Sequence[int]], bytes]
 
@@ -31,7 +33,8 @@ class Footer(msgspec.Struct, frozen=True, array_like=True):
 
 
 def to_parquet(table: pa.Table, by_time: bool = False) -> bytes:
-    sink, group_rows = pa.BufferOutputStream(), math.ceil(len(table) / _MOST_GROUPS)
+    sink = pa.BufferOutputStream()
+    group_rows = min(math.ceil(len(table) / _USUAL_GROUPS), _MOST_GROUP_ROWS)
     pq.write_table(
         table.replace_schema_metadata({_FORMAT_KEY: str(FORMAT)}),
         sink,

@@ -3,7 +3,7 @@
 import re
 import uuid
 
-COMMIT_LOG, INGEST_LOG = "commits", "ingest"
+COMMIT_LOG, INGEST_LOG, VERDICT_LOG = "commits", "ingest", "verdicts"
 SNAPSHOTS, SET_ASIDE = "snapshots", "damaged"
 ROWS, LABELS, DEAD_LETTERS, IDS, INDEX = "landed", "labels", "dead-letters", "ids", "index"
 VERSIONS, SAMPLES, MEMORY = "versions", "samples", "memory"

@@ -131,15 +131,8 @@ def is_stopped(surge: Surge, logs: StoreLogs, config: Config) -> bool:
 
 def _files(logs: StoreLogs, times: list[int]) -> list[RowFile]:
     """The landed files that may have rows of these times."""
-    started, catalog = logs.commits.state.started, logs.ingest.state.catalog
-    size = started.window_size if started else 1
-    files = {
-        listed.file: listed
-        for instant in times
-        for listed in catalog.files_in(instant - instant % size)
-        if listed.earliest <= instant <= listed.latest
-    }
-    return list(files.values())
+    started = logs.commits.state.started
+    return logs.ingest.state.catalog.files_at(times, started.window_size if started else 1)
 
 
 def _since(logs: StoreLogs, within: int) -> list[Surge]:

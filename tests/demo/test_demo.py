@@ -6,8 +6,10 @@ from contextlib import suppress
 import psutil
 
 from connectors.processes import is_alive
+from streamtrain.config.loading import load_config
 from streamtrain.demo.simulator import CARD_TESTING, simulate_hour
 from tests.commands import COMMAND, streamtrain
+from tests.console.browsing import Visitor
 
 
 def run_demo(folder, interrupt_at=None):
@@ -43,6 +45,13 @@ def test_demo_shows_the_auc_fall_and_recover_and_leaves_no_process(tmp_path):
     assert "and 0 failed" in output
     assert len(family) >= 4
     assert not any(map(is_alive, family))
+
+    *_, command, address = output.splitlines()
+    assert command.endswith(f"streamtrain console -c {tmp_path / 'demo.yaml'}")
+    assert address.endswith("open http://127.0.0.1:8090")
+    console = Visitor(load_config(tmp_path / "demo.yaml", {}))
+    assert "going on blocked" in console.read("/surges")
+    assert "Fraud Good" in console.read("/reviews")
 
 
 def test_ctrl_c_leaves_no_process(tmp_path):

@@ -1,6 +1,7 @@
 """The report's charts, as SVG."""
 
 import io
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,8 @@ _MARKS = {
 }
 _FEATURES_SHOWN = 15
 _LONGEST_NAME = 40
+# matplotlib's settings are shared by all threads.
+_drawing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,8 @@ def importance_chart(title: str, caption: str, shares: Mapping[str, float]) -> C
 
 def chart(title: str, caption: str, height: float, draw: Callable[[Axes], None]) -> Chart:
     text = io.StringIO()
-    with mpl.rc_context(_STYLE | {"svg.hashsalt": title}), warnings.catch_warnings():  # type: ignore[arg-type]
+    style = _STYLE | {"svg.hashsalt": title}
+    with _drawing, mpl.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         # The browser draws the text, and has the glyphs that matplotlib's font lacks.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((10, height), layout="constrained")

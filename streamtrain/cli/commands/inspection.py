@@ -1,5 +1,7 @@
 """The commands that only look."""
 
+import heapq
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -94,15 +96,21 @@ def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
 def history(
     config_path: ConfigPath,
     events: Annotated[
-        bool, typer.Option("--events", help="Held windows and operators' actions too.")
+        bool, typer.Option("--events", help="Held windows, actions and verdicts too.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List every version, with the reason for it."""
-    from streamtrain.registry.history import read_events, read_history
+    from streamtrain.registry.history import read_events, read_history, read_verdicts
 
     config = load_config(config_path)
-    versions = (read_events if events else read_history)(store_of(config_path))
+    store = store_of(config_path)
+    versions: list[Any]
+    if events:
+        in_order = (read_events(store), read_verdicts(store))
+        versions = list(heapq.merge(*in_order, key=lambda each: datetime.fromisoformat(each.time)))
+    else:
+        versions = read_history(store)
     if as_json:
         print_json(versions)
     elif not versions:

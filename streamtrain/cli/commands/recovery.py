@@ -60,7 +60,7 @@ def verify(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check both logs and every listed file, and name each fault."""
+    """Check the logs and every listed file, and name each fault."""
     from streamtrain.maintenance.verify import examine
 
     store, repairs = store_of(config_path), []

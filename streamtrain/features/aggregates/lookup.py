@@ -66,7 +66,7 @@ class ActivityColumns:
             others = _as_first_attempts(log, payments[~is_stored])
             own, is_own_stored = StoredColumns(log).of_payments(others, stored_names)
             if not is_own_stored.all():
-                own[~is_own_stored] = self._worked_out(log, others[~is_own_stored])
+                own[~is_own_stored] = self.worked_out(log, others[~is_own_stored])
             values[~is_stored] = own
         source = log.layout.payments
         hashes = {
@@ -95,7 +95,8 @@ class ActivityColumns:
             ).astype("f4")
         return columns
 
-    def _worked_out(self, log: EventLog, payments: Records) -> Matrix:
+    def worked_out(self, log: EventLog, payments: Records) -> Matrix:
+        """For payments as the event log has them, a column for each figure."""
         layout, checkpoint = self.state.layout, self.state.checkpoint
         assert layout is not None
         lookups = lookups_for(self.figures, layout)

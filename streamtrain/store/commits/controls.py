@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from streamtrain.expressions.definition import record_fields
 from streamtrain.records.entities import Entity
 from streamtrain.records.times import NEVER
 from streamtrain.store.commits.actions import Erased, Listed, RulesApplied
@@ -124,4 +123,4 @@ class Controls(msgspec.Struct, frozen=True):
 
 
 def _fields_of(rules: Sequence[Rule]) -> tuple[str, ...]:
-    return record_fields(tuple(each for rule in rules for each in rule.definition.all_inputs))
+    return tuple(dict.fromkeys(name for rule in rules for name in rule.fields))

@@ -6,7 +6,7 @@ from typing import Literal, cast
 import msgspec
 from msgspec.structs import replace
 
-from streamtrain.expressions.definition import Expression, FieldType, Inputs
+from streamtrain.expressions.definition import Expression, FieldType, Inputs, record_fields
 from streamtrain.records.aggregates import Figure
 from streamtrain.records.entities import Definitions, Entity, activity_columns, same_entity
 from streamtrain.records.keys import hash_text
@@ -35,6 +35,11 @@ class Rule(msgspec.Struct, frozen=True):
         if not self.is_typed:
             inputs = tuple((name, _type_of_untyped(name, kind)) for name, kind in inputs)
         return Expression(self.expression, inputs, self.derived)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those that it reads of a record."""
+        return record_fields(self.definition.all_inputs)
 
     @property
     def control(self) -> str:

@@ -54,7 +54,7 @@ def needs_attention(config: Config, status: Status, logs: StoreLogs) -> Iterator
     if letters := status.records["dead_letter"]:
         yield f"{letters:,} records were rejected: `streamtrain dead-letters` says why."
     if config.kafka and status.lag is None:
-        yield "Kafka could not be reached when this page was written."
+        yield "Kafka could not be reached when this page was made."
     for control, reason in status.unapplied.items():
         yield f"The {control.replace(':', ' ', 1)} may not apply, since {reason}."
     for name, errors in status.rule_errors.items():

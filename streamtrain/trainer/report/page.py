@@ -22,21 +22,29 @@ Table = list[list[str]]
 
 
 def render_report(review: Review, config: Config) -> str:
-    windows = review.windows
     return page_of(__package__).render(
-        review=review,
-        config=config,
+        shown_figures(review, config),
         rows_shown=_ROWS_SHOWN,
-        provisional=sum(window.restated and not window.final for window in windows),
-        unrestated=sum(not (window.restated or window.final) for window in windows),
-        tiles=_tiles(review.money),
-        overall=_quality_table("", {"all payments": review.quality}, config),
-        segments=[_quality_table(name, parts, config) for name, parts in review.segments.items()],
-        incumbent=review.incumbent and _incumbent_table(review.incumbent, config),
-        charts=list(_charts(review)),
-        windows=_window_table(windows[::-1][:_ROWS_SHOWN], config),
+        windows=_window_table(review.windows[::-1][:_ROWS_SHOWN], config),
         rule_table=rule_table(review.rules, bool(config.decision.costs)),
     )
+
+
+def shown_figures(review: Review, config: Config) -> dict[str, object]:
+    """For period.html, attention.html and figures.html, which the console shows too."""
+    windows = review.windows
+    return {
+        "review": review,
+        "config": config,
+        "attention": review.attention,
+        "provisional": sum(window.restated and not window.final for window in windows),
+        "unrestated": sum(not (window.restated or window.final) for window in windows),
+        "tiles": _tiles(review.money),
+        "overall": _quality_table("", {"all payments": review.quality}, config),
+        "segments": [_quality_table(name, own, config) for name, own in review.segments.items()],
+        "incumbent": review.incumbent and _incumbent_table(review.incumbent, config),
+        "charts": list(_charts(review)),
+    }
 
 
 def _tiles(money: ReviewedMoney) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""A Flask blueprint for each of the console's subjects."""
