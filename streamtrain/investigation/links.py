@@ -27,7 +27,7 @@ from streamtrain.records.masking import masked
 from streamtrain.records.times import EARLIEST, NEVER, iso
 from streamtrain.store.sorted_files import Records
 
-LINKED_EVENTS = 20_000
+LINKED_EVENTS = 10_000
 """Links are from this many of a key's latest events in each stream."""
 
 

@@ -72,15 +72,7 @@ class Store(ABC):
     def get_ranges(self, path: str, starts: Sequence[int], ends: Sequence[int]) -> bytes:
         """The ranges' bytes, joined."""
         with self._explained("read", path), suppress(FileNotFoundError):
-            try:
-                found = self._objects().get_ranges(
-                    path, starts=starts, ends=ends, coalesce=self._read_together
-                )
-                content = b"".join(found)
-            except BaseError:
-                if self._objects().head(path)["size"] >= max(ends):
-                    raise
-                content = b""
+            content = self._read_ranges(path, starts, ends)
             if len(content) < sum(ends) - sum(starts):
                 raise DamageError.of(self.place_of(path), "is cut short")
             return content
@@ -182,6 +174,18 @@ class Store(ABC):
         # Reading it whole also names any damage.
         return self.read_table(file) if rows is None else rows
 
+    def _read_ranges(self, path: str, starts: Sequence[int], ends: Sequence[int]) -> bytes:
+        """Fewer bytes than were asked for, if the object is too short."""
+        objects = self._objects()
+        try:
+            return b"".join(
+                objects.get_ranges(path, starts=starts, ends=ends, coalesce=self._read_together)
+            )
+        except BaseError:
+            if objects.head(path)["size"] >= max(ends):
+                raise
+            return b""
+
     def _put(self, path: str, content: bytes) -> None:
         self._objects().put(path, content, mode="create", use_multipart=False)
 
@@ -235,6 +239,12 @@ class FolderStore(Store):
     def _objects(self) -> obstore.store.LocalStore:
         self.root.stat()
         return obstore.store.LocalStore(self.root)
+
+    def _read_ranges(self, path: str, starts: Sequence[int], ends: Sequence[int]) -> bytes:
+        """obstore takes over 100 µs for each range of a file, and a lookup may read thousands."""
+        with (self.root / path).open("rb", buffering=0) as file:
+            spans = zip(starts, ends, strict=True)
+            return b"".join(os.pread(file.fileno(), end - start, start) for start, end in spans)
 
     def _put(self, path: str, content: bytes) -> None:
         """obstore's put shows a file before it is synced, so a power cut could leave half of it."""
