@@ -36,7 +36,7 @@ _SERVICES = ("broker", "spark")
 _SLOW_FILES = ("test_demo", "test_pods", "test_tutorial", "test_api_server", "test_mlflow")
 # These start Java or an outside server for themselves, and not through a fixture here.
 _NOT_QUICK = {*_SLOW_FILES, "test_alerts", "test_check", "test_cluster", "test_jars", "test_java"}
-_NOT_QUICK |= {"test_checkpoints", "test_online_store", "test_kafka_outage"}
+_NOT_QUICK |= {"test_chart", "test_checkpoints", "test_online_store", "test_kafka_outage"}
 _NOT_QUICK |= {"test_object_store", "test_own_data", "test_secured_kafka"}
 # These need neither, but are the slowest of the rest.
 _NOT_QUICK |= {"test_sequences", "test_parts", "test_housekeeping", "test_delays", "test_facts"}

@@ -16,6 +16,7 @@ import rattler
 PACKAGES = (
     "etcd 3.4.*",
     "kubernetes-client 1.34.*",
+    "kubernetes-helm 4.*",
     "kubernetes-server 1.34.*",
     "minio-server 2025.*",
 )

@@ -21,11 +21,22 @@ from tests.tools import tool
 
 ROOT = Path(__file__).parents[2]
 K8S = ROOT / "deploy" / "k8s"
+CHART = ROOT / "deploy" / "helm" / "streamtrain"
 MONITORING = K8S / "components" / "monitoring"
 
 
 def render(folder):
     return list(yaml.safe_load_all(subprocess.check_output([tool("kubectl"), "kustomize", folder])))
+
+
+def render_chart(release="fraud", *values, config=K8S / "base" / "config.yaml"):
+    """As on a cluster with the Prometheus Operator. Each of `values` is for --set."""
+    command = [tool("helm"), "template", release, CHART, f"--set-file=config={config}"]
+    command += ["--api-versions=monitoring.coreos.com/v1", *(f"--set={each}" for each in values)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise ValueError(done.stderr)
+    return list(filter(None, yaml.safe_load_all(done.stdout)))
 
 
 def with_executors(folder, overlay):

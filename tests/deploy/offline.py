@@ -48,6 +48,7 @@ _SET_FLAGS, _UP = 0x8914, 1
 
 def samples(expression):
     query = expression.replace("$model", "payments").replace("$__rate_interval", "1m")
+    query = query.replace("$namespace", "streamtrain")
     query = query.replace("offset 1m", "offset 5s")  # shortened as the windows are
     answer = fetched(f"http://127.0.0.1:9090/api/v1/query?{urlencode({'query': query})}")
     return (
@@ -62,7 +63,12 @@ def prometheus(folder):
     (folder / "rules.yaml").write_text(yaml.safe_dump(rules))
     scrape = {
         "job_name": "pods",
-        "static_configs": [{"targets": [f"127.0.0.1:{port}" for port in (8080, 8081, 9108)]}],
+        "static_configs": [
+            {
+                "targets": [f"127.0.0.1:{port}" for port in (8080, 8081, 9108)],
+                "labels": {"namespace": "streamtrain"},
+            }
+        ],
     }
     settings = {
         "global": {"scrape_interval": "1s"},

@@ -119,17 +119,22 @@ CASES = [
 
 
 def rule_test(alert, trainer, server):
+    """A healthy model of the same name runs in another namespace, and must hide nothing."""
+    pods = {
+        'namespace="live",instance="trainer"': TRAINER | trainer,
+        'namespace="live",instance="server"': SERVER | server,
+        'namespace="staging",instance="trainer"': TRAINER,
+        'namespace="staging",instance="server"': SERVER,
+    }
     series = [
-        {
-            "series": f'streamtrain_{name}{{model="m",instance="{instance}",{labels}}}',
-            "values": values,
-        }
-        for instance, metrics in {"trainer": TRAINER | trainer, "server": SERVER | server}.items()
+        {"series": f'streamtrain_{name}{{model="m",{pod},{labels}}}', "values": values}
+        for pod, metrics in pods.items()
         for key, values in metrics.items()
         for name, _, labels in [key.partition(",")]
     ]
-    ever_fired = 'group by (alertname) (max_over_time(ALERTS{alertstate="firing"}[5h]))'
-    expected = [{"labels": f'{{alertname="Streamtrain{alert}"}}', "value": 1}] if alert else []
+    ever_fired = 'group by (alertname, namespace) (max_over_time(ALERTS{alertstate="firing"}[5h]))'
+    labels = f'{{alertname="Streamtrain{alert}", namespace="live"}}'
+    expected = [{"labels": labels, "value": 1}] if alert else []
     check = {"expr": ever_fired, "eval_time": "5h", "exp_samples": expected}
     return {
         "name": str(alert),
@@ -162,7 +167,8 @@ def test_alerts_on_what_is_down_fire_past_a_day_and_end_when_it_is_back(tmp_path
 
 def test_dashboard_marks_a_swap_between_any_two_scrapes(tmp_path):
     [swaps] = json.loads((MONITORING / "dashboard.json").read_text())["annotations"]["list"]
-    marks = f"count_over_time(({swaps['expr'].replace('$model', 'm')})[10m:{swaps['step']}])"
+    query = swaps["expr"].replace("$model", "m").replace("$namespace", ".*")
+    marks = f"count_over_time(({query})[10m:{swaps['step']}])"
     tests = [
         {
             "interval": "15s",

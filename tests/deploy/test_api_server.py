@@ -13,7 +13,16 @@ import yaml
 
 from connectors.ports import free_port
 from connectors.processes import child_process
-from tests.deploy.manifests import K8S, ROOT, find, pod_of, render, run_container, with_executors
+from tests.deploy.manifests import (
+    K8S,
+    ROOT,
+    find,
+    pod_of,
+    render,
+    render_chart,
+    run_container,
+    with_executors,
+)
 from tests.streaming import wait_until
 from tests.tools import tool
 
@@ -113,6 +122,36 @@ def test_overlay_passes_a_server_side_dry_run(api, tmp_path, overlay, executors)
 
     pod_of(objects, "server")["securityContext"]["runAsNonRoot"] = False
     assert "violate PodSecurity" in api.dry_run(objects).stderr
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        (),
+        ("executors.enabled=true", "console.exposed=true", "store.existingClaim=shared"),
+        ("networkPolicy.extraEgressPorts[0].port=19092", "images.pullSecrets={pull}"),
+        ("trainer.nodeSelector.pool=big", "server.tolerations[0].operator=Exists"),
+        ("console.enabled=false", "monitoring.enabled=false", "networkPolicy.enabled=false"),
+    ],
+)
+def test_chart_passes_a_server_side_dry_run(api, values):
+    # A pod is refused unless its account exists, and a dry run makes none.
+    objects = render_chart("fraud", *values)
+    api.kubectl("apply", "-f", "-", objects=[o for o in objects if o["kind"] == "ServiceAccount"])
+    done = api.dry_run(objects)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_consoles_component_passes_a_server_side_dry_run(api, tmp_path):
+    places = {"resources": K8S / "overlays" / "prod", "components": K8S / "components" / "console"}
+    document = {name: [os.path.relpath(place, tmp_path)] for name, place in places.items()}
+    (tmp_path / "kustomization.yaml").write_text(
+        yaml.safe_dump(document | {"namespace": "streamtrain"})
+    )
+    objects = render(tmp_path)
+    done = api.dry_run(objects)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert find(objects, "ConfigMap", pod_of(objects, "console")["volumes"][0]["configMap"]["name"])
 
 
 def test_drivers_role_starts_executors_and_allows_no_more(api, tmp_path):

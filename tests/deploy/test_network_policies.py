@@ -22,6 +22,7 @@ def reaches(component, port):
     [
         pytest.param(443, {"trainer", "executor", "server"}, id="store"),
         pytest.param(9093, {"trainer", "executor", "server"}, id="kafka"),
+        pytest.param(9196, {"trainer", "executor", "server"}, id="msk, public"),
         pytest.param(8081, {"trainer", "executor", "server"}, id="registry"),
         pytest.param(8443, {"trainer", "executor", "server"}, id="issuer"),
         pytest.param(6379, {"trainer", "executor", "server"}, id="online store"),

@@ -1,3 +1,4 @@
+# deploy/render-kustomize writes this from deploy/helm/streamtrain/templates/network-policies.yaml.
 # Nothing comes in, and nothing goes out but to DNS and the store, unless a policy below allows it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -5,7 +6,8 @@ metadata:
   name: dns-and-store-only
 spec:
   podSelector:
-    matchLabels: { app.kubernetes.io/name: streamtrain }
+    matchLabels:
+      app.kubernetes.io/name: streamtrain
   policyTypes: [Ingress, Egress]
   egress:
     - ports:
@@ -27,11 +29,13 @@ metadata:
   name: to-kafka
 spec:
   podSelector:
-    matchLabels: { app.kubernetes.io/name: streamtrain }
+    matchLabels:
+      app.kubernetes.io/name: streamtrain
   policyTypes: [Egress]
   egress:
     - ports:
         - { port: 9092, endPort: 9098 }
+        - { port: 9194, endPort: 9198 } # MSK's public access
         - { port: 8081 } # a schema registry
         - { port: 8080 } # a token issuer such as Keycloak, or Apicurio's registry
         - { port: 8443 }
@@ -42,7 +46,8 @@ metadata:
   name: to-online-store
 spec:
   podSelector:
-    matchLabels: { app.kubernetes.io/name: streamtrain }
+    matchLabels:
+      app.kubernetes.io/name: streamtrain
   policyTypes: [Egress]
   egress:
     - ports:

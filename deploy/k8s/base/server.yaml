@@ -1,3 +1,26 @@
+# deploy/render-kustomize writes this from deploy/helm/streamtrain/templates/server.yaml.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: server
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: streamtrain
+      app.kubernetes.io/component: server
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: server
+spec:
+  selector:
+    app.kubernetes.io/name: streamtrain
+    app.kubernetes.io/component: server
+  ports:
+    - { name: http, port: 8080, targetPort: http }
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,13 +40,15 @@ spec:
     spec:
       serviceAccountName: server
       automountServiceAccountToken: false
-      enableServiceLinks: false
       terminationGracePeriodSeconds: 30
+      enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
         runAsUser: 65534
         runAsGroup: 65534
         fsGroup: 65534
+        # Or the kubelet would open every file of a store's volume to its group at each mount.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
       topologySpreadConstraints:
         - maxSkew: 1
@@ -31,18 +56,16 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:
+              app.kubernetes.io/name: streamtrain
               app.kubernetes.io/component: server
       containers:
         - name: server
-          image: streamtrain-server:0.2.0
+          image: "streamtrain-server:0.2.0"
           command: [streamtrain, serve, -c, /etc/streamtrain/config.yaml]
           env:
             - { name: STREAMTRAIN_SERVING__HOST, value: 0.0.0.0 }
             - { name: STREAMTRAIN_SERVING__PORT, value: "8080" }
             - { name: STREAMTRAIN_CACHE_DIR, value: /var/cache/streamtrain }
-          envFrom:
-            # Keys that may only read the store, Kafka's password, and STREAMTRAIN_SERVING__TOKEN.
-            - secretRef: { name: streamtrain-server, optional: true }
           ports:
             - { name: http, containerPort: 8080 }
           startupProbe:
@@ -61,10 +84,14 @@ spec:
               # Requests keep coming until every node has heard that this pod is going.
               exec: { command: [sleep, "5"] }
           resources:
-            # No CPU limit, since throttling shows as tail latency.
-            # What it does not use of its memory caches the checkpoint's files.
-            requests: { cpu: "1", memory: 768Mi, ephemeral-storage: 1Gi }
-            limits: { memory: 2Gi }
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: "1"
+              ephemeral-storage: 1Gi
+              memory: 768Mi
+          envFrom:
+            - secretRef: { name: streamtrain-server, optional: true }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -74,19 +101,7 @@ spec:
             - { name: cache, mountPath: /var/cache/streamtrain }
       volumes:
         - { name: config, configMap: { name: streamtrain-config } }
-        # The checkpoint, at about 130 bytes a key, and twice while it is replaced.
         - { name: cache, emptyDir: { sizeLimit: 40Gi } }
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: server
-spec:
-  selector:
-    app.kubernetes.io/name: streamtrain
-    app.kubernetes.io/component: server
-  ports:
-    - { name: http, port: 8080, targetPort: http }
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
@@ -101,14 +116,3 @@ spec:
       resource:
         name: cpu
         target: { type: Utilization, averageUtilization: 60 }
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: server
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: streamtrain
-      app.kubernetes.io/component: server

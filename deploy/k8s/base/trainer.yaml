@@ -1,3 +1,4 @@
+# deploy/render-kustomize writes this from deploy/helm/streamtrain/templates/trainer.yaml.
 apiVersion: v1
 kind: Service
 metadata:
@@ -31,26 +32,25 @@ spec:
     spec:
       serviceAccountName: trainer
       automountServiceAccountToken: false
-      enableServiceLinks: false
       terminationGracePeriodSeconds: 90 # for the fit and the batch in hand, and Spark's exit
+      enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
         runAsUser: 65534
         runAsGroup: 65534
         fsGroup: 65534
+        # Or the kubelet would open every file of a store's volume to its group at each mount.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: trainer
-          image: streamtrain-trainer:0.2.0
+          image: "streamtrain-trainer:0.2.0"
           command: [streamtrain, train, -c, /etc/streamtrain/config.yaml]
           env:
             - { name: STREAMTRAIN_METRICS__HOST, value: 0.0.0.0 }
             - { name: STREAMTRAIN_METRICS__PORT, value: "9108" }
             - { name: STREAMTRAIN_CHECKPOINT_DIR, value: /var/lib/streamtrain/checkpoints }
             - { name: SPARK_LOCAL_DIRS, value: /var/spark }
-          envFrom:
-            # The store's keys, and any password that the config reads from a variable.
-            - secretRef: { name: streamtrain-trainer, optional: true }
           ports:
             - { name: http, containerPort: 9108 }
           startupProbe:
@@ -65,9 +65,13 @@ spec:
             httpGet: { path: /v2/health/ready, port: http }
             timeoutSeconds: 10
           resources:
-            # 2Gi is the JVM's heap. XGBoost's matrices and Python's processes lie outside it.
-            requests: { cpu: "2", memory: 6Gi }
-            limits: { memory: 6Gi }
+            limits:
+              memory: 6Gi
+            requests:
+              cpu: "2"
+              memory: 6Gi
+          envFrom:
+            - secretRef: { name: streamtrain-trainer, optional: true }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -82,7 +86,6 @@ spec:
         - { name: shuffle, emptyDir: { sizeLimit: 20Gi } }
         - { name: tmp, emptyDir: { sizeLimit: 2Gi } }
   volumeClaimTemplates:
-    # Spark's log, and the checkpoints from which a long fit resumes. It is safe to lose.
     - metadata:
         name: scratch
       spec:

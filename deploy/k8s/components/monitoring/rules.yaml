@@ -1,19 +1,22 @@
+# deploy/render-kustomize writes this from deploy/helm/streamtrain/templates/alerts.yaml.
 # `spec` is a plain Prometheus rule file too. docs/runbook.md has an entry for each alert.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: streamtrain
-  labels: { release: kube-prometheus-stack }
+  labels:
+    release: kube-prometheus-stack
 spec:
+  # Every alert keeps `namespace`. Alertmanager routes by it, and two models may share a name.
   groups:
     - name: streamtrain-freshness
       rules:
         - alert: StreamtrainTrainerDown
           expr: |
             # It counts its own series, so that it goes on firing when the day has passed.
-            group by (model) (
+            group by (namespace, model) (
               max_over_time(streamtrain_ingesting[1d]) or ALERTS{alertname="StreamtrainTrainerDown"}
-            ) unless max by (model) (streamtrain_ingesting)
+            ) unless max by (namespace, model) (streamtrain_ingesting)
           for: 10m
           labels: { severity: critical }
           annotations:
@@ -118,8 +121,8 @@ spec:
             runbook: docs/runbook.md#streamtrainscoredrift
         - alert: StreamtrainMissingRateDrift
           expr: |
-            abs(streamtrain_missing_rate - on (model, feature) group_left
-              avg by (model, feature) (quantile_over_time(0.5, streamtrain_missing_rate[7d]))) > 0.2
+            abs(streamtrain_missing_rate - on (namespace, model, feature) group_left
+              avg by (namespace, model, feature) (quantile_over_time(0.5, streamtrain_missing_rate[7d]))) > 0.2
           for: 5m
           labels: { severity: warning }
           annotations:
@@ -128,11 +131,11 @@ spec:
         - alert: StreamtrainRequestsLackFeature
           # Against the last day, and against the topic, which shows a client that never sent it.
           expr: |
-            sum by (model, feature) (rate(streamtrain_missing_values_total[10m]))
-              / on (model) group_left sum by (model) (rate(streamtrain_scored_rows_total[10m]))
-            - min by (model, feature) (
-              sum by (model, feature) (rate(streamtrain_missing_values_total[1d]))
-                / on (model) group_left sum by (model) (rate(streamtrain_scored_rows_total[1d]))
+            sum by (namespace, model, feature) (rate(streamtrain_missing_values_total[10m]))
+              / on (namespace, model) group_left sum by (namespace, model) (rate(streamtrain_scored_rows_total[10m]))
+            - min by (namespace, model, feature) (
+              sum by (namespace, model, feature) (rate(streamtrain_missing_values_total[1d]))
+                / on (namespace, model) group_left sum by (namespace, model) (rate(streamtrain_scored_rows_total[1d]))
               or streamtrain_missing_rate + (streamtrain_unseen_category_rate or 0 * streamtrain_missing_rate)
             ) > 0.2
           for: 5m
@@ -143,12 +146,12 @@ spec:
         - alert: StreamtrainFlagRateDrift
           expr: |
             abs(log2(
-              sum by (model) (rate(streamtrain_flagged_rows_total[30m]))
-              / sum by (model) (rate(streamtrain_scored_rows_total[30m]))
-              / sum by (model) (rate(streamtrain_flagged_rows_total[1d]))
-              * sum by (model) (rate(streamtrain_scored_rows_total[1d]))
+              sum by (namespace, model) (rate(streamtrain_flagged_rows_total[30m]))
+              / sum by (namespace, model) (rate(streamtrain_scored_rows_total[30m]))
+              / sum by (namespace, model) (rate(streamtrain_flagged_rows_total[1d]))
+              * sum by (namespace, model) (rate(streamtrain_scored_rows_total[1d]))
             )) > 1
-            and sum by (model) (increase(streamtrain_scored_rows_total[30m])) > 5000
+            and sum by (namespace, model) (increase(streamtrain_scored_rows_total[30m])) > 5000
           for: 15m
           labels: { severity: critical }
           annotations:
@@ -156,15 +159,15 @@ spec:
             runbook: docs/runbook.md#streamtrainflagratedrift
         - alert: StreamtrainDeadLetterSurge
           expr: |
-            sum by (model) (rate(streamtrain_records_total{outcome="dead_letter"}[10m]))
-            / sum by (model) (rate(streamtrain_records_total[10m])) > 0.02
+            sum by (namespace, model) (rate(streamtrain_records_total{outcome="dead_letter"}[10m]))
+            / sum by (namespace, model) (rate(streamtrain_records_total[10m])) > 0.02
           for: 5m
           labels: { severity: warning }
           annotations:
             summary: "{{ $labels.model }} rejects over 2% of its records."
             runbook: docs/runbook.md#streamtraindeadlettersurge
         - alert: StreamtrainCurrencyWithoutRate
-          expr: max by (model) (streamtrain_unpriced_share) > 0
+          expr: max by (namespace, model) (streamtrain_unpriced_share) > 0
           labels: { severity: warning }
           annotations:
             summary: "Payments to {{ $labels.model }} are in a currency that has no rate."
@@ -174,9 +177,9 @@ spec:
         - alert: StreamtrainServersDown
           expr: |
             # Only servers report model_stale.
-            group by (model) (
+            group by (namespace, model) (
               max_over_time(streamtrain_model_stale[1d]) or ALERTS{alertname="StreamtrainServersDown"}
-            ) unless max by (model) (streamtrain_model_stale)
+            ) unless max by (namespace, model) (streamtrain_model_stale)
           for: 2m
           labels: { severity: critical }
           annotations:
@@ -185,8 +188,8 @@ spec:
         - alert: StreamtrainReplicasDisagree
           expr: |
             # A range, since a scrape can fall between two replicas' swaps.
-            min by (model) (streamtrain_model_version)
-              < max by (model) (min_over_time(streamtrain_model_version[1m]))
+            min by (namespace, model) (streamtrain_model_version)
+              < max by (namespace, model) (min_over_time(streamtrain_model_version[1m]))
           for: 5m
           labels: { severity: warning }
           annotations:
@@ -224,7 +227,7 @@ spec:
           # With the rate, since a lone test request never reaches the topic.
           expr: |
             quantile_over_time(0.5, streamtrain_activity_behind_seconds[3m]) > 3
-            and on (model, instance) rate(streamtrain_scored_rows_total[2m]) > 0.1
+            and on (namespace, model, instance) rate(streamtrain_scored_rows_total[2m]) > 0.1
           for: 1m
           labels: { severity: critical }
           annotations:
@@ -274,7 +277,7 @@ spec:
         - alert: StreamtrainClockSkew
           expr: |
             abs(streamtrain_activity_clock_skew_seconds) > 30
-            and on (model, instance) rate(streamtrain_scored_rows_total[2m]) > 0.1
+            and on (namespace, model, instance) rate(streamtrain_scored_rows_total[2m]) > 0.1
           for: 2m
           labels: { severity: critical }
           annotations:
@@ -282,8 +285,8 @@ spec:
             runbook: docs/runbook.md#streamtrainclockskew
         - alert: StreamtrainServingErrors
           expr: |
-            sum by (model) (rate(streamtrain_requests_total{code=~"5.."}[5m]))
-            / sum by (model) (rate(streamtrain_requests_total[5m])) > 0.01
+            sum by (namespace, model) (rate(streamtrain_requests_total{code=~"5.."}[5m]))
+            / sum by (namespace, model) (rate(streamtrain_requests_total[5m])) > 0.01
           for: 5m
           labels: { severity: critical }
           annotations:
@@ -292,7 +295,7 @@ spec:
         - alert: StreamtrainServingSlow
           expr: |
             histogram_quantile(0.99,
-              sum by (model, le) (rate(streamtrain_request_duration_seconds_bucket[5m]))) > 0.05
+              sum by (namespace, model, le) (rate(streamtrain_request_duration_seconds_bucket[5m]))) > 0.05
           for: 10m
           labels: { severity: critical }
           annotations:

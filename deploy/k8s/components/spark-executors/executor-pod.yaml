@@ -1,3 +1,4 @@
+# deploy/render-kustomize writes this from deploy/helm/streamtrain/templates/kustomize/executor-pod.yaml.
 # Spark fills in the image, the resources and the variables that spark-executor reads.
 apiVersion: v1
 kind: Pod
@@ -14,6 +15,8 @@ spec:
     runAsUser: 65534
     runAsGroup: 65534
     fsGroup: 65534
+    # Or the kubelet would open every file of a store's volume to its group at each mount.
+    fsGroupChangePolicy: OnRootMismatch
     seccompProfile: { type: RuntimeDefault }
   containers:
     - name: executor

@@ -1,3 +1,4 @@
+# deploy/render-kustomize writes this from deploy/helm/streamtrain/templates/kustomize/driver.yaml.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

@@ -1,0 +1,3 @@
+{{- if .Values.kustomize }}
+{{ include "streamtrain.executorPod" . }}
+{{- end }}
