@@ -6,7 +6,8 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 
 import numpy as np
 import psutil
@@ -272,6 +273,26 @@ def test_process_needs_no_java_stays_small_and_drains_on_sigterm(tmp_path):
         finally:
             server.kill()
     assert not (tmp_path / "home").exists()  # where ONNX Runtime would keep its telemetry
+
+
+def test_request_on_a_kept_connection_is_answered_as_the_server_stops(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamtrain.serving.http.listener._LAST_REQUEST_SECONDS", 60)
+    config = make_config(tmp_path)
+    published(config)
+    running = ExitStack()
+    address = running.enter_context(serving(config)).address
+
+    with closing(HTTPConnection(address)) as kept, ThreadPoolExecutor(1) as stopping:
+
+        def ask():
+            kept.request("POST", "/predict", json.dumps(ONE))
+            with kept.getresponse() as reply:
+                return reply.status, reply.will_close, len(reply.read()) > 0
+
+        assert ask() == (200, False, True)
+        stopping.submit(running.close)
+        wait_until(lambda: not is_listening(int(address.partition(":")[2])))
+        assert ask() == (200, True, True)
 
 
 def test_idle_shadow_scores_a_large_request(tmp_path):

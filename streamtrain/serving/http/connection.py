@@ -37,6 +37,10 @@ class Connection(asyncio.Protocol):
     def is_being_served(self) -> bool:
         return bool(self._in_hand)
 
+    def end_with_a_reply(self) -> None:
+        """The next reply says that it is the last, so that no request meets a closed connection."""
+        self._is_ending = True
+
     def end(self) -> None:
         """Closes once the requests in hand have been answered."""
         self._is_ending = True

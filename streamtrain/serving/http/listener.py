@@ -19,6 +19,8 @@ from streamtrain.serving.http.messages import App
 
 # With the process's own exit, it ends within 10 s.
 _DRAIN_SECONDS = 8
+# A busy client reuses its connection within this. One that is idle for longer sees it close.
+_LAST_REQUEST_SECONDS = 1
 _TURN_SECONDS, _TURNS_A_SWEEP = 0.1, 5
 _SPARE_FILES = 64
 _BACKLOG = 2048
@@ -70,10 +72,17 @@ async def _serve(
             connection.expire(now)
     server.close()
     for connection in list(clients.connected):
+        connection.end_with_a_reply()
+    await _until_all_have_left(clients, _LAST_REQUEST_SECONDS)
+    for connection in list(clients.connected):
         connection.end()
-    deadline = time.monotonic() + _DRAIN_SECONDS
-    while clients.connected and time.monotonic() < deadline:
-        await asyncio.sleep(_TURN_SECONDS / 10)
+    await _until_all_have_left(clients, _DRAIN_SECONDS - _LAST_REQUEST_SECONDS)
     for connection in list(clients.connected):
         connection.abort()
     await asyncio.sleep(0)
+
+
+async def _until_all_have_left(clients: Clients[Connection], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while clients.connected and time.monotonic() < deadline:
+        await asyncio.sleep(_TURN_SECONDS / 10)
