@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
@@ -12,13 +11,13 @@ import pyarrow as pa
 
 from connectors.kafka.consumer import read_range
 from connectors.kafka.wire_format import HEADER
-from streamtrain.errors import DamageError
 from streamtrain.ingest.dead_letters import places_of
 from streamtrain.ingest.landing import KAFKA_COLUMNS, SCHEMA_HEADER, LandingWriter
 from streamtrain.ingest.offset_poller import Topics, fetch_topics
 from streamtrain.ingest.origins import Origins, Place, Stretch, may_have_fed
 from streamtrain.records.tables import TIME
 from streamtrain.store.catalog import DeadLetterFile, EventFile, LabelFile, RowFile
+from streamtrain.store.holes import read_entries
 from streamtrain.store.ingest_log import Ingested, IngestLog
 from streamtrain.store.parts import Draft, Losses, ReadAgain
 
@@ -66,11 +65,10 @@ class Rereading:
         for listed in draft.ingest.dead_letters:
             if letters := draft.table(listed.file):
                 self._rejected.update(places_of(letters))
-        for number in range(1, draft.ingest.entries + 1):
-            with suppress(DamageError):
-                logged = log.find(number)
-                if logged and isinstance(logged.entry, Ingested) and logged.entry.reads:
-                    self._follow(logged.entry, number)
+        for number, logged in read_entries(log, range(1, draft.ingest.entries + 1)):
+            entry = None if isinstance(logged, str) else logged.entry
+            if isinstance(entry, Ingested) and entry.reads:
+                self._follow(entry, number)
 
     def _follow(self, entry: Ingested, number: int) -> None:
         is_replay = not any(read.ranges for read in entry.reads.values())

@@ -13,6 +13,8 @@ from streamtrain.store.holes import Fault, ReadLog, read_past_holes
 from streamtrain.store.ingest_log import IngestLog, IngestState
 from streamtrain.store.verdicts import VerdictLog, VerdictState
 
+RECENT_INGEST_ENTRIES = 10_000
+
 
 @dataclass(frozen=True)
 class Examination:
@@ -39,17 +41,30 @@ class Examination:
 
 
 def examine(store: Store) -> Examination:
-    """Safe while the trainer runs: a file that it drops meanwhile is no fault."""
-    found = _examine(store, None)
-    return _examine(store, found.damaged) if found.faults() else found
+    """Reads every log from its first entry, as a repair must."""
+    return _examine_twice(store, None)
 
 
-def _examine(store: Store, suspects: Container[str] | None) -> Examination:
-    read_commits = partial(read_past_holes, CommitLog(store), follow=lambda *_: None)
+def examine_recent(store: Store) -> Examination:
+    """Leaves out old ingest entries, of which a busy store has one for each second of its age.
+
+    A snapshot stands for them, so only a repair would read them.
+    """
+    return _examine_twice(store, RECENT_INGEST_ENTRIES)
+
+
+def _examine_twice(store: Store, recent: int | None) -> Examination:
+    """The trainer may be running, and a file that it drops meanwhile is no fault."""
+    first = _examine(store, recent, None)
+    return _examine(store, recent, first.damaged) if first.faults() else first
+
+
+def _examine(store: Store, recent: int | None, suspects: Container[str] | None) -> Examination:
+    read_commits = partial(read_past_holes, CommitLog(store))
     commits, ingest_log = read_commits(), IngestLog(store)
     plan = commits.state.progress.latest_plan
     origins = Origins(ingest_log.latest_snapshot().entries, commits.state.entries)
-    ingest = read_past_holes(ingest_log, plan.ingest_entry if plan else 0, origins.follow)
+    ingest = read_past_holes(ingest_log, plan.ingest_entry if plan else 0, origins.follow, recent)
     if origins.holes:
         origins.reach(ingest.state.offsets)
         origins.reach(plan.offsets if plan else {})
@@ -60,6 +75,6 @@ def _examine(store: Store, suspects: Container[str] | None) -> Examination:
     files = listed_files(commits.state, ingest.state)
     checked = (file for file in files if suspects is None or file.path in suspects)
     damaged = {file.path: problem for file in checked if (problem := store.problem_of(file))}
-    verdicts = read_past_holes(VerdictLog(store), follow=lambda *_: None)
+    verdicts = read_past_holes(VerdictLog(store))
     in_order = dict(sorted(damaged.items()))
     return Examination(commits, ingest, verdicts, origins, len(files), in_order)

@@ -112,6 +112,13 @@ class Store(ABC):
             return next(filter(paths.number_of, self._paths_after(folder, path)), None)
         return None
 
+    def last_number(self, folder: str, after: str) -> int:
+        """The highest number of the objects in a folder that sort after a path, or 0."""
+        with self._explained("list", folder), suppress(FileNotFoundError):
+            numbers = map(paths.number_of, self._paths_after(folder, after))
+            return max(filter(None, numbers), default=0)
+        return 0
+
     def delete(self, paths: Iterable[str], with_folders: bool = False) -> None:
         """`with_folders` also removes the local folders that this empties."""
         if doomed := sorted(paths):

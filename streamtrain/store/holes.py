@@ -1,6 +1,7 @@
 """Reads a log past the entries that are missing or damaged."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Generic
@@ -8,8 +9,9 @@ from typing import Any, Generic
 import msgspec
 
 from streamtrain.errors import DamageError
-from streamtrain.store import paths
-from streamtrain.store.log import Log, S
+from streamtrain.store.log import Log, Logged, S
+
+_ENTRIES_AT_ONCE = 32
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -22,6 +24,7 @@ class ReadLog(Generic[S]):
     log: Log[Any, S]
     state: S
     """What the log adds up to without its holes, up to the last entry that it should have."""
+    entries_read: int
     last_found: int
     holes: dict[int, str]
     """The entries that cannot be had, each with the reason."""
@@ -34,20 +37,39 @@ class ReadLog(Generic[S]):
 
 
 def read_past_holes(
-    log: Log[Any, S], at_least: int = 0, follow: Callable[[int, object], None] | None = None
+    log: Log[Any, S],
+    at_least: int = 0,
+    follow: Callable[[int, object], None] | None = None,
+    before_snapshot: int | None = None,
 ) -> ReadLog[S]:
-    """With `follow` every entry is read and given to it, and not only those after the snapshot."""
-    state, holes = log.latest_snapshot(), {}
-    last_found = max((paths.number_of(path) or 0 for path in log.store.list(log.folder)), default=0)
-    snapshot, last = state.entries, max(last_found, state.entries, at_least)
-    for number in range(1 if follow else snapshot + 1, last + 1):
-        try:
-            if (logged := log.find(number)) is None:
-                holes[number] = "is missing"
-        except DamageError:
-            logged, holes[number] = None, "is damaged"
-        if logged and number > snapshot:
+    """Reads every entry, or only so many before the snapshot, and gives each to `follow`."""
+    state = log.latest_snapshot()
+    snapshot = state.entries
+    skipped = 0 if before_snapshot is None else max(snapshot - before_snapshot, 0)
+    last_found = log.store.last_number(log.folder, after=log.path(skipped))
+    last = max(last_found, snapshot, at_least)
+    holes = {}
+    for number, logged in read_entries(log, range(skipped + 1, last + 1)):
+        if isinstance(logged, str):
+            holes[number] = logged
+        elif number > snapshot:
             state = log.fold(state, logged)
         if follow:
-            follow(number, logged and logged.entry)
-    return ReadLog(log, msgspec.structs.replace(state, entries=last), last_found, holes)
+            follow(number, None if isinstance(logged, str) else logged.entry)
+    state = msgspec.structs.replace(state, entries=last)
+    return ReadLog(log, state, last - skipped, last_found, holes)
+
+
+def read_entries(log: Log[Any, Any], numbers: range) -> Iterator[tuple[int, Logged[Any] | str]]:
+    """Each entry in order, or why it cannot be had. A bucket is asked for many at once."""
+
+    def read(number: int) -> Logged[Any] | str:
+        try:
+            return log.find(number) or "is missing"
+        except DamageError:
+            return "is damaged"
+
+    with ThreadPoolExecutor(_ENTRIES_AT_ONCE) as threads:
+        for start in range(0, len(numbers), _ENTRIES_AT_ONCE):
+            batch = numbers[start : start + _ENTRIES_AT_ONCE]
+            yield from zip(batch, threads.map(read, batch), strict=True)

@@ -1,20 +1,23 @@
 """Damage is named, stops only what needs it, and has a way out."""
 
+import json
 import shutil
 from contextlib import closing
 from functools import partial
 
 import pyarrow as pa
 import pytest
+import typer
 from kafka import KafkaAdminClient, TopicPartition
 
+from streamtrain.cli.commands.recovery import verify
 from streamtrain.demo.simulator import with_report_times
 from streamtrain.errors import DamageError
 from streamtrain.maintenance.repair import repair_store
-from streamtrain.maintenance.verify import examine
+from streamtrain.maintenance.verify import examine, examine_recent
 from streamtrain.registry import operations
 from streamtrain.registry.history import read_history
-from streamtrain.store.backends import open_store
+from streamtrain.store.backends import FolderStore, open_store
 from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain, streamtrain_json
@@ -216,3 +219,36 @@ def test_records_that_kafka_no_longer_has_are_counted_as_lost(tmp_path, kafka, s
         350,
         250,
     )
+
+
+def test_plain_verify_reads_no_more_of_an_older_store(rig, monkeypatch):
+    monkeypatch.setattr("streamtrain.maintenance.verify.RECENT_INGEST_ENTRIES", 5)
+    fetched, find = [], FolderStore.find
+
+    def entries_fetched():
+        rig.logs.ingest.save_snapshot(every=1)
+        fetched.clear()
+        assert examine_recent(rig.store).faults() == []
+        return sum(path.startswith(rig.logs.ingest.folder) for path in fetched)
+
+    monkeypatch.setattr(FolderStore, "find", lambda s, path: fetched.append(path) or find(s, path))
+    assert entries_fetched() == 5
+    rig.feed(payments([7, 8], 300))
+    assert entries_fetched() == 5
+
+
+def test_plain_verify_names_a_recent_hole_and_whole_log_an_old_one(rig, monkeypatch, capsys):
+    monkeypatch.setattr("streamtrain.maintenance.verify.RECENT_INGEST_ENTRIES", 5)
+    log = rig.logs.ingest
+    log.save_snapshot(every=1)
+    old, recent = log.path(3), log.path(log.state.entries - 2)
+    rig.store.delete([old, recent])
+
+    def named(**options):
+        capsys.readouterr()
+        with pytest.raises(typer.Exit):
+            verify(rig.config.store.parent / "config.yaml", as_json=True, **options)
+        return [fault["path"] for fault in json.loads(capsys.readouterr().out)["faults"]]
+
+    assert named() == [recent]
+    assert named(whole_log=True) == [old, recent]

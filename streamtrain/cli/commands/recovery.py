@@ -58,22 +58,27 @@ def verify(
     repair: Annotated[
         bool, typer.Option("--repair", help="Mend the faults, and say what is lost.")
     ] = False,
+    whole_log: Annotated[
+        bool, typer.Option("--whole-log", help="Read old ingest entries too, as a repair does.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check the logs and every listed file, and name each fault."""
-    from streamtrain.maintenance.verify import examine
+    from streamtrain.maintenance.verify import examine, examine_recent
 
     store, repairs = store_of(config_path), []
-    faults = left = (found := examine(store)).faults()
+    found = examine(store) if repair or whole_log else examine_recent(store)
+    faults = left = found.faults()
     if faults and repair:
         from streamtrain.maintenance.repair import repair_store
 
         repairs = repair_store(load_config(config_path), found)
-        left = (found := examine(store)).faults()
+        found = examine(store)
+        left = found.faults()
     if as_json:
         print_json({"ok": not left, "files": found.files, "faults": faults, "repairs": repairs})
     else:
-        entries = found.commits.state.entries + found.ingest.state.entries
+        entries = found.commits.entries_read + found.ingest.entries_read
         way_out = "Restore these from a backup, or run `streamtrain verify --repair`"
         ending = way_out if left else f"{entries:,} log entries and {found.files:,} files are whole"
         lines = [*(f"{f.path} {f.problem}" for f in faults), *(f"Repair: {r}" for r in repairs)]
