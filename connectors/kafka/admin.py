@@ -1,15 +1,20 @@
-"""Looks at and creates Kafka topics."""
+"""Looks at and creates Kafka topics, and sets a consumer group's offsets."""
 
+import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from typing import Self
 
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
 from kafka.admin import OffsetSpec
 from kafka.errors import (
+    CoordinatorLoadInProgressError,
+    CoordinatorNotAvailableError,
+    NoError,
+    NotCoordinatorError,
     TopicAlreadyExistsError,
     UnknownTopicOrPartitionError,
     for_code,
@@ -22,6 +27,13 @@ Offsets = dict[int, int]
 
 _READ_UNCOMMITTED = 0
 _READ_COMMITTED = 1
+# These pass by themselves. A cluster's first group makes it create the topic that holds offsets.
+_COORDINATOR_ERRORS = (
+    CoordinatorNotAvailableError,
+    CoordinatorLoadInProgressError,
+    NotCoordinatorError,
+)
+_COORDINATOR_PAUSES = (0.2, 0.5, 1, 2, 4)
 
 
 @dataclass(frozen=True)
@@ -83,6 +95,26 @@ class Cluster:
             ends = self._offsets(partitions, OffsetSpec.LATEST, _READ_COMMITTED)
         blocked = {at: sent[at] - end for at, end in ends.items() if sent[at] > end}
         return Topic(topic_id(topic.get("topic_id")), firsts, ends, blocked)
+
+    def commit_offsets(self, group: str, offsets: Mapping[str, Offsets]) -> None:
+        """Kafka refuses this for a group that has members."""
+        commits = {
+            TopicPartition(topic, partition): OffsetAndMetadata(offset, "", -1)
+            for topic, own in offsets.items()
+            for partition, offset in own.items()
+        }
+        with explained_kafka_errors(self._access):
+            for pause in _COORDINATOR_PAUSES:
+                with suppress(*_COORDINATOR_ERRORS):
+                    self._commit(group, commits)
+                    return
+                time.sleep(pause)
+            self._commit(group, commits)
+
+    def _commit(self, group: str, commits: dict[TopicPartition, OffsetAndMetadata]) -> None:
+        for result in self._admin.alter_group_offsets(group, commits).values():
+            if result is not NoError:
+                raise result(group)
 
     def _offsets(
         self, partitions: list[TopicPartition], which: OffsetSpec, isolation_level: int

@@ -20,6 +20,7 @@ from streamtrain.config.types import (
     TopicName,
 )
 
+_GroupName = Annotated[str, Field(min_length=1)]
 _NEEDED = {"OAUTHBEARER": {"token_url", "client_id", "client_secret"}, "AWS_MSK_IAM": set[str]()}
 
 
@@ -91,6 +92,8 @@ class KafkaSettings:
     """The topic whose records hold an id, a label and perhaps the label's time."""
     decision_topic: TopicName | None = None
     """Servers write each decision there, and the trainer reads them as what was served."""
+    consumer_group: Annotated[bool | _GroupName, Field(union_mode="left_to_right")] = True
+    """Where the trainer shows its offsets to lag tools. True stands for streamtrain-NAME."""
     batch_interval: PositiveDuration = timedelta(seconds=1)
     """The least time between the starts of two micro-batches."""
     max_batch_records: PositiveInt = 1_000_000

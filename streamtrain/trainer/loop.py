@@ -31,6 +31,7 @@ from streamtrain.registry.mlflow_mirror import check_installed, mirroring
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import TrainerStarted
 from streamtrain.store.logs import StoreLogs
+from streamtrain.trainer.consumer_group import reporting_offsets
 from streamtrain.trainer.deadline import DeadlineEngine, Stopping
 from streamtrain.trainer.heartbeat import Heartbeat
 from streamtrain.trainer.housekeeping import Housekeeper
@@ -79,7 +80,7 @@ class Trainer:
         logs.store.check_writable()
         resume_offsets(logs.ingest.state, fetch_topics(self._config))
         self._number = logs.announce(self._started, self._kafka.topic)
-        with mirroring(self._config, once):
+        with mirroring(self._config, once), reporting_offsets(self._config, logs):
             self._run_until_done(spark, stop, once)
 
     def _run_until_done(self, spark: SparkSession, stop: threading.Event, once: bool) -> None:
