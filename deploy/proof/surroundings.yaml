@@ -35,27 +35,17 @@ spec:
         - { name: load, configMap: { name: load } }
         - { name: config, configMap: { name: $release-config } }
 ---
+# Its DNS records give Prometheus the pods that the chart's PodMonitor would, with no operator.
 apiVersion: v1
-kind: ServiceAccount
+kind: Service
 metadata:
-  name: prometheus
+  name: scraped
+spec:
+  clusterIP: None
+  selector: { app.kubernetes.io/name: streamtrain }
+  ports:
+    - { name: http, port: 80, targetPort: http }
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: prometheus
-rules:
-  - { apiGroups: [""], resources: [pods], verbs: [get, list, watch] }
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: prometheus
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: prometheus }
-subjects:
-  - { kind: ServiceAccount, name: prometheus }
----
-# It finds what the chart's PodMonitor would, with no operator.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -65,12 +55,8 @@ data:
     global: { scrape_interval: 5s }
     scrape_configs:
       - job_name: streamtrain
-        kubernetes_sd_configs:
-          - { role: pod, namespaces: { names: [$namespace] } }
-        relabel_configs:
-          - source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_name, __meta_kubernetes_pod_container_port_name]
-            regex: streamtrain;http
-            action: keep
+        dns_sd_configs:
+          - { names: [_http._tcp.scraped], refresh_interval: 5s }
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -83,7 +69,7 @@ spec:
     metadata:
       labels: { app.kubernetes.io/name: prometheus }
     spec:
-      serviceAccountName: prometheus
+      automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext: { runAsNonRoot: true, runAsUser: 65534, seccompProfile: { type: RuntimeDefault } }
       containers:

@@ -4,4 +4,5 @@ trainer:
   resources: { requests: { cpu: 300m, memory: 2Gi } }
 server:
   replicas: { min: 2, max: 2 }
-  resources: { requests: { cpu: 100m, memory: 256Mi } }
+  # A rootless node, such as kind's on Podman, has no ephemeral storage to give.
+  resources: { requests: { cpu: 100m, memory: 256Mi, ephemeral-storage: null } }
