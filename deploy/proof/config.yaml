@@ -26,3 +26,5 @@ window: {size: 20s, label_delay: 5s, label_horizon: 5m, unlabelled: negative}
 gate: {tolerance: 9, label_check: false}
 training: {params: {num_round: 20}}
 decision: {threshold: 0.9}
+# So that executors fit on a small node.
+spark: {kubernetes.executor.request.cores: 100m}

@@ -90,7 +90,9 @@ def _override(document: dict[str, Any], variable: str, text: str) -> None:
         document = document.setdefault(section, {})
         if not isinstance(document, dict):
             raise ConfigError(f"{variable}: {section} is a single value, not a section")
-    is_collection = text[0] + text[-1] in ("[]", "{}")
+    # A Secret that was made from a file, or a YAML block, ends in a line break.
+    trimmed = text.strip()
+    is_collection = trimmed[:1] + trimmed[-1:] in ("[]", "{}")
     document[key] = parse_yaml(text, variable) if is_collection else text
     if text in _UNSET:
         del document[key]

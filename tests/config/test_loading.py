@@ -22,6 +22,15 @@ def test_environment_beats_the_file_and_other_variables_are_left_alone(tmp_path)
     assert config.schema.categorical == ("online",)
 
 
+def test_a_list_or_section_in_a_variable_may_have_space_around_it(tmp_path):
+    environ = {
+        "STREAMTRAIN_SCHEMA__CATEGORICAL": "[online]\n",
+        "STREAMTRAIN_SPARK__CONF": " {spark.task.cpus: 2}  ",
+    }
+    config = load_config(write_config(tmp_path), environ)
+    assert (config.schema.categorical, config.spark.task_cpus) == (("online",), 2)
+
+
 def test_field_names_stay_text(tmp_path):
     path = tmp_path / "c.yaml"
     path.write_text(

@@ -57,7 +57,7 @@ def find(objects, kind, name):
 
 
 def pod_of(objects, name):
-    return find(objects, "StatefulSet" if name == "trainer" else "Deployment", name)["spec"][
+    return find(objects, "StatefulSet" if name.endswith("trainer") else "Deployment", name)["spec"][
         "template"
     ]["spec"]
 

@@ -73,6 +73,19 @@ def test_config_arrives_as_it_was_written_and_a_change_restarts_every_pod(tmp_pa
     assert [old != new for old, new in zip(*pods, strict=True)] == [True] * 3
 
 
+@pytest.mark.parametrize("store", ["store.existingClaim=", "store.existingClaim=store"])
+def test_every_pod_can_read_the_config_under_its_own_variables(store):
+    objects = render_chart("fraud", store, *EVERYTHING)
+    configs = {}
+    for name in ("trainer", "server", "console"):
+        [container] = pod_of(objects, f"fraud-{name}")["containers"]
+        variables = {each["name"]: each.get("value", "") for each in container["env"]}
+        assert [value for value in variables.values() if value != value.strip()] == []
+        configs[name] = load_config(K8S / "base" / "config.yaml", variables)
+    assert configs["trainer"].spark.conf["spark.driver.host"] == "$(POD_IP)"
+    assert len({config.store for config in configs.values()}) == 1
+
+
 def test_console_is_on_loopback_with_no_service_unless_it_is_exposed():
     for values, host in (((), "127.0.0.1"), (("console.exposed=true",), "0.0.0.0")):
         objects = render_chart("fraud", *values)

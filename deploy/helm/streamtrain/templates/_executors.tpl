@@ -47,8 +47,8 @@ spec:
       {{- include "streamtrain.containerSettings" (list . "trainer") | nindent 6 }}
       volumeMounts:
         - { name: tmp, mountPath: /tmp }
-        {{- include "streamtrain.storeMount" (list . "executor") | indent 8 }}
+        {{- with include "streamtrain.storeMount" (list . "executor") | trim }}{{ nindent 8 . }}{{ end }}
   volumes:
     - { name: tmp, emptyDir: {} }
-    {{- include "streamtrain.storeVolume" . | indent 4 }}
+    {{- with include "streamtrain.storeVolume" . | trim }}{{ nindent 4 . }}{{ end }}
 {{- end }}

@@ -73,7 +73,7 @@ securityContext:
   capabilities: { drop: [ALL] }
 {{- end }}
 
-{{/* The next three end a list, and so begin with a new line if they have anything. */}}
+{{/* The next three add to a list, and may be empty. */}}
 {{- define "streamtrain.furtherEnv" -}}
 {{- $root := first . -}}
 {{- if $root.Values.store.existingClaim }}

@@ -28,7 +28,7 @@ spec:
             - { name: STREAMTRAIN_CONSOLE__PORT, value: "8090" }
             - { name: STREAMTRAIN_CACHE_DIR, value: /tmp/streamtrain }
             - { name: MPLCONFIGDIR, value: /tmp/matplotlib }
-            {{- include "streamtrain.furtherEnv" $own | indent 12 }}
+            {{- with include "streamtrain.furtherEnv" $own | trim }}{{ nindent 12 . }}{{ end }}
           ports:
             # Not called http, since it has no metrics to scrape.
             - { name: pages, containerPort: 8090 }
@@ -45,11 +45,11 @@ spec:
           volumeMounts:
             - { name: config, mountPath: /etc/streamtrain, readOnly: true }
             - { name: tmp, mountPath: /tmp }
-            {{- include "streamtrain.storeMount" $own | indent 12 }}
+            {{- with include "streamtrain.storeMount" $own | trim }}{{ nindent 12 . }}{{ end }}
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }}-config } }
         - { name: tmp, emptyDir: { sizeLimit: 20Gi } }
-        {{- include "streamtrain.storeVolume" . | indent 8 }}
+        {{- with include "streamtrain.storeVolume" . | trim }}{{ nindent 8 . }}{{ end }}
 {{- if .Values.console.exposed }}
 ---
 apiVersion: v1

@@ -41,7 +41,7 @@ spec:
             - { name: STREAMTRAIN_SERVING__HOST, value: 0.0.0.0 }
             - { name: STREAMTRAIN_SERVING__PORT, value: "8080" }
             - { name: STREAMTRAIN_CACHE_DIR, value: /var/cache/streamtrain }
-            {{- include "streamtrain.furtherEnv" $own | indent 12 }}
+            {{- with include "streamtrain.furtherEnv" $own | trim }}{{ nindent 12 . }}{{ end }}
           ports:
             - { name: http, containerPort: 8080 }
           startupProbe:
@@ -64,11 +64,11 @@ spec:
           volumeMounts:
             - { name: config, mountPath: /etc/streamtrain, readOnly: true }
             - { name: cache, mountPath: /var/cache/streamtrain }
-            {{- include "streamtrain.storeMount" $own | indent 12 }}
+            {{- with include "streamtrain.storeMount" $own | trim }}{{ nindent 12 . }}{{ end }}
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }}-config } }
         - { name: cache, emptyDir: { sizeLimit: {{ .Values.server.cacheSize }} } }
-        {{- include "streamtrain.storeVolume" . | indent 8 }}
+        {{- with include "streamtrain.storeVolume" . | trim }}{{ nindent 8 . }}{{ end }}
 ---
 apiVersion: v1
 kind: Service

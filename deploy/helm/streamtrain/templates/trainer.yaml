@@ -42,7 +42,7 @@ spec:
             - { name: STREAMTRAIN_CHECKPOINT_DIR, value: /var/lib/streamtrain/checkpoints }
             - { name: SPARK_LOCAL_DIRS, value: /var/spark }
             {{- if $isDriver }}{{ include "streamtrain.driverEnv" . | nindent 12 }}{{ end }}
-            {{- include "streamtrain.furtherEnv" $own | indent 12 }}
+            {{- with include "streamtrain.furtherEnv" $own | trim }}{{ nindent 12 . }}{{ end }}
           ports:
             - { name: http, containerPort: 9108 }
           startupProbe:
@@ -64,13 +64,13 @@ spec:
             - { name: shuffle, mountPath: /var/spark }
             - { name: tmp, mountPath: /tmp }
             {{- if $isDriver }}{{ include "streamtrain.driverMount" . | nindent 12 }}{{ end }}
-            {{- include "streamtrain.storeMount" $own | indent 12 }}
+            {{- with include "streamtrain.storeMount" $own | trim }}{{ nindent 12 . }}{{ end }}
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }}-config } }
         - { name: shuffle, emptyDir: { sizeLimit: 20Gi } }
         - { name: tmp, emptyDir: { sizeLimit: 2Gi } }
         {{- if $isDriver }}{{ include "streamtrain.driverVolume" . | nindent 8 }}{{ end }}
-        {{- include "streamtrain.storeVolume" . | indent 8 }}
+        {{- with include "streamtrain.storeVolume" . | trim }}{{ nindent 8 . }}{{ end }}
   volumeClaimTemplates:
     - metadata:
         name: scratch

@@ -23,15 +23,15 @@ spec:
         - {{ .Files.Get "files/helm_test.py" | quote }}
       env:
         - { name: SERVER, value: "http://{{ include "streamtrain.name" (list . "server") }}:8080" }
-        {{- include "streamtrain.furtherEnv" $trainer | indent 8 }}
+        {{- with include "streamtrain.furtherEnv" $trainer | trim }}{{ nindent 8 . }}{{ end }}
       resources:
         requests: { cpu: 100m, memory: 256Mi }
         limits: { memory: 1Gi }
       {{- include "streamtrain.containerSettings" $trainer | nindent 6 }}
       volumeMounts:
         - { name: config, mountPath: /etc/streamtrain, readOnly: true }
-        {{- include "streamtrain.storeMount" $trainer | indent 8 }}
+        {{- with include "streamtrain.storeMount" $trainer | trim }}{{ nindent 8 . }}{{ end }}
   volumes:
     - { name: config, configMap: { name: {{ .Release.Name }}-config } }
-    {{- include "streamtrain.storeVolume" . | indent 4 }}
+    {{- with include "streamtrain.storeVolume" . | trim }}{{ nindent 4 . }}{{ end }}
 {{- end }}
