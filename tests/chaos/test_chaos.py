@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
+from msgspec.structs import asdict
 
 from benchmarks.controls import apply_rules
 from connectors.kafka.broker import embedded_broker
@@ -16,9 +17,11 @@ from connectors.ports import free_port
 from streamtrain.maintenance.erase import erase_records
 from streamtrain.store.backends import open_store
 from streamtrain.store.logs import StoreLogs
+from streamtrain.trainer.rules import rules_in_force
 from streamtrain.trainer.status import read_status
 from tests.chaos.processes import outcome, trainer, wait_for_windows
 from tests.features.shops import SHOPS, at_shops
+from tests.features.story import ANSWERS, DECLINES
 from tests.payments import PER_HOUR, make_config, payments
 from tests.services import fetched, minio, s3_environment
 from tests.streaming import commits, send, train, wait_until
@@ -47,11 +50,13 @@ def undisturbed(tmp_path, spark, **settings):
 
 
 def with_everything(kafka):
-    """Activity, and two label feeds beside the records' own labels."""
+    """Activity, a stream with an aggregate, decisions, and two label feeds."""
     topic = kafka["topic"]
     reviews = {"field": "verdict", "values": {"cleared": 0}}
     return {
-        "kafka": kafka | {"max_batch_records": 250},
+        "kafka": kafka | {"max_batch_records": 250, "decision_topic": f"{topic}-decisions"},
+        "streams": [ANSWERS | {"topic": f"{topic}-answers"}],
+        "activity": {"aggregates": [DECLINES | {"by": ["shop"]}]},
         "training": {"engine": "xgboost4j", "params": {"num_workers": 2}},
         "schema": SHOPS,
         "window": {"label_horizon": "6h", "unlabelled": "negative"},
@@ -60,6 +65,30 @@ def with_everything(kafka):
             {"name": "disputes", "topic": f"{topic}-disputes", "time": "time", "default": 1},
         ],
     }
+
+
+def answers_to(records):
+    """The issuer declines one in seven."""
+    return [
+        {
+            "payment": record["payment_id"],
+            "at": record["time"],
+            "status": "approved" if at % 7 else "declined",
+        }
+        for at, record in enumerate(records)
+    ]
+
+
+def decisions_on(records):
+    """As servers write them. One in fifty was blocked."""
+    served = {"version": 1, "score": 0.1, "decided_by": "model", "rules": [], "lacked": []}
+    allowed = served | {"action": "allow", "pass_chance": 1.0}
+    blocked = served | {"action": "block", "pass_chance": 0.0}
+    blocked |= {"decided_by": "rule:busy", "rules": ["busy"]}
+    return [
+        {"id": record["payment_id"], "time": record["time"]} | (allowed if at % 50 else blocked)
+        for at, record in enumerate(records)
+    ]
 
 
 def test_twenty_kills_change_no_count_and_no_model(tmp_path, kafka, spark):
@@ -77,6 +106,8 @@ def test_twenty_kills_change_no_count_and_no_model(tmp_path, kafka, spark):
         cleared = [word | {"verdict": "cleared"} for word in words[::90]]
         send(config, cleared, topic=config.labels[0].topic)
         send(config, words[::60], topic=config.labels[1].topic)
+        send(config, answers_to(records), topic=config.streams[0].topic)
+        send(config, decisions_on(records[::2]), topic=config.decision_topic)
         send(config, [b"junk", None, records[0], *records])
         doom = f"{place}:{chance.randint(1, visits)}:{chance.uniform(0, seconds)}"
         with trainer(path, module="tests.chaos.doomed", DOOM=doom) as process:
@@ -92,10 +123,13 @@ def test_twenty_kills_change_no_count_and_no_model(tmp_path, kafka, spark):
 
     counts, _, models = found = outcome(config)
     assert (counts["dead_letter"], counts["duplicate"], len(models)) == (20, 20, 39)
+    assert counts["event"] == 1.5 * 40 * PER_HOUR
     assert found == outcome(calm)
-    matches = [[commit.rules for commit in commits(each)] for each in (calm, config)]
-    assert any(matches[0])
-    assert matches[0] == matches[1]
+    [busy] = rules_in_force(config)
+    [undisturbed_busy] = rules_in_force(calm)
+    # More than the servers reported, since the trainer judges the payments that lack a decision.
+    assert busy.matched > 40 * PER_HOUR // 2 // 50
+    assert asdict(busy) == pytest.approx(asdict(undisturbed_busy))
 
 
 def test_broker_restarts(tmp_path, spark):
@@ -148,12 +182,15 @@ def test_disk_fills(tmp_path, kafka, spark, small_disk):
     send(config, payments(range(3)))
     with trainer(tmp_path / "config.yaml") as process:
         wait_for_windows(config, 2, process)
-        room = os.statvfs(small_disk)
-        (small_disk / "filler").write_bytes(bytes(room.f_bavail * room.f_frsize - 30_000))
+        # The trainer may still be writing, so the room cannot be measured beforehand.
+        filler = small_disk / "filler"
+        with pytest.raises(OSError, match="No space left"):
+            filler.write_bytes(bytes(30_000_000))
+        os.truncate(filler, filler.stat().st_size - 30_000)
         send(config, payments([3, 4]))
         time.sleep(25)
         assert "No space left" in (tmp_path / "train.log").read_text()
-        (small_disk / "filler").unlink()
+        filler.unlink()
         wait_for_windows(config, 4, process)
     assert outcome(config) == undisturbed(tmp_path, spark, kafka=kafka)
 
