@@ -1,6 +1,5 @@
 """Faults that pass, and those that do not. The slow ones are in tests/chaos."""
 
-import shutil
 import threading
 from contextlib import closing
 
@@ -52,7 +51,8 @@ def test_checkpoint_deleted_and_store_moved_under_a_running_job(tmp_path, kafka,
     send(config, payments(range(2)))
     with training(config, spark) as running:
         wait_until(lambda: commits(config), running)
-        shutil.rmtree(config.scratch_dir)
+        # In one step, since Spark may be writing there.
+        config.scratch_dir.rename(tmp_path / "deleted")
         send(config, payments([2]))
         wait_until(lambda: len(commits(config)) == 2, running)
 
