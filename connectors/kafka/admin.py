@@ -27,7 +27,7 @@ Offsets = dict[int, int]
 
 _READ_UNCOMMITTED = 0
 _READ_COMMITTED = 1
-# These pass by themselves. A cluster's first group makes it create the topic that holds offsets.
+# Worth a retry. A new cluster answers with these while it creates __consumer_offsets.
 _COORDINATOR_ERRORS = (
     CoordinatorNotAvailableError,
     CoordinatorLoadInProgressError,

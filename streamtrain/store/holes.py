@@ -42,7 +42,10 @@ def read_past_holes(
     follow: Callable[[int, object], None] | None = None,
     before_snapshot: int | None = None,
 ) -> ReadLog[S]:
-    """Reads every entry, or only so many before the snapshot, and gives each to `follow`."""
+    """Gives each entry that it reads to `follow`, with None for a hole.
+
+    It starts at the first entry, or else `before_snapshot` entries before the latest snapshot.
+    """
     state = log.latest_snapshot()
     snapshot = state.entries
     skipped = 0 if before_snapshot is None else max(snapshot - before_snapshot, 0)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import structlog
 
 from connectors.errors import StreamtrainError
-from connectors.kafka.admin import Cluster
+from connectors.kafka.admin import Cluster, Offsets
 from streamtrain.config.settings import Config
 from streamtrain.store.logs import StoreLogs
 
@@ -50,19 +50,14 @@ def reporting_offsets(config: Config, logs: StoreLogs) -> Iterator[None]:
 
 
 def _report_until(stop: threading.Event, config: Config, logs: StoreLogs, group: str) -> None:
-    """The last copy is made after `stop` is set."""
+    """Connects again after a failure, and warns once for each run of failures."""
     has_warned = False
     while True:
         try:
             with Cluster(config.require_kafka().access(), _TIMEOUT_SECONDS) as cluster:
-                while True:
-                    is_last = stop.wait(_EVERY_SECONDS)
-                    state = logs.ingest.state
-                    offsets = {topic: state.progress(topic).offsets for topic in config.topics}
+                for offsets in _landed_offsets(stop, config, logs):
                     cluster.commit_offsets(group, offsets)
                     has_warned = False
-                    if is_last:
-                        return
         except StreamtrainError as error:
             if not has_warned:
                 log.warning(
@@ -74,3 +69,14 @@ def _report_until(stop: threading.Event, config: Config, logs: StoreLogs, group:
             has_warned = True
         if stop.wait(_RETRY_SECONDS):
             return
+
+
+def _landed_offsets(
+    stop: threading.Event, config: Config, logs: StoreLogs
+) -> Iterator[dict[str, Offsets]]:
+    """Each topic's, at every interval and once more when `stop` is set."""
+    is_stopping = False
+    while not is_stopping:
+        is_stopping = stop.wait(_EVERY_SECONDS)
+        state = logs.ingest.state
+        yield {topic: state.progress(topic).offsets for topic in config.topics}

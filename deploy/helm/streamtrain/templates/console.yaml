@@ -1,6 +1,6 @@
 {{- if .Values.console.enabled }}
-{{- $own := list . "console" }}
-{{- $name := include "streamtrain.name" $own }}
+{{- $console := list . "console" }}
+{{- $name := include "streamtrain.name" $console }}
 {{ include "streamtrain.serviceAccount" (list . "console" .Values.console) }}
 ---
 apiVersion: apps/v1
@@ -10,15 +10,15 @@ metadata:
 spec:
   selector:
     matchLabels:
-      {{- include "streamtrain.labels" $own | nindent 6 }}
+      {{- include "streamtrain.labels" $console | nindent 6 }}
   template:
     metadata:
-      {{- include "streamtrain.podMetadata" $own | nindent 6 }}
+      {{- include "streamtrain.podMetadata" $console | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 40 # for a verdict that is waiting for Kafka
-      {{- include "streamtrain.podSettings" $own | nindent 6 }}
+      {{- include "streamtrain.podSettings" $console | nindent 6 }}
       containers:
         - name: console
           image: {{ include "streamtrain.image" (list . "trainer") }}
@@ -28,7 +28,7 @@ spec:
             - { name: STREAMTRAIN_CONSOLE__PORT, value: "8090" }
             - { name: STREAMTRAIN_CACHE_DIR, value: /tmp/streamtrain }
             - { name: MPLCONFIGDIR, value: /tmp/matplotlib }
-            {{- with include "streamtrain.furtherEnv" $own | trim }}{{ nindent 12 . }}{{ end }}
+            {{- with include "streamtrain.furtherEnv" $console | trim }}{{ nindent 12 . }}{{ end }}
           ports:
             # Not called http, since it has no metrics to scrape.
             - { name: pages, containerPort: 8090 }
@@ -41,11 +41,11 @@ spec:
             {{- end }}
             timeoutSeconds: 5
           resources: {{- toYaml .Values.console.resources | nindent 12 }}
-          {{- include "streamtrain.containerSettings" $own | nindent 10 }}
+          {{- include "streamtrain.containerSettings" $console | nindent 10 }}
           volumeMounts:
             - { name: config, mountPath: /etc/streamtrain, readOnly: true }
             - { name: tmp, mountPath: /tmp }
-            {{- with include "streamtrain.storeMount" $own | trim }}{{ nindent 12 . }}{{ end }}
+            {{- with include "streamtrain.storeMount" $console | trim }}{{ nindent 12 . }}{{ end }}
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }}-config } }
         - { name: tmp, emptyDir: { sizeLimit: 20Gi } }
@@ -58,7 +58,7 @@ metadata:
   name: {{ $name }}
 spec:
   selector:
-    {{- include "streamtrain.labels" $own | nindent 4 }}
+    {{- include "streamtrain.labels" $console | nindent 4 }}
   ports:
     - { name: http, port: 8090, targetPort: pages }
 {{- if .Values.networkPolicy.enabled }}
@@ -70,7 +70,7 @@ metadata:
 spec:
   podSelector:
     matchLabels:
-      {{- include "streamtrain.labels" $own | nindent 6 }}
+      {{- include "streamtrain.labels" $console | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - from:

@@ -1,5 +1,5 @@
-{{- $own := list . "server" }}
-{{- $name := include "streamtrain.name" $own }}
+{{- $server := list . "server" }}
+{{- $name := include "streamtrain.name" $server }}
 {{- $replicas := .Values.server.replicas }}
 {{- $scales := gt (int $replicas.max) (int $replicas.min) }}
 {{- if lt (int $replicas.max) (int $replicas.min) }}
@@ -15,33 +15,33 @@ spec:
   {{- end }}
   selector:
     matchLabels:
-      {{- include "streamtrain.labels" $own | nindent 6 }}
+      {{- include "streamtrain.labels" $server | nindent 6 }}
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   template:
     metadata:
-      {{- include "streamtrain.podMetadata" $own | nindent 6 }}
+      {{- include "streamtrain.podMetadata" $server | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 30
-      {{- include "streamtrain.podSettings" $own | nindent 6 }}
+      {{- include "streamtrain.podSettings" $server | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:
-              {{- include "streamtrain.labels" $own | nindent 14 }}
+              {{- include "streamtrain.labels" $server | nindent 14 }}
       containers:
         - name: server
-          image: {{ include "streamtrain.image" $own }}
+          image: {{ include "streamtrain.image" $server }}
           command: [streamtrain, serve, -c, /etc/streamtrain/config.yaml]
           env:
             - { name: STREAMTRAIN_SERVING__HOST, value: 0.0.0.0 }
             - { name: STREAMTRAIN_SERVING__PORT, value: "8080" }
             - { name: STREAMTRAIN_CACHE_DIR, value: /var/cache/streamtrain }
-            {{- with include "streamtrain.furtherEnv" $own | trim }}{{ nindent 12 . }}{{ end }}
+            {{- with include "streamtrain.furtherEnv" $server | trim }}{{ nindent 12 . }}{{ end }}
           ports:
             - { name: http, containerPort: 8080 }
           startupProbe:
@@ -60,11 +60,11 @@ spec:
               # Requests keep coming until every node has heard that this pod is going.
               exec: { command: [sleep, "5"] }
           resources: {{- toYaml .Values.server.resources | nindent 12 }}
-          {{- include "streamtrain.containerSettings" $own | nindent 10 }}
+          {{- include "streamtrain.containerSettings" $server | nindent 10 }}
           volumeMounts:
             - { name: config, mountPath: /etc/streamtrain, readOnly: true }
             - { name: cache, mountPath: /var/cache/streamtrain }
-            {{- with include "streamtrain.storeMount" $own | trim }}{{ nindent 12 . }}{{ end }}
+            {{- with include "streamtrain.storeMount" $server | trim }}{{ nindent 12 . }}{{ end }}
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }}-config } }
         - { name: cache, emptyDir: { sizeLimit: {{ .Values.server.cacheSize }} } }
@@ -76,7 +76,7 @@ metadata:
   name: {{ $name }}
 spec:
   selector:
-    {{- include "streamtrain.labels" $own | nindent 4 }}
+    {{- include "streamtrain.labels" $server | nindent 4 }}
   ports:
     - { name: http, port: 8080, targetPort: http }
 ---
@@ -88,7 +88,7 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels:
-      {{- include "streamtrain.labels" $own | nindent 6 }}
+      {{- include "streamtrain.labels" $server | nindent 6 }}
 {{- if $scales }}
 ---
 apiVersion: autoscaling/v2

@@ -1,5 +1,5 @@
-{{- $own := list . "trainer" }}
-{{- $name := include "streamtrain.name" $own }}
+{{- $trainer := list . "trainer" }}
+{{- $name := include "streamtrain.name" $trainer }}
 {{- $isDriver := and .Values.executors.enabled (not .Values.kustomize) }}
 apiVersion: v1
 kind: Service
@@ -8,7 +8,7 @@ metadata:
 spec:
   clusterIP: None
   selector:
-    {{- include "streamtrain.labels" $own | nindent 4 }}
+    {{- include "streamtrain.labels" $trainer | nindent 4 }}
   ports:
     - { name: http, port: 9108 }
 ---
@@ -23,18 +23,18 @@ spec:
   serviceName: {{ $name }}
   selector:
     matchLabels:
-      {{- include "streamtrain.labels" $own | nindent 6 }}
+      {{- include "streamtrain.labels" $trainer | nindent 6 }}
   template:
     metadata:
-      {{- include "streamtrain.podMetadata" $own | nindent 6 }}
+      {{- include "streamtrain.podMetadata" $trainer | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
       automountServiceAccountToken: {{ $isDriver }}
       terminationGracePeriodSeconds: 90 # for the fit and the batch in hand, and Spark's exit
-      {{- include "streamtrain.podSettings" $own | nindent 6 }}
+      {{- include "streamtrain.podSettings" $trainer | nindent 6 }}
       containers:
         - name: trainer
-          image: {{ include "streamtrain.image" $own }}
+          image: {{ include "streamtrain.image" $trainer }}
           command: [streamtrain, train, -c, /etc/streamtrain/config.yaml]
           env:
             - { name: STREAMTRAIN_METRICS__HOST, value: 0.0.0.0 }
@@ -42,7 +42,7 @@ spec:
             - { name: STREAMTRAIN_CHECKPOINT_DIR, value: /var/lib/streamtrain/checkpoints }
             - { name: SPARK_LOCAL_DIRS, value: /var/spark }
             {{- if $isDriver }}{{ include "streamtrain.driverEnv" . | nindent 12 }}{{ end }}
-            {{- with include "streamtrain.furtherEnv" $own | trim }}{{ nindent 12 . }}{{ end }}
+            {{- with include "streamtrain.furtherEnv" $trainer | trim }}{{ nindent 12 . }}{{ end }}
           ports:
             - { name: http, containerPort: 9108 }
           startupProbe:
@@ -57,14 +57,14 @@ spec:
             httpGet: { path: /v2/health/ready, port: http }
             timeoutSeconds: 10
           resources: {{- toYaml .Values.trainer.resources | nindent 12 }}
-          {{- include "streamtrain.containerSettings" $own | nindent 10 }}
+          {{- include "streamtrain.containerSettings" $trainer | nindent 10 }}
           volumeMounts:
             - { name: config, mountPath: /etc/streamtrain, readOnly: true }
             - { name: scratch, mountPath: /var/lib/streamtrain }
             - { name: shuffle, mountPath: /var/spark }
             - { name: tmp, mountPath: /tmp }
             {{- if $isDriver }}{{ include "streamtrain.driverMount" . | nindent 12 }}{{ end }}
-            {{- with include "streamtrain.storeMount" $own | trim }}{{ nindent 12 . }}{{ end }}
+            {{- with include "streamtrain.storeMount" $trainer | trim }}{{ nindent 12 . }}{{ end }}
       volumes:
         - { name: config, configMap: { name: {{ .Release.Name }}-config } }
         - { name: shuffle, emptyDir: { sizeLimit: 20Gi } }
