@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from streamtrain.expressions.checker import ARITHMETIC, EQUALITIES, LOGIC, ORDERINGS, TIME_GETTERS
 from streamtrain.expressions.definition import Reading
-from streamtrain.expressions.syntax import Node, call, depending_on_type, is_missing
+from streamtrain.expressions.syntax import Node, call, depending_on_type, is_missing, literal
 from streamtrain.expressions.terms import Term
 
 # What each function takes its first operands for, if they have no type. The rest of a method's
@@ -135,6 +135,11 @@ def _comparison(node: Node, left: Term, right: Term) -> Node:
         if node.name in EQUALITIES and (other.type == "null" or is_empty):
             test = is_missing(own.node)
             return test if node.name == "_==_" else call("!_", test)
+        # A record's True is read as true, so "True" must equal that too.
+        if node.name in EQUALITIES and _is_a_capitalised_boolean(other) and own.can_be("text"):
+            spellings = Node("list", "", (other.node, literal(other.node.value.lower())))
+            test = call("@in", own.read_as("text").node, spellings)
+            return test if node.name == "_==_" else call("!_", test)
     if node.name in ORDERINGS and left.is_open and right.is_open:
         # "9" is less than "10" if both are numbers. Values of two kinds are ordered as text.
         scalars = [each.read_as("scalar") for each in (left, right)]
@@ -142,6 +147,11 @@ def _comparison(node: Node, left: Term, right: Term) -> Node:
         as_texts = _of(node, left.read_as("text"), right.read_as("text"))
         return call("_?_:_", is_one_kind, _of(node, *scalars), as_texts)
     return _of(node, *_alike(node, left, right))
+
+
+def _is_a_capitalised_boolean(term: Term) -> bool:
+    text = term.node.value if term.node.is_text else ""
+    return text.lower() in ("true", "false") and not text.islower()
 
 
 def _among(node: Node, sought: Term, items: list[Term]) -> Node:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamtrain.errors import FitError
+from streamtrain.records.booleans import SPELLINGS_OF, spelled_as_in
 from streamtrain.records.parser import FeatureValues
 from streamtrain.records.schema import Schema
 from streamtrain.records.tables import features_as
@@ -48,22 +49,40 @@ class CategoryCodes(msgspec.Struct, frozen=True):
             raise FitError(
                 f"{name} has over {MAX_CATEGORIES:,} categories, as ids do: leave it out"
             )
+        present = self._with_one_spelling(present)
         return self.extended(present).narrowed(present) if cold else self.extended(present)
 
     def encode(self, categories: Sequence[object]) -> list[float]:
         """A category without a code is missing."""
-        if self.erased:
-            texts = [name if isinstance(name, str) else None for name in categories]
-            return [
-                math.nan
-                if t is None
-                else self.codes.get(t, self.erased.get(self._hashed(t), math.nan))
-                for t in texts
-            ]
+        codes = self.codes
         return [
-            self.codes.get(name, math.nan) if isinstance(name, str) else math.nan
+            (codes[name] if name in codes else self._unlisted_code(name))
+            if isinstance(name, str)
+            else math.nan
             for name in categories
         ]
+
+    def _unlisted_code(self, name: str) -> float:
+        """That of an erased category, or of a boolean in another spelling."""
+        for spelling in (name, *SPELLINGS_OF.get(name, ())):
+            if spelling in self.codes:
+                return self.codes[spelling]
+            if self.erased and (hashed := self._hashed(spelling)) in self.erased:
+                return self.erased[hashed]
+        return math.nan
+
+    def _with_one_spelling(self, present: set[str]) -> set[str]:
+        """A boolean keeps the spelling that has a code. A new one takes one of those present."""
+        booleans = present.intersection(SPELLINGS_OF)
+        if not booleans:
+            return present
+        coded = {spelled_as_in(text, self.codes) for text in booleans}.intersection(self.codes)
+        new = {
+            next(each for each in SPELLINGS_OF[text] if each in booleans)
+            for text in booleans
+            if coded.isdisjoint(SPELLINGS_OF[text])
+        }
+        return (present - booleans) | coded | new
 
     def without(self, names: Collection[str]) -> "CategoryCodes":
         """These keep their codes, so that no score changes, but can no longer be read."""

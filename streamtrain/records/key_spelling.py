@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from streamtrain.records.booleans import AS_IN_JSON
 from streamtrain.records.values import tidied
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -25,6 +26,7 @@ MAY_HAVE_ANOTHER_SPELLING = "|".join(
         r"[^ -~]|^[^A-Z]*[A-Z].*@|^[^@]*@.*(?:[A-Z]|\.$)",  # an e-mail address
         r":|^0\d+\.|\.0\d",  # an IP address
         r"^\d{4}[ -]\d",  # a card's number
+        f"^(?:{'|'.join(AS_IN_JSON)})$",
     )
 )
 """It finds every text that `canonical` could change."""
@@ -39,9 +41,14 @@ _CARD_LENGTHS = range(13, 20)
 
 
 def canonical(text: str) -> str:
-    """An e-mail address in lower case, an IP address as its RFCs write it, or a card's digits."""
+    """An e-mail address in lower case, an IP address as its RFCs write it, or a card's digits.
+
+    A boolean, which may be one field of a key, is spelled as in JSON.
+    """
     if not _MAY_HAVE_ANOTHER_SPELLING.search(text):
         return text
+    if text in AS_IN_JSON:
+        return AS_IN_JSON[text]
     if _EMAIL.fullmatch(text):
         return text.lower().rstrip(".")
     if (address := address_in(text)) is not None:

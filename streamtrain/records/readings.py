@@ -14,6 +14,7 @@ from streamtrain.errors import RecordRejected
 from streamtrain.expressions.definition import Input
 from streamtrain.expressions.program import timestamp
 from streamtrain.records import times, values
+from streamtrain.records.booleans import AS_IN_JSON
 from streamtrain.records.json_text import decode_json
 from streamtrain.records.kept_fields import Rounded
 from streamtrain.records.key_spelling import key_text, words_for_none
@@ -115,7 +116,10 @@ def _text(value: Any) -> object:
 
 def _category(value: Any) -> object:
     text = _text(value)
-    return (values.tidied(text) or None) if isinstance(text, str) else text
+    if not isinstance(text, str):
+        return text
+    text = values.tidied(text)
+    return AS_IN_JSON.get(text, text) or None
 
 
 def _flag(value: Any) -> object:
@@ -143,7 +147,7 @@ def _as_sent(value: Any) -> object:
     """As the library can take it. A null member is an absent one, as it is in a table."""
     if isinstance(value, str):
         # The library would end the text there.
-        return value.replace("\0", "\ufffd") if "\0" in value else value
+        return value.replace("\0", "\ufffd") if "\0" in value else AS_IN_JSON.get(value, value)
     if isinstance(value, float):
         return float(value) if value == value else None
     if isinstance(value, dict):

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamtrain.records.booleans import AS_IN_JSON
 from streamtrain.records.label_parser import NO_ROW, Label
 from streamtrain.records.parser import Record
 from streamtrain.records.schema import Schema, segment_column
@@ -133,8 +134,16 @@ def as_landed(rows: pa.Table, schema: Schema) -> pa.Table:
 
 def with_segments(rows: pa.Table, schema: Schema) -> pa.Table:
     columns = zip(schema.segments, key_columns(rows, schema.segments), strict=True)
-    more = {segment_column(name): column.combine_chunks() for name, column in columns}
+    more = {segment_column(name): _with_json_booleans(column) for name, column in columns}
     return with_features(rows, more) if more else rows
+
+
+def _with_json_booleans(column: pa.ChunkedArray) -> pa.Array:
+    texts = column.combine_chunks()
+    places = pc.index_in(texts, pa.array([*AS_IN_JSON]))
+    if places.null_count == len(places):
+        return texts
+    return pc.coalesce(pa.array([*AS_IN_JSON.values()]).take(places), texts)
 
 
 def with_features(rows: pa.Table, more: Mapping[str, object]) -> pa.Table:

@@ -12,6 +12,7 @@ from typing import Any
 
 from connectors.kafka.connect import decimal_text
 from streamtrain.config.decision import LEAST_CHANCE
+from streamtrain.records.booleans import spelled_as_in
 
 NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 FLOAT32_MAX = 3.4028234663852886e38
@@ -224,6 +225,7 @@ def parse_class(value: object, positions: Mapping[str, int]) -> float:
     text = text if text in positions else parse_category(text)
     if text is None:
         return math.nan
+    text = spelled_as_in(text, positions)
     if text not in positions and NUMBER.fullmatch(text):
         text = parse_text(float(text))
     if text is None or text not in positions:
