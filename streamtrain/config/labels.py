@@ -14,6 +14,7 @@ from streamtrain.config.types import (
     TimeUnit,
     TimeZone,
     TopicName,
+    check_time_origin,
 )
 
 MAX_FEEDS = 8
@@ -60,8 +61,7 @@ class FeedSettings:
     """The name that a renamed feed had when its first labels landed. They are ranked by it."""
 
     def __post_init__(self) -> None:
-        if self.time_origin and not self.time_unit:
-            raise ValueError("time_origin is for times that are numbers; set time_unit too")
+        check_time_origin(self.time_origin, self.time_unit)
 
     @property
     def number(self) -> int:

@@ -15,6 +15,12 @@ from streamtrain.errors import ConfigError, suggestion
 
 _PREFIX = "STREAMTRAIN_"
 _UNSET = ("", "~", "null")
+_PROTECTIONS = {
+    "kafka.tls": "write {} to turn TLS on, or null to connect without it",
+    "serving.token": "give it a token, or write null to answer without one",
+    "console.tokens": "give each user a token, or write null to have no sign-in",
+}
+"""Settings that protect nothing while they are unset, each with the advice for a blank one."""
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -40,15 +46,18 @@ def load_config(path: Path | str, environ: Mapping[str, str] = os.environ) -> Co
     """
     path = Path(path)
     try:
-        document = parse_yaml(path.read_bytes(), str(path))
+        content = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from error
+    document = parse_yaml(content, str(path))
     if not isinstance(document, dict):
         raise ConfigError(f"{path}: a config is a YAML mapping with name, store, schema and window")
     for variable, text in sorted(environ.items()):
         if is_override(variable) and text:
             _override(document, variable, text)
-    return config_of(document, path.parent)
+    config = config_of(document, path.parent)
+    _check_protections(config, yaml.load(content, yaml.BaseLoader), environ)
+    return config
 
 
 def config_of(document: object, folder: Path) -> Config:
@@ -62,7 +71,7 @@ def config_of(document: object, folder: Path) -> Config:
 
 def load_varied(path: Path, key: str, value: str) -> Config:
     """With one dotted key set to another value. `null` unsets it."""
-    variable = _PREFIX + key.upper().replace(".", "__")
+    variable = _variable_for(key)
     if not is_override(variable):
         raise ConfigError(f"{key}: unknown key; {suggestion(key, _keys_of([]))}")
     return load_config(path, {**os.environ, variable: value or "null"})
@@ -82,6 +91,26 @@ def parse_yaml(text: bytes | str, origin: str) -> object:
         raise ConfigError(f"{origin}{line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{origin} is not UTF-8 text: save it as UTF-8") from None
+
+
+def _variable_for(key: str) -> str:
+    return _PREFIX + key.upper().replace(".", "__")
+
+
+def _check_protections(config: Config, written: dict[str, Any], environ: Mapping[str, str]) -> None:
+    """Refuses one that is named and left blank, as by a template or a Secret that lacks it.
+
+    `written` is the file with its blank values.
+    """
+    for key, advice in _PROTECTIONS.items():
+        section, name = key.split(".")
+        if getattr(getattr(config, section), name, None):
+            continue
+        in_file = written.get(section)
+        given = in_file.get(name) if isinstance(in_file, dict) else None
+        given = environ.get(_variable_for(key), given)
+        if given == "" or (isinstance(given, dict) and "" in given.values()):
+            raise ConfigError(f"{key}: it is empty; {advice}")
 
 
 def _override(document: dict[str, Any], variable: str, text: str) -> None:

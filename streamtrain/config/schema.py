@@ -20,6 +20,7 @@ from streamtrain.config.types import (
     TimeFormat,
     TimeUnit,
     TimeZone,
+    check_time_origin,
 )
 from streamtrain.expressions.definition import RECORD, Expression, FieldType, record_fields
 
@@ -27,6 +28,11 @@ MAX_FEATURES, MAX_CLASSES, MAX_ENTITIES, MAX_SEGMENTS = 10_000, 1000, 8, 4
 MAX_PLACEHOLDERS = 1000
 
 _KEY = TypeAdapter(KeyFields)
+_KNOWN_LATER = (
+    *("label", "label_time", "outcome_observed"),
+    *("served_score", "served_version", "served_action", "pass_chance"),
+)
+"""The settings that name a field which no request has."""
 
 
 def _key_or_roles(value: object) -> object:
@@ -109,8 +115,7 @@ class SchemaSettings:
         self._check_derived()
         self._check_entities()
         outcome_expression(self.outcome_observed)
-        served = ("served_score", "served_version", "served_action", "pass_chance")
-        for key in ("label", "label_time", *served):
+        for key in _KNOWN_LATER:
             if (name := getattr(self, key)) in self.features:
                 raise ValueError(f"the {key} {name} is among the features; take it out of them")
         for key, most in {"features": MAX_FEATURES, "classes": MAX_CLASSES}.items():
@@ -118,8 +123,7 @@ class SchemaSettings:
                 raise ValueError(f"there are over {most:,} {key}; list fewer")
         if strays := sorted(set(self.categorical) - set(self.features)):
             raise ValueError(f"{strays[0]} is categorical but no feature; add it to features")
-        if self.time_origin and not self.time_unit:
-            raise ValueError("time_origin is for times that are numbers; set time_unit too")
+        check_time_origin(self.time_origin, self.time_unit)
         if self.label_id and not self.id:
             raise ValueError("label_id needs id, the field of a record that it refers to; set that")
 
@@ -174,12 +178,14 @@ class SchemaSettings:
     @property
     def later_fields(self) -> set[str | None]:
         """Those that are known only once a payment has been decided."""
-        served = {self.served_score, self.served_version, self.served_action, self.pass_chance}
         test = outcome_expression(self.outcome_observed)
-        outcome = set(record_fields(test.inputs)) if test else {self.outcome_observed}
+        tested: set[str | None] = set(record_fields(test.inputs)) if test else set()
         # A test may also read what a request has, as in `method == "cash" || approved`.
-        sent = {*self.features, self.amount, self.currency} if test else set()
-        return {self.label, self.label_time, *(outcome - sent), *served}
+        return self._named_later | (tested - {*self.features, self.amount, self.currency})
+
+    @property
+    def _named_later(self) -> set[str | None]:
+        return {getattr(self, key) for key in _KNOWN_LATER}
 
     def _derived_input(self, name: str) -> FieldType:
         if name in self.derived:
@@ -210,7 +216,7 @@ class SchemaSettings:
         if not all(re.fullmatch(r"[\w -]{1,64}", name) for name in names):
             raise ValueError("an entity's name has only letters, digits, spaces, - and _")
         for name, fields in self.keys.items():
-            if unknown := {self.label, self.label_time, self.served_score}.intersection(fields):
+            if unknown := self._named_later.intersection(fields):
                 raise ValueError(
                     f"{name}'s key has {unknown.pop()}, which no request has; remove it"
                 )

@@ -35,7 +35,10 @@ class Secret:
             except (OSError, UnicodeError):
                 raise ConfigError(f"{key}: cannot read {self.file} as UTF-8 text") from None
         else:
-            found = self.value or os.environ.get(self.env or "", "")
+            # A variable that was made from a file, or a YAML block, ends in a line break.
+            found = (self.value or os.environ.get(self.env or "", "")).rstrip("\r\n")
         if not found:
-            raise ConfigError(f"{key}: {self.file or self.env} is empty or unset; fill it in")
+            raise ConfigError(
+                f"{key}: {self.file or self.env or 'it'} is empty or unset; fill it in"
+            )
         return found

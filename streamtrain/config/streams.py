@@ -17,6 +17,7 @@ from streamtrain.config.types import (
     TimeUnit,
     TimeZone,
     TopicName,
+    check_time_origin,
 )
 
 MAX_STREAMS = 32
@@ -59,8 +60,7 @@ class StreamSettings:
                 f"only a stream that follows a payment has its outcome; {self.name} "
                 "needs payment in place of entities"
             )
-        if self.time_origin and not self.time_unit:
-            raise ValueError("time_origin is for times that are numbers; set time_unit too")
+        check_time_origin(self.time_origin, self.time_unit)
         outcome_expression(self.outcome_observed)
 
     @property

@@ -132,6 +132,11 @@ def check_time_format(pattern: str) -> str:
     return pattern
 
 
+def check_time_origin(origin: str | None, unit: str | None) -> None:
+    if origin and not unit:
+        raise ValueError("time_origin is for times that are numbers; set time_unit too")
+
+
 def check_time_zone(name: str) -> str:
     try:
         ZoneInfo(name)

@@ -70,3 +70,60 @@ def test_key_set_twice_is_refused(tmp_path):
     path.write_text(path.read_text() + "name: again\n")
     with pytest.raises(ConfigError, match="name is set twice"):
         load_config(path, {})
+
+
+def config_with(folder, section):
+    path = folder / "c.yaml"
+    schema = "schema: {time: t, label: y, features: [a]}"
+    path.write_text(f"name: a\nstore: s\nwindow: {{size: 1d}}\n{schema}\n{section}\n")
+    return path
+
+
+KAFKA = "kafka:\n  bootstrap_servers: 127.0.0.1:9092\n  topic: t\n"
+
+
+@pytest.mark.parametrize(
+    ("section", "environ", "key"),
+    [
+        (f"{KAFKA}  tls:\n    # ca_file: ca.pem", {}, "kafka.tls"),
+        (KAFKA, {"STREAMTRAIN_KAFKA__TLS": ""}, "kafka.tls"),
+        ("serving:\n  token:", {}, "serving.token"),
+        ('serving: {token: ""}', {}, "serving.token"),
+        ("", {"STREAMTRAIN_SERVING__TOKEN": ""}, "serving.token"),
+        ("console:\n  tokens:", {}, "console.tokens"),
+        ("console:\n  tokens:\n    ana:", {}, "console.tokens"),
+    ],
+)
+def test_blank_value_does_not_turn_a_protection_off(tmp_path, section, environ, key):
+    with pytest.raises(ConfigError, match=f"^{key}: it is empty"):
+        load_config(config_with(tmp_path, section), environ)
+
+
+def test_protection_is_turned_off_by_null_and_may_be_filled_in_from_elsewhere(tmp_path):
+    def token(section, variable):
+        environ = {"STREAMTRAIN_SERVING__TOKEN": variable}
+        secret = load_config(config_with(tmp_path, section), environ).serving.token
+        return secret and secret.reveal("serving.token")
+
+    assert token("serving:\n  token:", "abc") == token("serving: {token: abc}", "") == "abc"
+    assert token("serving:\n  token:", "null") is None
+    assert load_config(config_with(tmp_path, f"{KAFKA}  tls: null"), {}).kafka.tls is None
+    assert load_config(config_with(tmp_path, f"{KAFKA}  tls: {{}}"), {}).kafka.tls is not None
+
+
+def test_secret_that_was_made_from_a_file_loses_its_line_break(tmp_path, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", "abc\n")
+    for given in ("abc\n", "{env: A_TOKEN}"):
+        config = load_config(config_with(tmp_path, ""), {"STREAMTRAIN_SERVING__TOKEN": given})
+        assert config.serving.token.reveal("serving.token") == "abc"
+
+
+@pytest.mark.parametrize("key", ["outcome_observed", "served_action", "served_version"])
+@pytest.mark.parametrize(
+    "use", [{"features": ["amount", "later"]}, {"entities": {"card": ["card", "later"]}}]
+)
+def test_model_cannot_learn_from_a_field_that_no_request_has(tmp_path, key, use):
+    with pytest.raises(ConfigError, match=r"later is among the features|key has later"):
+        make_config(
+            tmp_path, schema={"features": ["amount"], "categorical": [], key: "later"} | use
+        )
