@@ -1,1 +1,1 @@
-"""Records from data files: Parquet, JSON Lines, delimited text and LIBSVM."""
+"""Records from data files: delimited text, workbooks, JSON, Parquet, ORC, Avro and LIBSVM."""

@@ -3,6 +3,7 @@
 import re
 
 from connectors.errors import DataFileError
+from streamtrain.records.key_spelling import address_in
 from streamtrain.records.values import as_kind, without_currency
 
 _NUMBER_WITH_COMMA = re.compile(r"[+-]?[\d.]*,[\d.,]*\d(?:[eE][+-]?\d+)?")
@@ -22,10 +23,8 @@ def with_decimal_point(cell: str, decimal_comma: bool | None, place: str) -> str
     `decimal_comma` is False if commas group thousands, and None if the user has not said.
     """
     bare = without_currency(cell)
-    if decimal_comma and _DECIMAL_COMMA.fullmatch(spaceless := re.sub(r"\s", "", bare)):
-        return spaceless.replace(".", "").replace(",", ".")
-    if decimal_comma is False and _THOUSANDS_COMMA.fullmatch(bare):
-        return bare.replace(",", "")
+    if number := _as_told(bare, decimal_comma):
+        return number
     # Rejecting just these rows would drop, say, every payment over 1,000.
     if _NUMBER_WITH_COMMA.fullmatch(bare) and (decimal_comma or as_kind(bare, False) is None):
         raise DataFileError(
@@ -33,3 +32,19 @@ def with_decimal_point(cell: str, decimal_comma: bool | None, place: str) -> str
             "or --thousands-comma if it groups thousands"
         )
     return cell
+
+
+def with_decimal_point_if_a_number(cell: str, decimal_comma: bool) -> str:
+    """For a field that only expressions read, which may hold any text."""
+    if ("," not in cell and "." not in cell) or address_in(cell) is not None:
+        return cell
+    return _as_told(without_currency(cell), decimal_comma) or cell
+
+
+def _as_told(bare: str, decimal_comma: bool | None) -> str | None:
+    """None unless it is a number in the way that the user has said."""
+    if decimal_comma and _DECIMAL_COMMA.fullmatch(spaceless := re.sub(r"\s", "", bare)):
+        return spaceless.replace(".", "").replace(",", ".")
+    if decimal_comma is False and _THOUSANDS_COMMA.fullmatch(bare):
+        return bare.replace(",", "")
+    return None

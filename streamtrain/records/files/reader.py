@@ -20,7 +20,7 @@ from streamtrain.records.batches import Positions, parse_labels, parse_records
 from streamtrain.records.columns import plain_table, rates_of
 from streamtrain.records.envelopes import MARKS
 from streamtrain.records.fields import folded, parents_of
-from streamtrain.records.files.decimals import with_decimal_point
+from streamtrain.records.files.decimals import with_decimal_point, with_decimal_point_if_a_number
 from streamtrain.records.files.footers import with_footers_marked
 from streamtrain.records.files.formats import DataFile, DataTable, Line
 from streamtrain.records.files.headers import field_names, unnested
@@ -208,6 +208,7 @@ class RecordFile:
         names = self._names(header := head[header_at][1])
         numeric = [name for name in schema.numeric_fields if name in names]
         numeric += [n for n in (schema.time, schema.label_time) if schema.time_unit and n in names]
+        untyped = _untyped_columns(names, schema)
         # A row to score may have every feature missing, as a request's may.
         always = dict.fromkeys(schema.telling_fields[:1] if schema.is_request else ())
         read = (*schema.fields, *schema.kept_columns)
@@ -240,12 +241,22 @@ class RecordFile:
                 if name in fields and (self.decimal_comma or "," in fields[name]):
                     place = f"{file}, line {number}: {name}"
                     fields[name] = with_decimal_point(fields[name], self.decimal_comma, place)
-            if (
-                len(content := encode_json(always | fields if always else fields))
-                > MAX_RECORD_BYTES
-            ):
+            if self.decimal_comma is not None:
+                for name in untyped.intersection(fields):
+                    fields[name] = with_decimal_point_if_a_number(fields[name], self.decimal_comma)
+            content = encode_json(always | fields if always else fields)
+            if len(content) > MAX_RECORD_BYTES:
                 content = encode_json({name: cell for name, cell in fields.items() if name in used})
             yield _Payload(number, content)
+
+
+def _untyped_columns(names: Sequence[str], schema: Schema) -> set[str]:
+    """Those that expressions read, and that the config gives no type."""
+    typed = set(schema.fields).difference(schema.required)
+    typed.update(schema.sent_features, schema.key_fields, schema.time_fields)
+    typed.update(filter(None, (schema.id, schema.amount)))
+    kept = {folded(name) for name in schema.kept_columns}
+    return {name for name in names if folded(name) in kept and name not in typed}
 
 
 def _spoiled_cell(fields: dict[str, str], keys: list[str], used: set[str]) -> str | None:

@@ -136,3 +136,25 @@ def test_endless_line_is_refused_in_bounded_memory(tmp_path, name):
         assert tracemalloc.get_traced_memory()[1] < 60_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("cell", "decimal_comma", "fee"),
+    [
+        ("12,50", True, 12.5),
+        ("1.500", True, 1500),
+        ("1.500,5", True, 1500.5),
+        ("1,500", False, 1500),
+    ],
+)
+def test_comma_option_holds_for_a_field_that_only_an_expression_reads(
+    tmp_path, cell, decimal_comma, fee
+):
+    path = tmp_path / "a.csv"
+    header = "id;paid_at;amount;shop;fraud;fee;ip;codes"
+    path.write_text(f"{header}\n7;2026-03-01 10:00;5;1,5;0;{cell};10.100.200.100;1,2,3\n")
+    schema = SCHEMA.keeping(["fee", "ip", "codes", "shop"])
+    [rows] = RecordFile(DataFile(path), schema, decimal_comma).tables()
+    kept = json.loads(rows["record"][0].as_py())
+    assert float(kept.pop("fee")) == fee
+    assert kept == {"ip": "10.100.200.100", "codes": "1,2,3", "shop": "1,5"}
