@@ -10,6 +10,7 @@ import numpy as np
 
 from connectors.errors import StreamtrainError, UsageError
 from streamtrain.batch.landed import landed_record
+from streamtrain.batch.notes import NoteCheck
 from streamtrain.config.settings import Config
 from streamtrain.errors import suggestion
 from streamtrain.records.entities import Entity
@@ -39,6 +40,8 @@ class ChosenKeys:
     """All that are listed."""
     hashes: tuple[int, ...] = ()
     """For keys that are known only as the store has them."""
+    note: str = ""
+    """What the log will keep beside these keys. Reading a key that it quotes raises."""
 
     @property
     def name(self) -> str:
@@ -56,8 +59,14 @@ class ChosenKeys:
             return HashedKeys(distinct(np.array(self.hashes, np.uint64)))
         return HashedKeys.of(self.values(entity, config, logs), hasher, to_unlist=False)
 
-    def values(self, entity: Entity, config: Config, logs: StoreLogs) -> Iterable[list[str]]:
+    def values(self, entity: Entity, config: Config, logs: StoreLogs) -> Iterator[list[str]]:
         """Each key's, in the order of the entity's fields."""
+        note = NoteCheck(self.note)
+        for values in self._read(entity, config, logs):
+            note.check(values)
+            yield values
+
+    def _read(self, entity: Entity, config: Config, logs: StoreLogs) -> Iterable[list[str]]:
         if self.file is not None:
             return read_keys(DataFile(self.file, self.encoding), entity)
         if self.record_id is None:

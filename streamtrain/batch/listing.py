@@ -55,8 +55,7 @@ def change_list(
 ) -> list[str]:
     """None takes the keys off both lists. Says what was done."""
     term = _term(duration)
-    if chosen.key and chosen.key.lower() in note.lower():
-        raise UsageError("--note: the log keeps it for ever, so leave the key out of it")
+    chosen = replace(chosen, note=note)
     ways = (chosen.key is not None, chosen.record_id, chosen.file, chosen.every, chosen.hashes)
     if sum(map(bool, ways)) != 1:
         raise UsageError("give one of --entity NAME=KEY, --of ID and --keys FILE")

@@ -7,12 +7,19 @@ import typer
 
 from streamtrain.config.loading import load_config
 from streamtrain.config.types import Envelope
+from streamtrain.records.masking import masked
 
 if TYPE_CHECKING:
     from streamtrain.store.backends import Store
 
 ConfigPath = Annotated[Path, typer.Option("--config", "-c", help="The YAML config.")]
-Note = Annotated[str, typer.Option(help="Why, for `history --events`.")]
+Note = Annotated[
+    str,
+    typer.Option(
+        callback=masked,
+        help="Your reason, for `history --events`. It is kept for ever, with card numbers masked.",
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 DataPath = Annotated[

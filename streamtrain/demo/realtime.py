@@ -8,6 +8,7 @@ import threading
 import time
 from datetime import UTC, datetime
 
+from connectors.errors import UsageError
 from connectors.kafka.admin import ensure_topics
 from connectors.kafka.producer import Producer
 from streamtrain.config.settings import Config
@@ -19,6 +20,7 @@ from streamtrain.demo.simulator import (
     simulate_hour,
 )
 from streamtrain.demo.traffic import ask
+from streamtrain.records.schema import Schema
 
 _WINDOWS_BETWEEN_CHANGES = 30
 
@@ -26,6 +28,7 @@ _WINDOWS_BETWEEN_CHANGES = 30
 def simulate(config: Config, rate: int, server: str | None, stop: threading.Event) -> None:
     """Each payment is scored first, and goes on the topic with its score and version."""
     kafka, window = config.require_kafka(), config.window.size.total_seconds()
+    _refuse_other_data(config)
     ensure_topics(kafka.access(), config.topics)
     reports: list[tuple[float, str]] = []
     began, delay = int(time.time()), config.window.label_delay.total_seconds()
@@ -50,6 +53,16 @@ def simulate(config: Config, rate: int, server: str | None, stop: threading.Even
                 due, payment_id = heapq.heappop(reports)
                 report = {"payment_id": payment_id, "fraud": 1, "reported_at": _iso(due)}
                 labels.send(json.dumps(report).encode())
+
+
+def _refuse_other_data(config: Config) -> None:
+    """A real model would learn the made-up payments and frauds, if they reached its topics."""
+    [payment] = at_terminals(simulate_hour(0, 1, STOLEN_CARDS), hour=0)
+    if lacking := [name for name in Schema.of(config).sent_features if name not in payment]:
+        raise UsageError(
+            f"simulated payments have no {lacking[0]}, so this config is for other data, and "
+            "nothing is sent to its topics: use one like the demo's, or `produce` a file"
+        )
 
 
 def _payments_of(second: int, simulated: list[Payment]) -> list[Payment]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from connectors.errors import SchemaRegistryError, UsageError
 from streamtrain.batch.chosen_keys import keys_named
+from streamtrain.batch.notes import NoteCheck
 from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.maintenance.parts import parts_of
@@ -38,10 +39,11 @@ def erase_records(
         raise UsageError("say what to erase, with --id ID or --entity NAME=KEY")
     if ids and not config.schema.id:
         raise ConfigError("schema.id: name the field by which a record is found")
-    if any(text and text in note for text in (*ids, *(e.partition("=")[2] for e in entities))):
-        raise UsageError("--note: the log keeps it for ever, so leave out what is being erased")
     logs = StoreLogs(open_store(config.store))
     keys = [key for given in entities for key in keys_named(config, given)]
+    note_check = NoteCheck(note)
+    for values in (*([record_id] for record_id in ids), *(values for _, values in keys)):
+        note_check.check(values)
     none = words_for_none(config.schema.placeholders)
     for entity, values in keys:
         if any(key_text(value, none) is None for value in values):

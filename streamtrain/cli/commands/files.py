@@ -182,7 +182,8 @@ def fit(
         raise UsageError("--force: it overrules the gate, which only --register meets; add that")
     reports, streams = named_paths(labels), named_paths(events)
     if out:
-        prepare_output(out, inputs=(path, config_path, *(file for _, file in (*reports, *streams))))
+        other_files = (file for _, file in (*reports, *streams))
+        prepare_output(out, inputs=(path, test, config_path, *other_files))
 
     options = FileOptions(
         encoding, decimal_comma, thousands_comma, max_rejected, envelope, label_envelope

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from connectors.errors import StreamtrainError
 from streamtrain.cli.options import AsJson, ConfigPath, store_of
 from streamtrain.cli.output import print_json, print_table, say
 from streamtrain.config.loading import load_config
@@ -69,6 +70,11 @@ def verify(
     store, repairs = store_of(config_path), []
     found = examine(store) if repair or whole_log else examine_recent(store)
     faults = left = found.faults()
+    if not (faults or found.commits.state.entries or found.ingest.state.entries):
+        raise StreamtrainError(
+            f"the store {load_config(config_path).store} is missing or empty, so there is nothing "
+            "to verify: check `store` in the config"
+        )
     if faults and repair:
         from streamtrain.maintenance.repair import repair_store
 

@@ -9,6 +9,7 @@ from flask.typing import ResponseReturnValue
 from connectors.errors import UsageError
 from streamtrain.batch.chosen_keys import ChosenKeys
 from streamtrain.batch.listing import change_list
+from streamtrain.batch.notes import NoteCheck
 from streamtrain.console import forms
 from streamtrain.console.blocking import block_preview
 from streamtrain.console.shared_store import shared_store
@@ -61,8 +62,7 @@ def _chosen(key: EntityKey, view: StoreView) -> ChosenKeys:
     """By its hash, so that a key which reads like a range of addresses is never taken for one."""
     [identity] = identities_of(view, [key])
     values = identity.values or ()
-    if values and ",".join(values).lower() in forms.note().lower():
-        raise UsageError("the log keeps a note for ever, so leave the key out of it")
+    NoteCheck(forms.note()).check(values)
     hashes = {key.hash}
     if values and request.form["action"] == "unlist":
         hashes.update(view.hasher.of_each_spelling(values))
