@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from streamtrain.expressions.definition import record_fields
 from streamtrain.records import values
+from streamtrain.records.derived import Derived
 from streamtrain.records.fields import Fields
 from streamtrain.records.kept_rows import kept_fields_of
 from streamtrain.records.parser import ParsedRequest
-from streamtrain.records.schema import Derived, Schema
+from streamtrain.records.schema import Schema
 from streamtrain.records.tables import event_times
 from streamtrain.records.times import MINUTE
 

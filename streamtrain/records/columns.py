@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamtrain.config.decision import LEAST_CHANCE
 from streamtrain.records import times
+from streamtrain.records.field_lists import kept_columns, numeric_fields, telling_fields
 from streamtrain.records.json_text import encode_json
 from streamtrain.records.outcome_sources import REPORTED_OUTCOME
 from streamtrain.records.parser import RecordParser, label_reader, label_time_reader, time_reader
@@ -48,7 +49,7 @@ def plain_table(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> pa.Ta
 
 def _kept_texts(batch: pa.RecordBatch, schema: Schema) -> pa.Array | None:
     """The parser's, worked out once for each distinct set of the kept fields' values."""
-    names = list(schema.kept_columns)
+    names = list(kept_columns(schema))
     if not set(batch.schema.names).issuperset(names):
         return None
     combinations = np.zeros(len(batch), np.int64)
@@ -122,7 +123,7 @@ def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[
     try:
         features = [feature(name) for name in schema.features]
         for name in schema.required:
-            column = read(name, _numbers if name in schema.numeric_fields else _categories)
+            column = read(name, _numbers if name in numeric_fields(schema) else _categories)
             is_odd |= np.asarray(column.is_null(nan_is_null=True))
         observed = read(
             schema.outcome_observed, partial(_by_value, read=parse_binary_label, kind=pa.float64())
@@ -157,7 +158,7 @@ def plain_part(batch: pa.RecordBatch, schema: Schema, wall_clock: int) -> tuple[
 def has_a_feature(batch: pa.RecordBatch, schema: Schema) -> NDArray[np.bool_]:
     """Columns cannot tell a null feature from an absent one, and a record needs one present."""
     found = np.zeros(len(batch), bool)
-    for name in schema.telling_fields:
+    for name in telling_fields(schema):
         if name in batch.schema.names and not found.all():
             found |= np.asarray(batch[name].is_valid())
     return found

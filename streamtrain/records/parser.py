@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from streamtrain.errors import RecordRejected
 from streamtrain.expressions.definition import AMOUNT
 from streamtrain.records import periods, times, values
+from streamtrain.records.field_lists import numeric_fields, telling_fields
 from streamtrain.records.fields import FieldFinder, Fields
 from streamtrain.records.json_text import check_size, decode_json, encode_json, shown
 from streamtrain.records.kept_fields import fields_in
@@ -64,8 +65,8 @@ class RecordParser:
 
     def __init__(self, schema: Schema, needs_a_feature: bool = True) -> None:
         self._schema, self._finder = schema, FieldFinder(schema)
-        self._feature_names = frozenset(schema.telling_fields) if needs_a_feature else None
-        categorical, numeric = set(schema.categorical), set(schema.numeric_fields)
+        self._feature_names = frozenset(telling_fields(schema)) if needs_a_feature else None
+        categorical, numeric = set(schema.categorical), set(numeric_fields(schema))
         sent = set(schema.sent_features)
         # No record has a field without a name, so a derived one is left empty.
         self._feature_kinds = [(n * (n in sent), n not in categorical) for n in schema.features]

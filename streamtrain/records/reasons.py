@@ -6,6 +6,7 @@ from itertools import islice
 from streamtrain.errors import RecordRejected, nearest
 from streamtrain.records.envelopes import envelope_of
 from streamtrain.records.feeds import Feed
+from streamtrain.records.field_lists import telling_fields
 from streamtrain.records.fields import Fields, folded
 from streamtrain.records.json_text import shown
 from streamtrain.records.schema import Schema
@@ -48,7 +49,7 @@ def no_features(record: Fields, schema: Schema) -> RecordRejected:
     if found := ", ".join(islice(hints, 3)):
         return RecordRejected(f"{_NO_FEATURE}; the nearest keys are {found}", _NO_FEATURE)
     return RecordRejected(
-        f"{_NO_FEATURE}, such as {', '.join(schema.telling_fields[:3])}", _NO_FEATURE
+        f"{_NO_FEATURE}, such as {', '.join(telling_fields(schema)[:3])}", _NO_FEATURE
     )
 
 

@@ -11,8 +11,9 @@ from streamtrain.config.currencies import subunits_of
 from streamtrain.config.outcomes import outcome_expression
 from streamtrain.config.settings import Config, Task
 from streamtrain.config.types import Envelope, TimeUnit
-from streamtrain.expressions.definition import AMOUNT, Expression, Inputs, record_fields
+from streamtrain.expressions.definition import Expression, Inputs, record_fields
 from streamtrain.records.aggregates import PAYMENTS, Figure, KeyFields, Measure
+from streamtrain.records.derived import Derived
 from streamtrain.records.entities import (
     ActivityColumn,
     Definitions,
@@ -25,33 +26,16 @@ from streamtrain.records.feeds import Feed, Words, words_of
 from streamtrain.records.streams import Stream
 
 
-class Derived(msgspec.Struct, frozen=True):
-    name: str
-    expression: str
-    inputs: Inputs
-    is_category: bool
-    is_typed: bool = False
-    """False for one that was stored before expressions had types. It keeps its old values."""
-
-    @property
-    def definition(self) -> Expression:
-        return Expression(self.expression, self.inputs)
-
-    @property
-    def stored_name(self) -> str:
-        """By its definition, so that a version keeps its own when the config gives another."""
-        # Types changed nothing for one that only takes the event's time apart.
-        is_of_the_time = all(kind == "event" for _, kind in self.inputs)
-        is_as_untyped = not self.is_typed or (is_of_the_time and "string" not in self.expression)
-        kind = "category" if self.is_category else "number"
-        return f"{kind} {'=' if is_as_untyped else ':='} {self.expression}"
-
-
 def segment_column(name: str) -> str:
     return f"segment: {name}"
 
 
 class Schema(msgspec.Struct, frozen=True):
+    """The config's `schema` section, with all else that says how a record is read.
+
+    A version's schema is a copy of that of its time, so a later config cannot change its meaning.
+    """
+
     task: Task
     time: str | tuple[str, ...]
     label: str | None
@@ -115,16 +99,7 @@ class Schema(msgspec.Struct, frozen=True):
         given["rates"] = tuple((c.strip().upper(), r) for c, r in config.schema.rates.items())
         if given.pop("minor_units"):
             given["subunits"] = tuple((code, subunits_of(code)) for code, _ in given["rates"])
-        derived = [
-            Derived(
-                name,
-                text,
-                config.schema.expression_of(name).inputs,
-                name in config.schema.categorical,
-                is_typed=True,
-            )
-            for name, text in config.schema.derived.items()
-        ]
+        derived = [Derived.of(name, config.schema) for name in config.schema.derived]
         given["derived"] = tuple(each for each in derived if each.name in given["features"])
         given["unlisted"] = tuple(each for each in derived if each not in given["derived"])
         given["label_values"] = words_of(config.schema.label_values)
@@ -231,35 +206,13 @@ class Schema(msgspec.Struct, frozen=True):
         names = (*record_fields(inputs), *self.also_kept, *self.measured_fields, self.served_action)
         return tuple(dict.fromkeys(filter(None, names)))
 
-    @property
-    def named_inputs(self) -> Inputs:
-        """What the config's expressions read, which only a file's header can show a slip in."""
-        measured = (own for each in self.measures for own in (each.where, each.of))
-        expressions = filter(None, (self.outcome_test, *measured))
-        inputs = (each for expression in expressions for each in expression.all_inputs)
-        served: Inputs = ((self.served_action, "other"),) if self.served_action else ()
-        return (*self.derived_inputs, *inputs, *served)
-
     def keeping(self, names: Iterable[str]) -> "Schema":
         return msgspec.structs.replace(self, also_kept=tuple(names))
-
-    @property
-    def kept_columns(self) -> tuple[str, ...]:
-        """The kept fields, by the names that a record has for them."""
-        of_amount = (self.amount, self.currency) if AMOUNT in self.kept_fields else ()
-        own = (name for name in self.kept_fields if name != AMOUNT)
-        return tuple(dict.fromkeys(filter(None, (*of_amount, *own))))
 
     @property
     def sent_features(self) -> tuple[str, ...]:
         derived = {each.name for each in self.derived}.difference(self.retired)
         return tuple(n for n in self.features if n not in derived) if derived else self.features
-
-    @property
-    def telling_fields(self) -> tuple[str, ...]:
-        """A record that has none of these is of some other kind."""
-        sent = tuple(name for name in self.sent_features if name not in self.retired)
-        return sent or tuple(name for derived in self.derived for name, _ in derived.inputs)
 
     @property
     def needs_time(self) -> bool:
@@ -446,21 +399,6 @@ class Schema(msgspec.Struct, frozen=True):
             self.pass_chance,
             self.incumbent_score,
             *(feed.key for feed in self.feeds if not self.features),
-        )
-        return tuple(dict.fromkeys(filter(None, named)))
-
-    @property
-    def numeric_fields(self) -> tuple[str, ...]:
-        quantities = (name for name in self.sent_features if name not in self.categorical)
-        label = None if self.task == "multiclass" or self.label_values else self.label
-        named = (
-            *quantities,
-            label,
-            self.amount,
-            self.served_score,
-            self.served_version,
-            self.pass_chance,
-            self.incumbent_score,
         )
         return tuple(dict.fromkeys(filter(None, named)))
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from streamtrain.records.field_lists import numeric_fields
 from streamtrain.records.fields import FieldFinder, Fields, KeyPath
 from streamtrain.records.schema import Schema
 
@@ -57,7 +58,7 @@ def split_fields(schema: Schema) -> tuple[list[str], list[str]]:
         schema.label_time,
         *schema.key_fields,
     }
-    numeric = set(schema.numeric_fields) - as_text - {schema.task == "binary" and schema.label}
+    numeric = set(numeric_fields(schema)) - as_text - {schema.task == "binary" and schema.label}
     return [n for n in schema.fields if n in numeric], [
         n for n in schema.fields if n not in numeric
     ]

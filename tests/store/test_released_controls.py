@@ -13,8 +13,9 @@ from streamtrain.decisions.changed_rules import change_of_meaning
 from streamtrain.decisions.rules import CompiledRules
 from streamtrain.features.derived import DerivedFields
 from streamtrain.maintenance.verify import examine
+from streamtrain.records.derived import Derived
 from streamtrain.records.parser import RecordParser
-from streamtrain.records.schema import Derived, Schema
+from streamtrain.records.schema import Schema
 from streamtrain.records.tables import features_as
 from streamtrain.registry.models import read_model
 from streamtrain.store.commits.rules import Rule

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 
 from streamtrain.errors import ConfigError, nearest
+from streamtrain.records.field_lists import named_inputs
 from streamtrain.records.fields import folded, parents_of
 from streamtrain.records.schema import Schema
 
@@ -44,7 +45,7 @@ def _check_inputs(names: Sequence[str], schema: Schema, place: object) -> None:
     """Only the data can show a slip in the name of a field that nothing else in the config has."""
     present = {folded(each) for name in names for each in (name, *parents_of(name))}
     whole = set(map(folded, names))
-    for name, kind in schema.named_inputs:
+    for name, kind in named_inputs(schema):
         if kind in ("event", "amount", "raw") or folded(name) in present:
             continue
         if whole.isdisjoint(map(folded, parents_of(name))):

@@ -19,6 +19,7 @@ from streamtrain.records import times
 from streamtrain.records.batches import Positions, parse_labels, parse_records
 from streamtrain.records.columns import plain_table, rates_of
 from streamtrain.records.envelopes import MARKS
+from streamtrain.records.field_lists import kept_columns, numeric_fields, telling_fields
 from streamtrain.records.fields import folded, parents_of
 from streamtrain.records.files.decimals import with_decimal_point, with_decimal_point_if_a_number
 from streamtrain.records.files.footers import with_footers_marked
@@ -99,7 +100,7 @@ class RecordFile:
         return self.rejected - self._footers > share * self.rows
 
     def _projection(self, with_all_columns: bool) -> Projection:
-        read = (*self.schema.fields, *self.schema.kept_columns, *MARKS)
+        read = (*self.schema.fields, *kept_columns(self.schema), *MARKS)
         needed = {folded(each) for name in read for each in (name, *parents_of(name))}
         # A change is known by all that its row holds.
         has_changes = self.schema.envelope != "none" or not self.schema.features
@@ -200,18 +201,18 @@ class RecordFile:
         head = list(islice(rows, TITLE_ROWS))
         if not head:
             return
-        known = {folded(name) for name in (*schema.columns, *schema.kept_columns)}
+        known = {folded(name) for name in (*schema.columns, *kept_columns(schema))}
         matches = [(len(known & set(map(folded, cells))), len(cells)) for _, cells in head]
         header_at = matches.index(max(matches))
         if not max(matches)[0] and any(map(NUMBER.fullmatch, head[0][1])):
             raise DataFileError(f"{file} {NO_HEADER}")
         names = self._names(header := head[header_at][1])
-        numeric = [name for name in schema.numeric_fields if name in names]
+        numeric = [name for name in numeric_fields(schema) if name in names]
         numeric += [n for n in (schema.time, schema.label_time) if schema.time_unit and n in names]
         untyped = _untyped_columns(names, schema)
         # A row to score may have every feature missing, as a request's may.
-        always = dict.fromkeys(schema.telling_fields[:1] if schema.is_request else ())
-        read = (*schema.fields, *schema.kept_columns)
+        always = dict.fromkeys(telling_fields(schema)[:1] if schema.is_request else ())
+        read = (*schema.fields, *kept_columns(schema))
         used = {*read, *chain(*map(parents_of, read))}
         keys = [*filter(None, [schema.id]), *chain(*(entity.fields for entity in schema.entities))]
         keys += schema.features if schema.stream else ()
@@ -252,10 +253,9 @@ class RecordFile:
 
 def _untyped_columns(names: Sequence[str], schema: Schema) -> set[str]:
     """Those that expressions read, and that the config gives no type."""
-    typed = set(schema.fields).difference(schema.required)
-    typed.update(schema.sent_features, schema.key_fields, schema.time_fields)
-    typed.update(filter(None, (schema.id, schema.amount)))
-    kept = {folded(name) for name in schema.kept_columns}
+    texts = (*schema.categorical, *schema.key_fields, schema.id)
+    typed = {*numeric_fields(schema), *texts, *schema.time_fields, schema.label_time}
+    kept = {folded(name) for name in kept_columns(schema)}
     return {name for name in names if folded(name) in kept and name not in typed}
 
 

@@ -12,6 +12,7 @@ from streamtrain.decisions.actions import ACTIONS, BLOCK
 from streamtrain.decisions.contract import actions_of
 from streamtrain.errors import RecordRejected, suggestion
 from streamtrain.records.encoding import Matrix
+from streamtrain.records.field_lists import numeric_fields
 from streamtrain.serving.http.messages import Reply
 from streamtrain.serving.protocols.bodies import decode_body
 from streamtrain.serving.protocols.tensors import Tensor, TensorOptions, as_cells, as_numbers
@@ -46,9 +47,8 @@ def server_metadata() -> dict[str, object]:
 
 def model_metadata(scorer: Scorer, name: str) -> dict[str, object]:
     schema, categories = scorer.schema, scorer.encoding.categories
-    texts = {*categories, *schema.key_fields, schema.id, *scorer.further_fields} - set(
-        schema.numeric_fields
-    )
+    texts = {*categories, *schema.key_fields, schema.id, *scorer.further_fields}
+    texts.difference_update(numeric_fields(schema))
     times = schema.time_fields * scorer.reads_the_time
     logged = (schema.optional_id, *schema.time_fields) if scorer.logs_decisions else ()
     texts.update(times, logged)

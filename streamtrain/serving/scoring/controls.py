@@ -13,6 +13,7 @@ from streamtrain.features.aggregates.one_row import Answer
 from streamtrain.features.aggregates.plan import is_published
 from streamtrain.records.aggregates import Figure
 from streamtrain.records.entities import Entity
+from streamtrain.records.field_lists import kept_columns
 from streamtrain.records.fields import Fields
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
@@ -88,7 +89,7 @@ class ServedControls:
         fields, figures = needs_of(self.deciders)
         figures = tuple(figure for figure in figures if _is_published(figure, served))
         schema = _schema_for(reader, fields, figures)
-        self.columns = (*schema.kept_columns, *schema.key_fields)
+        self.columns = (*kept_columns(schema), *schema.key_fields)
         """The fields of a request that it reads."""
         self._parser = RecordParser(schema, needs_a_feature=False)
         self.stored_names = [figure.stored_name for figure in figures]

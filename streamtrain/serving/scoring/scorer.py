@@ -24,6 +24,7 @@ from streamtrain.features.derived import DerivedFields
 from streamtrain.records.aggregates import KeyFields
 from streamtrain.records.encoding import Matrix
 from streamtrain.records.envelopes import envelope_of, unwrap
+from streamtrain.records.field_lists import kept_columns, numeric_fields
 from streamtrain.records.fields import as_object
 from streamtrain.records.json_text import decode_json, encode_json
 from streamtrain.records.parser import FeatureValues, RecordParser
@@ -181,7 +182,7 @@ class Scorer:
     def further_fields(self) -> tuple[str, ...]:
         """Those that only derived fields, lists and rules read."""
         controls = self._in_force.controls
-        names = dict.fromkeys((*self.schema.kept_columns, *(controls.columns if controls else ())))
+        names = dict.fromkeys((*kept_columns(self.schema), *(controls.columns if controls else ())))
         return tuple(name for name in names if name not in self.schema.columns)
 
     @property
@@ -292,7 +293,7 @@ class Scorer:
         controls = self._in_force.controls
         own = self.schema.key_fields or (self.schema.derived and self.schema.columns)
         read = controls.columns if controls else ()
-        texts = [name for name in read if name not in self.schema.numeric_fields]
+        texts = [name for name in read if name not in numeric_fields(self.schema)]
         if fields := own or texts or self.further_fields:
             raise RecordRejected(
                 f"a decision needs {fields[0]}, which one tensor of numbers cannot hold: "
