@@ -49,6 +49,7 @@ _SET_FLAGS, _UP = 0x8914, 1
 def samples(expression):
     query = expression.replace("$model", "payments").replace("$__rate_interval", "1m")
     query = query.replace("$namespace", "streamtrain")
+    query = query.replace("$job", ".+").replace("$instance", ".+")
     query = query.replace("offset 1m", "offset 5s")  # shortened as the windows are
     answer = fetched(f"http://127.0.0.1:9090/api/v1/query?{urlencode({'query': query})}")
     return (

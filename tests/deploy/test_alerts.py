@@ -167,7 +167,9 @@ def test_alerts_on_what_is_down_fire_past_a_day_and_end_when_it_is_back(tmp_path
 
 def test_dashboard_marks_a_swap_between_any_two_scrapes(tmp_path):
     [swaps] = json.loads((MONITORING / "dashboard.json").read_text())["annotations"]["list"]
-    query = swaps["expr"].replace("$model", "m").replace("$namespace", ".*")
+    query = swaps["expr"].replace("$model", "m")
+    for variable in ("$namespace", "$job", "$instance"):
+        query = query.replace(variable, ".*")
     marks = f"count_over_time(({query})[10m:{swaps['step']}])"
     tests = [
         {

@@ -124,6 +124,13 @@ def test_dashboards_first_screen_answers_the_four_questions_for_one_namespace():
     assert all(query.count("$model") == query.count("$namespace") > 0 for query in queries)
 
 
+def test_dashboard_filters_by_job_and_instance_but_never_hides_an_alert():
+    panels = json.loads((CHART / "files" / "dashboard.json").read_text())["panels"]
+    for query in (target["expr"] for panel in panels for target in panel.get("targets", ())):
+        wanted = 0 if "ALERTS" in query else query.count("$model")
+        assert (query.count("$job"), query.count("$instance")) == (wanted, wanted), query
+
+
 @pytest.mark.parametrize("arguments", [(), ("--context=",)])
 def test_proof_never_takes_the_current_context(arguments):
     done = run("prove-install", *arguments, KUBECONFIG=os.devnull)
