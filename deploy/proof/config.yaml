@@ -21,6 +21,7 @@ activity:
   lag: 1s
   aggregates:
     - {name: declines_1m, stream: answers, by: [terminal], where: status == "declined", op: count, over: 1m}
+    - {name: declines_1d, stream: answers, by: [terminal], where: status == "declined", op: count, over: 1d}
 window: {size: 20s, label_delay: 5s, label_horizon: 5m, unlabelled: negative}
 # So few rows give noisy models, and this proves the install and not them.
 gate: {tolerance: 9, label_check: false}

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import structlog
 from py4j.protocol import Py4JError
 from pyspark import SparkContext, StorageLevel
 
@@ -29,6 +30,8 @@ DRIVER_EVENTS = 150_000
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +63,9 @@ class SparkWorkers(Workers):
         for stage in later:
             sent = sent.partitionBy(tasks, int).mapPartitionsWithIndex(partial(_run, stage))
         with _naming_faults():
-            return sent.values().collect()
+            results = sent.values().collect()
+        log.info("executors have processed activity", events=events, tasks=tasks)
+        return results
 
     @contextmanager
     def shards(
