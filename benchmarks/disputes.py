@@ -65,13 +65,8 @@ class Disputes:
 
     def send(self, config: Config, hours: int = 1) -> None:
         rows, reports = map(pd.concat, zip(*(self.next_hour() for _ in range(hours)), strict=True))
-        for topic, labels in zip(config.label_topics, self.feeds(rows, reports), strict=True):
-            send_records(config, as_json(labels), topic=topic)
+        send_records(config, as_json(reports), topic=config.kafka.label_topic)
         send_records(config, as_json(rows))
-
-    def feeds(self, rows: pd.DataFrame, reports: pd.DataFrame) -> list[pd.DataFrame]:
-        """The labels for each label topic."""
-        return [reports]
 
 
 def as_json(rows: pd.DataFrame) -> list[bytes]:

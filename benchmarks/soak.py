@@ -1,4 +1,6 @@
-"""1,000 windows with activity, two label feeds, rules and erasures. Fails if anything grows.
+"""1,000 windows with every feature on. Fails if anything grows.
+
+It has activity, streams with aggregates, the decision topic, two label feeds, rules and erasures.
 
 python -m benchmarks.soak
 """
@@ -12,13 +14,13 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
-import pandas as pd
 import psutil
 import xgboost
 
 from benchmarks.controls import apply_rules
-from benchmarks.disputes import HOUR, PER_HOUR, Disputes, settings
-from benchmarks.results import REPEATS, Figures, write_config
+from benchmarks.disputes import PER_HOUR
+from benchmarks.results import REPEATS, Figures
+from benchmarks.stories import Stories, story_config
 from benchmarks.synthetic import matrix_and_labels
 from benchmarks.trainers import await_windows, running_trainer
 from connectors.kafka.broker import embedded_broker
@@ -43,38 +45,12 @@ _DRIVER, _JVM = "Python driver MB, mapped files aside", "JVM MB"
 _STORE = "Store MB, log entries and the event log aside"
 _LOGS = ("commits", "ingest")
 _YARDSTICK_ROWS = matrix_and_labels(30_000, 30)
-CARDS, ERASE_EVERY = 5000, 160
+ERASE_EVERY = 160
 RULES = [
     {"name": "busy", "when": "activity.card.count_1h > 3.0 && score > 0.2", "then": "block"},
     {"name": "large", "when": "f0 > 3.0", "then": "review", "trial": True},
+    {"name": "guessing", "when": "activity.card.failed_logins_1h > 1.0", "then": "challenge"},
 ]
-
-
-class Reviewed(Disputes):
-    """Its payments have cards, and reviewers clear some of them on a feed of their own."""
-
-    records = 0
-
-    def next_hour(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        rows, reports = super().next_hour()
-        return rows.assign(card=[int(each, 16) % CARDS for each in rows.id]), reports
-
-    def feeds(self, rows: pd.DataFrame, reports: pd.DataFrame) -> list[pd.DataFrame]:
-        cleared = rows[["id"]].assign(at=rows.time + HOUR // 60, verdict="cleared")[::200]
-        self.records += len(rows) + len(reports) + len(cleared)
-        return [reports, cleared]
-
-
-def _config(folder: Path, broker: str) -> Path:
-    given = settings(broker, "payments", DELAY_HOURS, HORIZON_HOURS)
-    del given["kafka"]["label_topic"], given["schema"]["label"], given["schema"]["label_time"]
-    given["schema"]["entities"] = {"card": ["card"]}
-    reviews = {"time": "at", "field": "verdict", "values": {"cleared": 0, "fraud": 1}}
-    feeds = [
-        {"name": "disputes", "topic": "disputes", "time": "reported_at", "field": "label"},
-        {"name": "reviews", "topic": "reviews", **reviews},
-    ]
-    return write_config(folder, labels=feeds, **given)
 
 
 def _intervene(config: Config, windows: int) -> None:
@@ -119,9 +95,9 @@ def _restart_seconds(config: Config, folder: Path) -> float:
 
 
 def soak(folder: Path, broker: str, figures: Figures) -> dict[str, dict[str, list[float]]]:
-    path = _config(folder, broker)
+    path = story_config(folder, broker, DELAY_HOURS, HORIZON_HOURS)
     config, found = load_config(path, {}), defaultdict(lambda: defaultdict(list))
-    commits, feed = CommitLog(open_store(config.store)), Reviewed(DELAY_HOURS)
+    commits, feed = CommitLog(open_store(config.store)), Stories(DELAY_HOURS)
     feed.send(config, DELAY_HOURS + 1)
     with running_trainer(path) as trainer:
         apply_rules(config, folder, RULES)
@@ -150,8 +126,9 @@ def soak(folder: Path, broker: str, figures: Figures) -> dict[str, dict[str, lis
     for title, runs in found.items():
         figures.compare(title, runs)
     counts = StoreLogs(open_store(config.store)).ingest.state.counts
-    # An erased card's later payments and labels count as tombstones.
-    assert counts["landed"] + counts["label"] + counts["tombstone"] == feed.records, counts
+    # What comes later of an erased card counts as tombstones.
+    outcomes = ("landed", "label", "event", "tombstone")
+    assert sum(counts[outcome] for outcome in outcomes) == feed.records, counts
     assert counts["tombstone"] < feed.records / 100, counts
     assert commits.state.tally.counts.late_labels
     assert StoreLogs(commits.store).ingest.state.monitoring.final_rules
