@@ -11,7 +11,7 @@ quick_install = $(UV) pip install --quiet --python $(1) $(2) || $(1)/bin/pip $(I
 BENCH := $(BIN)/python -m benchmarks
 
 .PHONY: demo test quick pytest sequences chaos clouds images soak bench bench-quality bench-serving bench-sampling bench-delays \
-	bench-entities bench-console bench-cluster xgboosts acceptance lint setup prerequisites
+	bench-entities bench-console bench-cluster xgboosts acceptance lint docs setup prerequisites
 
 demo: setup
 	$(BIN)/streamtrain demo
@@ -92,6 +92,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev
+	$(BIN)/mkdocs build
 
 setup: .venv/installed
 	@$(BIN)/streamtrain jars

@@ -1,6 +1,6 @@
 # From the project's root, with docker or buildah:
-#   docker build -f deploy/Dockerfile --target trainer -t streamtrain-trainer:0.2.0 .
-#   docker build -f deploy/Dockerfile --target server -t streamtrain-server:0.2.0 .
+#   docker build -f deploy/Dockerfile --target trainer -t streamtrain-trainer:0.3.0 .
+#   docker build -f deploy/Dockerfile --target server -t streamtrain-server:0.3.0 .
 
 # Bookworm is the last Debian with Java 17, which Spark 3.5 needs.
 ARG BASE=python:3.11-slim-bookworm

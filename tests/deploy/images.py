@@ -47,7 +47,7 @@ def built_images(folder):
         buildah("commit", "--rm", container, base := "localhost/stand-in")
     images = {"base": base}
     for target in ("server", "trainer"):
-        tag = f"streamtrain-{target}:0.2.0"
+        tag = f"streamtrain-{target}"
         images[tag] = tag
         options = ["--isolation=chroot", f"--build-arg=BASE={base}", f"--target={target}"]
         buildah("build", *options, "-f", "deploy/Dockerfile", "-t", tag, ".")

@@ -74,7 +74,8 @@ def run_container(objects, pod, folder, programs=None, swaps=None, store=None, *
     def local(text):
         return re.sub("|".join(map(re.escape, swaps)), lambda found: swaps[found[0]], text)
 
-    image, mounts = json.loads(os.environ.get("IMAGE_ROOTS", "{}")).get(container["image"]), []
+    images = json.loads(os.environ.get("IMAGE_ROOTS", "{}"))
+    image, mounts = images.get(container["image"].partition(":")[0]), []
     for mount in container["volumeMounts"]:
         (place := (mount["name"] == "store" and store) or folder / mount["name"]).mkdir(
             exist_ok=True

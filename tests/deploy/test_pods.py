@@ -78,7 +78,7 @@ def run_offline(folder, **variables):
 @pytest.mark.images
 def test_loop_runs_in_the_built_images_and_the_servers_is_small(tmp_path):
     with built_images(tmp_path) as images:
-        base, server = images["base"], images["streamtrain-server:0.2.0"]
+        base, server = images["base"], images["streamtrain-server"]
         print(
             {
                 name: f"{(image['bytes'] - base['bytes']) / 1e6:.0f} MB more"

@@ -60,7 +60,7 @@ spec:
               app.kubernetes.io/component: server
       containers:
         - name: server
-          image: "streamtrain-server:0.2.0"
+          image: "streamtrain-server:0.3.0"
           command: [streamtrain, serve, -c, /etc/streamtrain/config.yaml]
           env:
             - { name: STREAMTRAIN_SERVING__HOST, value: 0.0.0.0 }

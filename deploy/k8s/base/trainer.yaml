@@ -44,7 +44,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: trainer
-          image: "streamtrain-trainer:0.2.0"
+          image: "streamtrain-trainer:0.3.0"
           command: [streamtrain, train, -c, /etc/streamtrain/config.yaml]
           env:
             - { name: STREAMTRAIN_METRICS__HOST, value: 0.0.0.0 }

@@ -34,7 +34,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: console
-          image: "streamtrain-trainer:0.2.0"
+          image: "streamtrain-trainer:0.3.0"
           command: [streamtrain, console, -c, /etc/streamtrain/config.yaml]
           env:
             - { name: STREAMTRAIN_CONSOLE__HOST, value: 127.0.0.1 }

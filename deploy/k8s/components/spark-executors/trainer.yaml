@@ -13,7 +13,7 @@ spec:
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
-            - { name: EXECUTOR_IMAGE, value: "streamtrain-trainer:0.2.0" }
+            - { name: EXECUTOR_IMAGE, value: "streamtrain-trainer:0.3.0" }
             - { name: STREAMTRAIN_SPARK__MASTER, value: "k8s://https://kubernetes.default.svc" }
             # XGBoost's tracker listens at spark.driver.host too. Sizes go in the config's `spark`.
             - name: STREAMTRAIN_SPARK__CONF

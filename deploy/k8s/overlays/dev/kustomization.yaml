@@ -10,8 +10,8 @@ resources:
   - traffic.yaml
 # As docs/kubernetes.md builds them. Add a newName if the cluster pulls them from a registry.
 images:
-  - { name: streamtrain-trainer, newTag: 0.2.0 }
-  - { name: streamtrain-server, newTag: 0.2.0 }
+  - { name: streamtrain-trainer, newTag: 0.3.0 }
+  - { name: streamtrain-server, newTag: 0.3.0 }
 patches:
   - target: { kind: StatefulSet, name: trainer }
     patch: |

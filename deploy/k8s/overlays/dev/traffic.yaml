@@ -22,7 +22,7 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
-          image: streamtrain-trainer:0.2.0
+          image: streamtrain-trainer:0.3.0
           command: [streamtrain, simulate, -c, /etc/streamtrain/config.yaml, --server, "server:8080"]
           resources:
             requests: { cpu: 100m, memory: 256Mi }
