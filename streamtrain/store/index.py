@@ -19,7 +19,7 @@ from streamtrain.store.catalog import IndexFile, IndexKind
 from streamtrain.store.cutoffs import Moment
 from streamtrain.store.decisions import DECISION
 from streamtrain.store.events import EVENT, SHORT_EVENT, Events, as_type, joined
-from streamtrain.store.sorted_files import Records, SortedFiles, SortKeys, prefixes
+from streamtrain.store.sorted_files import Records, SortedFiles, SortKeys, keep_cached, prefixes
 
 
 def write_index(store: Store, kind: IndexKind, events: Events, indexed_at: int) -> list[IndexFile]:
@@ -95,11 +95,11 @@ class IdIndex:
         return as_type(files.find(alike, keys, only_copies), EVENT)
 
     def _files(self, kind: IndexKind) -> list[IndexFile]:
-        _sorted(self.store).keep_cached(self.files)
+        keep_cached(self.store, paths.INDEX, self.files)
         return [listed for listed in self.files if listed.kind == kind]
 
 
-def _sorted(store: Store, is_short: bool = True, series: str = "") -> SortedFiles:
+def _sorted(store: Store, is_short: bool, series: str = "") -> SortedFiles:
     return SortedFiles(store, paths.INDEX, SHORT_EVENT if is_short else EVENT, series)
 
 

@@ -66,10 +66,14 @@ class Retention:
         )
 
     @property
+    def remembered_for(self) -> int:
+        """How long after the stream has passed it a record's id, and perhaps its row, is kept."""
+        config = self.config
+        return micros(max(config.id_memory, config.retention.records + config.window.size))
+
+    @property
     def forgotten_before(self) -> int:
-        return self.state.progress.moment.time - micros(
-            max(self.config.id_memory, self.config.retention.records + self.config.window.size)
-        )
+        return self.state.progress.moment.time - self.remembered_for
 
     def is_spent(self, window_start: int, entry: int) -> bool:
         """A row that a registered file stands for is kept until a step has counted it."""

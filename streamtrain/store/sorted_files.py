@@ -69,6 +69,18 @@ def concatenated(parts: Iterable[Records], dtype: np.dtype[Any]) -> Records:
     return np.concatenate(raw).view(dtype)
 
 
+def keep_cached(store: Store, folder: str, files: Iterable[SortedFile]) -> None:
+    """These are all of the folder's files that are still listed. This process forgets the rest."""
+    cache = _caches[folder]
+    listed = _listed[store.place_of(folder)] = {each.file.path for each in files}
+    for path in cache.keys() - listed:
+        cache.pop(path, None)
+
+
+def clear_cache(folder: str) -> None:
+    _caches[folder].clear()
+
+
 @dataclass(frozen=True)
 class SortedFiles:
     store: Store
@@ -100,13 +112,6 @@ class SortedFiles:
         check_format(_HEADER.unpack_from(content)[1], listed.file.path)
         sort_keys = np.frombuffer(content, "<u4", listed.rows, _HEADER.size)
         return sort_keys, np.frombuffer(content, self.dtype, offset=_records_start(listed))
-
-    def keep_cached(self, files: Iterable[SortedFile]) -> None:
-        """These are all of the folder's files that are still listed."""
-        cache = _caches[self.folder]
-        listed = _listed[self.store.place_of(self.folder)] = {each.file.path for each in files}
-        for path in cache.keys() - listed:
-            cache.pop(path, None)
 
     def find(self, files: Sequence[SortedFile], keys: Keys, only_copies: bool = False) -> Records:
         """With `only_copies`, just for keys that the files have more often than `keys` does."""

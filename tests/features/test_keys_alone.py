@@ -5,7 +5,7 @@ import pytest
 from streamtrain.features.aggregates import event_log, stored_columns
 from streamtrain.maintenance.erase import erase_records
 from streamtrain.records.times import SECOND, iso
-from streamtrain.store import sorted_files
+from streamtrain.store import paths, sorted_files
 from streamtrain.store.backends import MemoryStore
 from streamtrain.store.commits import actions
 from tests.features import plain
@@ -99,6 +99,17 @@ def test_one_card_costs_the_same_however_many_there_are(with_cards, monkeypatch,
         return moved
 
     assert bytes_moved(30_000) < 1.5 * bytes_moved(5000)
+
+
+@pytest.mark.parametrize("change", [erase_a_card, exclude_its_moment])
+def test_search_of_the_key_index_leaves_none_of_it_in_memory(with_cards, monkeypatch, change):
+    rig = with_cards(2000)
+    change(rig, monkeypatch)
+    index = {
+        listed.file.path for listed in rig.logs.ingest.state.catalog.activity.files if listed.by
+    }
+    assert index
+    assert index.isdisjoint(sorted_files._caches[paths.ACTIVITY])
 
 
 def test_old_row_is_read_by_its_keys_alone(with_cards):

@@ -21,6 +21,7 @@ from streamtrain.features.aggregates.stored_columns import StoredColumns, signat
 from streamtrain.records.aggregates import PAYMENTS, KeyFields
 from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import Keys
+from streamtrain.records.times import NEVER
 from streamtrain.store.activity import COLUMNS, ActivityFile, Source
 from streamtrain.store.door import Door, Match
 from streamtrain.store.parts import Draft, Erasure, Found
@@ -35,7 +36,16 @@ class _ActivityEraser:
     draft: Draft
     log: EventLog
     oldest: int
-    """Events from before this time may have left the log and not the index, or the other way."""
+    """Files that end before this time expire."""
+
+    def _unexpired_from(self, source: str) -> int:
+        """An earlier event may have left the log and not the derived files, or the other way.
+
+        An earlier config may have kept less. It cannot have dropped a file that ends later than
+        one which is still there.
+        """
+        first_end = min((listed.latest for listed in self.log.files(source)), default=NEVER)
+        return max(self.oldest, first_end)
 
     @cached_property
     def _searches_all(self) -> bool:
@@ -121,9 +131,10 @@ class LogEraser(_ActivityEraser):
                 files += log.files(source.name)
             elif self._keys(source):
                 recent, times = set(unindexed(log, source.name).files(log)), np.sort(events["time"])
+                unexpired_from = self._unexpired_from(source.name)
                 for listed in log.files(source.name):
                     first, end = np.searchsorted(times, [listed.earliest, listed.latest + 1])
-                    is_indexed = listed not in recent and listed.earliest >= self.oldest
+                    is_indexed = listed not in recent and listed.earliest >= unexpired_from
                     if not is_indexed or (
                         first < end and self._has(listed, distinct(events["key"]))
                     ):
@@ -177,9 +188,12 @@ class DerivedEraser(_ActivityEraser):
                 self.draft.read(file, partial(log.store.read_file, file))
 
     def _unlogged(self) -> list[ActivityFile]:
-        files = (listed for listed in self.log.state.files if listed.by and self._searches_all)
-        may_be_restored = bool(self.draft.commits.erasures.unread)
-        return [listed for listed in files if may_be_restored or listed.earliest < self.oldest]
+        """The key index's files that may have events which the log lacks."""
+        files = [listed for listed in self.log.state.files if listed.by and self._searches_all]
+        if self.draft.commits.erasures.unread:  # one of them may have been restored
+            return files
+        starts = {kind: self._unexpired_from(kind) for kind in {listed.kind for listed in files}}
+        return [listed for listed in files if listed.earliest < starts[listed.kind]]
 
     def _clear_index(self, source: Source, gone: list[Records], erasure: Erasure) -> list[Records]:
         """Gives the erased events that only the index had."""
@@ -207,12 +221,14 @@ class DerivedEraser(_ActivityEraser):
 
     def _clear_columns(self, payments: Records, erasure: Erasure) -> None:
         stored, source = StoredColumns(self.log), self.log.layout.payments
+        unexpired_from = self._unexpired_from(PAYMENTS)
         for listed in self.log.files(COLUMNS):
             own = payments[
                 (listed.earliest <= payments["time"]) & (payments["time"] <= listed.latest)
             ]
-            # A damaged file may have had the only event that leads to a row's columns.
-            if not (len(own) or listed.file.path in erasure.hit or self.draft.damaged):
+            # A damaged or expired file may have had the only event that leads to a row's columns.
+            may_lack_events = self.draft.damaged or listed.earliest < unexpired_from
+            if not (len(own) or listed.file.path in erasure.hit or may_lack_events):
                 continue
             if (records := self.draft.read(listed.file, partial(stored.read, listed))) is None:
                 continue

@@ -23,11 +23,19 @@ from streamtrain.store.activity import COLUMNS, ActivityFile, ActivityState, Log
 from streamtrain.store.backends import Store
 from streamtrain.store.door import Door, Match
 from streamtrain.store.events import OF_A_FEED
-from streamtrain.store.sorted_files import Records, SortedFiles, concatenated, prefixes
+from streamtrain.store.sorted_files import (
+    Records,
+    SortedFiles,
+    clear_cache,
+    concatenated,
+    keep_cached,
+    prefixes,
+)
 
 WITH_ID, WITHOUT_ID = range(2)
 """The kinds of event. Without an id, a hash of its time and amount is its `key`."""
 FILE_RECORDS = 65_536
+_FOLDERS = (paths.EVENT_LOG, paths.ACTIVITY)
 
 Chosen = Callable[[Records], Mask]
 
@@ -185,8 +193,13 @@ class EventLog:
     def keep_cached(self) -> None:
         runs = (run for each in self.state.checkpoint.runs.values() for run in each)
         listed = (*self.state.files, *(f for run in runs for f in run.files))
-        for folder in (paths.EVENT_LOG, paths.ACTIVITY):
-            SortedFiles(self.store, folder, np.dtype([])).keep_cached(listed)
+        for folder in _FOLDERS:
+            keep_cached(self.store, folder, listed)
+
+    def clear_cache(self) -> None:
+        """After a search of the whole history, most of whose files nothing will read again."""
+        for folder in _FOLDERS:
+            clear_cache(folder)
 
     def _sorted(self, listed: ActivityFile) -> SortedFiles:
         dtype = record_type(listed.kind, len(listed.keys), len(listed.measures))

@@ -128,6 +128,7 @@ class StoredCheckpoint(Part):
             log.drop(damaged)
             _filling(draft, log).rebuild()
             log.update(files=(*log.state.files, *damaged))
+        log.clear_cache()
         draft.activity = log.state
 
     def repair(self, draft: Draft, losses: Losses) -> None:
@@ -167,13 +168,17 @@ def _end(log: EventLog) -> int:
 
 def _oldest(draft: Draft) -> int:
     """Files that end before this time expire."""
-    log, layout = _log(draft), draft.activity.layout
+    log = _log(draft)
+    return min(_end(log), log.state.checkpoint.through) - _kept_for(draft)
+
+
+def _kept_for(draft: Draft) -> int:
+    """A payment also stays while a label may come for it, and while its row is landed."""
+    layout = draft.activity.layout
     assert layout is not None
     aggregates = [each for table in layout.tables for each in table.aggregates]
-    needed = max(
-        (max(KEPT_FOR, 2 * each.span) + each.delay for each in aggregates), default=KEPT_FOR
-    )
-    return min(_end(log), log.state.checkpoint.through) - needed
+    for_sums = (max(KEPT_FOR, 2 * each.span) + each.delay for each in aggregates)
+    return max(KEPT_FOR, draft.retention.remembered_for, *for_sums)
 
 
 def _filling(draft: Draft, log: EventLog) -> Filling:

@@ -64,6 +64,7 @@ def follow_exclusions(log: EventLog, workers: Workers, exclusions: Spans) -> Non
             changed[source] = concatenated(parts, parts[0].dtype)
     log.update(checkpoint=replace(log.state.checkpoint, exclusions=tuple(exclusions)))
     rebuild_keys(log, workers, changed)
+    log.clear_cache()
 
 
 def keys_alone(events: Records) -> Records:
