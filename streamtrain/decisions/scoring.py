@@ -31,6 +31,7 @@ from streamtrain.store.commits.entries import Window
 from streamtrain.store.commits.versions import Timeline, VersionSet, scored_by
 
 WithColumns = Callable[[pa.Table], pa.Table]
+Thresholds = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Scored:
     versions: NDArray[np.int64]
     scores: Scores
     """NaN where no version was live, or it is damaged."""
-    thresholds: NDArray[np.float32]
+    thresholds: Thresholds
     decision: DecisionSettings
     review_bars: Bars = ()
     rulings: Sequence[Ruling] | None = None
@@ -89,6 +90,8 @@ class Scoring:
     with_columns: WithColumns | None = None
     """None for rows that have their columns already."""
     rulebook: Rulebook | None = None
+    are_flags_served: bool = False
+    """Whether servers decide every payment, so that a flagged one with no decision was blocked."""
 
     @classmethod
     def during(
@@ -134,25 +137,51 @@ class Scoring:
         return Scored(rows, versions, scores, thresholds, decision, controls.bars, rulings)
 
     def would_have_blocked(self, scored: Scored, among: Flags) -> Flags:
-        """Whether a list or a rule stopped each of these, where nothing says what was served.
-
-        A payment was decided at some moment from its own time until it was sent, so the controls
-        of both count. A late row's score is not measured, but a rule may have read it.
-        """
+        """Whether a server stopped each of these, where nothing says what was served."""
         blocked = scored.is_ruled_out & among
-        if self.rulebook is None or scored.scores.ndim > 1:
+        if scored.scores.ndim > 1 or not (self.rulebook or self.are_flags_served):
             return blocked
-        times, sent_at = event_times(scored.rows), np.asarray(scored.rows["sent_at"])
-        scores, model = scored.scores.copy(), next(filter(None, self.models.values()), None)
-        is_late = among & ~blocked & np.isnan(scores) & (model is not None)
+        scores, thresholds = self._with_late_scores(scored, among & ~blocked)
+        overrides = scored.overrides.copy()
+        if self.rulebook:
+            times = event_times(scored.rows)
+            sent_at = np.asarray(scored.rows["sent_at"])
+            # A rule may have read a late row's score.
+            late = np.flatnonzero(np.isnan(scored.scores) & ~np.isnan(scores))
+            overrides[late] = self._overrides_at(sent_at, late, scored.rows, scores, thresholds)
+            blocked = among & (overrides == BLOCK)
+            # A payment was decided at some moment from its own time until it was sent, so the
+            # controls of both count.
+            own = np.flatnonzero(among & ~blocked & self.rulebook.changed_between(times, sent_at))
+            blocked[own] = self._overrides_at(times, own, scored.rows, scores, thresholds) == BLOCK
+        if self.are_flags_served:
+            amounts = np.asarray(scored.rows["amount"])
+            flags = would_flag(scored.decision, scores, amounts, thresholds)
+            blocked |= among & flags & (overrides == UNDECIDED)
+        return blocked
+
+    def _with_late_scores(self, scored: Scored, among: Flags) -> tuple[Scores, Thresholds]:
+        """A late row's own version is not at hand, so one of this window's stands in for it."""
+        scores = scored.scores.copy()
+        thresholds = scored.thresholds.copy()
+        model = next(filter(None, self.models.values()), None)
+        is_late = among & np.isnan(scores)
         if model and is_late.any():
             scores[is_late] = model.score_rows(scored.rows.filter(is_late))
-        differs = among & self.rulebook.changed_between(times, sent_at)
-        for is_tried, moments in ((is_late, sent_at), (differs, times)):
-            own = np.flatnonzero(is_tried & ~blocked)
-            rows = with_column(scored.rows.take(own), "sent_at", moments[own])
-            rulings = self.rulebook.rulings(
-                rows, scores[own], scored.thresholds[own], self.config.decision
-            )
-            blocked[own] = actions_of(rulings) == BLOCK if rulings else False
-        return blocked
+            thresholds[is_late] = threshold_of(scored.decision, model)
+        return scores, thresholds
+
+    def _overrides_at(
+        self,
+        moments: NDArray[np.int64],
+        places: NDArray[np.intp],
+        rows: pa.Table,
+        scores: Scores,
+        thresholds: Thresholds,
+    ) -> Actions:
+        """Of the rows at these places, under the controls that were in force at their moments."""
+        assert self.rulebook is not None
+        own = with_column(rows.take(places), "sent_at", moments[places])
+        decision = self.config.decision
+        rulings = self.rulebook.rulings(own, scores[places], thresholds[places], decision)
+        return actions_of(rulings) if rulings else np.full(len(places), UNDECIDED, np.int8)

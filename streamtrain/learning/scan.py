@@ -134,7 +134,7 @@ class Scan:
         """The distinct rows, with their label, key and score."""
         scored = self.live(self.join_labels(shard))
         rows = with_column(scored.with_outcomes(), "score", score_column(scored.scores))
-        if self.live.rulebook:
+        if self.live.rulebook or self.live.are_flags_served:
             # Nobody disputes a payment that was blocked.
             is_unknown = self.live.would_have_blocked(scored, np.asarray(rows["is_presumed"]))
             rows = with_column(rows, "label", np.where(is_unknown, np.float32("nan"), labels(rows)))

@@ -16,6 +16,7 @@ from streamtrain.labels.late import LabelNews
 from streamtrain.labels.rules import LabelRules
 from streamtrain.learning.candidates import Candidate
 from streamtrain.learning.corrections import Corrections, Corrector
+from streamtrain.learning.decision_coverage import are_flags_served
 from streamtrain.learning.label_check import LabelCheckResult, admit
 from streamtrain.learning.label_judge import Judgement, LabelJudge, frauds_and_traffic
 from streamtrain.learning.learner import Learner
@@ -60,9 +61,13 @@ class WindowStep:
         self._delays = DelayModel(self._sample_state.delays, self._config)
         self._known = self._delays.completeness()
         rulebook = Rulebook.of(state.controls, Schema.of(self._config), state.secret)
-        self._live = Scoring.during(
+        self._index = IdIndex(self._cache.store, catalog.index)
+        live = Scoring.during(
             plan.window, state.versions, self._cache, self._config, self._with_columns, rulebook
         )
+        moment = state.progress.moment
+        are_served = are_flags_served(self._past.traffic, self._index, moment, self._config)
+        self._live = replace(live, are_flags_served=are_served)
         self._scored_by = tuple(number for _, number in self._live.timeline)
         self._stem_of = partial(paths.sample, state.progress.windows + 1)
 
@@ -117,9 +122,8 @@ class WindowStep:
     def _scan(self) -> Scan:
         state, window, schema = self._state, self._plan.window, self._learner.row_schema
         kept = keys_of(self._past.labelled) if schema.id else np.empty(0, np.uint64)
-        index = IdIndex(self._cache.store, self._catalog.index)
         moments = (state.progress.moment, state.progress.moment_of(self._plan))
-        join = LabelJoin(LabelRules.of(self._config), index, window, *moments, kept)
+        join = LabelJoin(LabelRules.of(self._config), self._index, window, *moments, kept)
         return Scan(
             schema,
             window,

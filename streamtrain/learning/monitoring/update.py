@@ -13,6 +13,7 @@ from streamtrain.errors import DamageError
 from streamtrain.features.columns import Columns
 from streamtrain.labels.delays import DelayModel
 from streamtrain.labels.rules import LabelRules
+from streamtrain.learning.decision_coverage import are_flags_served, may_serve_flags
 from streamtrain.learning.learner import Learner
 from streamtrain.learning.monitoring.forecast import Forecast
 from streamtrain.learning.monitoring.labelling import Labeller
@@ -22,6 +23,7 @@ from streamtrain.learning.monitoring.scoring import WindowScoring
 from streamtrain.learning.monitoring.shadow import ShadowTotals
 from streamtrain.learning.monitoring.summary import latest_window
 from streamtrain.learning.quality.segments import SegmentValues, commonest
+from streamtrain.learning.sampling.reservoir import empty_sample
 from streamtrain.learning.sampling.window import load_sample, load_sample_state
 from streamtrain.learning.schedule import Schedule
 from streamtrain.records.key_sets import distinct, is_among
@@ -147,7 +149,9 @@ class MonitoringUpdate:
         models = {number: learner.cache.model(state.versions.kept[number]) for number in numbers}
         columns = Columns.of(self._logs.store, state, self._catalog, config, learner.row_schema)
         rulebook = Rulebook.of(state.controls, Schema.of(config), state.secret)
-        scoring = Scoring(models, timeline, config, columns.for_a_sample, rulebook)
+        scoring = Scoring(
+            models, timeline, config, columns.for_a_sample, rulebook, self._are_flags_served
+        )
         return WindowScoring(
             workers=learner.workers.local,
             scoring=scoring,
@@ -171,12 +175,23 @@ class MonitoringUpdate:
 
     @cached_property
     def _segments(self) -> SegmentValues:
-        learner, samples = self._learner, self._state.samples
-        fields = learner.row_schema.segments
-        if not (fields and samples):
-            return {name: [] for name in fields}
-        traffic = load_sample(samples.traffic, self._state, learner.cache, learner.sample_schema)
-        return commonest(traffic, fields)
+        fields = self._learner.row_schema.segments
+        return commonest(self._traffic, fields) if fields else {}
+
+    @cached_property
+    def _are_flags_served(self) -> bool:
+        # Asked first, so that most stores never load the sample for this.
+        if not may_serve_flags(self._index, self._config):
+            return False
+        moment = self._state.progress.moment
+        return are_flags_served(self._traffic, self._index, moment, self._config)
+
+    @cached_property
+    def _traffic(self) -> pa.Table:
+        learner = self._learner
+        if (samples := self._state.samples) is None:
+            return empty_sample(learner.sample_schema)
+        return load_sample(samples.traffic, self._state, learner.cache, learner.sample_schema)
 
     def _labeller(self, start: int) -> Labeller:
         return Labeller(self._rules, self._index, self._schedule.window(start))
