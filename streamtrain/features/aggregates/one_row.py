@@ -20,8 +20,6 @@ from streamtrain.records.times import NEVER, now
 from streamtrain.records.values import FLOAT32_MAX
 from streamtrain.store.activity import RETRIED_WITHIN, ActivityLayout, ReadProgress
 
-"""A request so soon after a payment with its id and its keys is a retry of that payment."""
-
 
 class AsOf(NamedTuple):
     """The moments at which a server that is behind reads activity, by two of its partitions."""
