@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from streamtrain.boosting.dialects import INT64_CATEGORIES
 from streamtrain.boosting.trees import load_booster
 
 Categories = Sequence[str] | Sequence[int]
-_INT64 = 15  # in XGBoost's own numbering of the types that categories may have
 _SET_ARRAYS = ("categories", "categories_nodes", "categories_segments", "categories_sizes")
 
 
@@ -110,7 +110,7 @@ def _sets(tree: dict[str, Any]) -> Iterator[tuple[int, set[int]]]:
 
 def _stored(names: Categories) -> dict[str, object]:
     if names and isinstance(names[0], int):
-        return {"type": _INT64, "values": list(names)}
+        return {"type": INT64_CATEGORIES, "values": list(names)}
     texts = [str(name).encode() for name in names]
     signed = np.frombuffer(b"".join(texts), np.int8).tolist()
     return {"offsets": [*accumulate(map(len, texts), initial=0)] if names else [], "values": signed}

@@ -15,9 +15,10 @@ NEWEST = (3, 5)
 """The last XGBoost whose files have been tried. Each since 3.2 has changed them."""
 CODES_ATTRIBUTE = "category_codes"
 """A booster's categories by name, where those that XGBoost lists for it will not do."""
+INT64_CATEGORIES = 15
+"""In XGBoost's own numbering of the types that categories may have."""
 
 _DELETED = 2**31 - 1  # a pruned node's column
-_INT64 = 15
 _UNSIGNED_BITS = {12: 16, 14: 32}  # by XGBoost's numbers for the types of categories
 # Ours needs these where others leave them out. They only steer training.
 _OBJECTIVE_SETTINGS = {
@@ -94,7 +95,8 @@ def _respell_categories(model: Json, learner: Json, is_whole: bool) -> None:
     codes, names = {}, learner.get("feature_names")
     for column, kept in enumerate(model.get("cats", {}).get("enc", ())):
         if bits := _UNSIGNED_BITS.get(kept.get("type")):
-            kept |= {"type": _INT64, "values": [value % 2**bits for value in kept["values"]]}
+            unsigned = [value % 2**bits for value in kept["values"]]
+            kept |= {"type": INT64_CATEGORIES, "values": unsigned}
         elif "offsets" in kept:
             # 3.5 gave them another name, and no sign.
             text = bytes(byte % 256 for byte in kept.pop("utf8_bytes", kept.get("values")))

@@ -6,7 +6,6 @@ same window shares that luck, and the gate cannot see it.
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 
 import msgspec
 import numpy as np
@@ -17,7 +16,7 @@ from streamtrain.boosting.engines.contract import FitJob
 from streamtrain.boosting.engines.local import LocalEngine
 from streamtrain.boosting.rows import TrainingRows
 from streamtrain.config.presets import OWN_PRESETS
-from streamtrain.learning.quality.evaluation import losses
+from streamtrain.learning.quality.evaluation import losses, standard_error
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.entities import DECLARED, Entity
 from streamtrain.records.schema import Schema
@@ -119,7 +118,9 @@ class _Trial:
         self._rows = TrainingRows.of(
             rows, msgspec.structs.replace(encoding, schema=self._schema), weights
         )
-        self._starts, self._losses = window_starts(rows, size), cache(self._losses_with)
+        self._starts = window_starts(rows, size)
+        # Caching a bound method would make a cycle, and keep the rows until a full collection.
+        self._known_losses: dict[tuple[tuple[str, ...], int], Floats] = {}
 
     def split_of(self, windows: NDArray[np.int64]) -> int | None:
         """The first of the later windows, if both sides have frauds enough."""
@@ -137,6 +138,11 @@ class _Trial:
         error = standard_error(gains, self._starts[self._starts >= split])
         return float(gains.sum()), error, float(-gains.sum() / before.sum())
 
+    def _losses(self, columns: tuple[str, ...], split: int) -> Floats:
+        if (columns, split) not in self._known_losses:
+            self._known_losses[columns, split] = self._losses_with(columns, split)
+        return self._known_losses[columns, split]
+
     def _losses_with(self, columns: tuple[str, ...], split: int) -> Floats:
         taken = self._schema.remembering(columns).features
         places, every = list(map(self._schema.features.index, taken)), self._rows
@@ -145,10 +151,3 @@ class _Trial:
         booster = LocalEngine().fit(FitJob(own[self._starts < split], _TRIAL))
         later = own[self._starts >= split]
         return losses("binary", later.predicted_by(booster), later.labels) * later.weights
-
-
-def standard_error(gains: Floats, starts: NDArray[np.int64]) -> float:
-    """Of their sum: by row, or by window if that is larger, since a window's rows share luck."""
-    by_window = np.bincount(np.unique(starts, return_inverse=True)[1], gains - gains.mean())
-    spread = by_window @ by_window * len(by_window) / max(len(by_window) - 1, 1)
-    return float(np.sqrt(max(spread, gains.var() * len(gains))))

@@ -17,8 +17,7 @@ from scipy.special import expit, logit
 from streamtrain.boosting.model import Model, Scores
 from streamtrain.decisions.histogram import ScoreHistogram
 from streamtrain.labels.standing import Labels
-from streamtrain.learning.column_choice import standard_error
-from streamtrain.learning.quality.evaluation import losses
+from streamtrain.learning.quality.evaluation import losses, standard_error
 from streamtrain.records.tables import Floats, event_times, labels, window_starts
 
 LEAST_TO_ADD, LEAST_TO_REPLACE = 10, 30
@@ -78,7 +77,7 @@ class Incumbent:
         if tested < least or len(np.unique(known[~is_later])) < 2:
             more = max(math.ceil(least / _TEST_SHARE) - seen, 1)
             return TrialResult(
-                False, f"{seen:,} {what} are too few to tell, which takes at least {more:,} more"
+                False, f"{seen:,} {what} are too few to tell; at least {more:,} more are needed"
             )
         later, weights, known = self.rows.filter(is_later), self.weights[is_later], known[is_later]
         ours = fit(self.rows.filter(~is_later), self.weights[~is_later])

@@ -64,7 +64,7 @@ class LabelJudge:
 
         alike = self._held_alike(start, evidence)
         starts = tuple(held.start for held in alike)
-        releasing = f", so {len(alike)} held before it are released" if alike else ""
+        releasing = f", so earlier held windows are released ({len(alike)})" if alike else ""
         if evidence.is_new_traffic:
             reason = f"the reported rows are new traffic, as an attack's are ({auc})"
             if _explains_enough(evidence, reported, expected):

@@ -191,7 +191,7 @@ class LateLabelCheck:
             f"held: late labels give the window of {iso(held.start)} {check.positives:,} positives "
             f"in {check.rows:,} rows, where {check.expected_by_rate:,.1f} are expected; "
             f"{held.evidence}"
-        ) + (f"; and {more} more windows have the like" if more else "")
+        ) + (f"; other windows are held for their late labels too ({more})" if more else "")
 
 
 def with_labels_before(rows: pa.Table) -> pa.Table:

@@ -1,12 +1,16 @@
 """Which entities a cold fit takes, given what their trials show."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
 from streamtrain.learning import column_choice
+from streamtrain.learning.quality.evaluation import standard_error
 from streamtrain.records.encoding import Encoding
 from streamtrain.records.schema import Schema
-from tests.payments import make_config
+from tests.payments import as_table, make_config, payments
 
 
 def is_taken(tmp_path, monkeypatch, standard_errors, is_in_use, windows=20):
@@ -47,4 +51,16 @@ def test_entity_enters_on_a_gain_and_leaves_on_clear_harm(
 
 def test_gain_in_one_window_is_one_standard_error():
     gains, starts = np.repeat([5.0, 0, 0, 0], 100), np.repeat(np.arange(4), 100)
-    assert column_choice.standard_error(gains, starts) == pytest.approx(gains.sum())
+    assert standard_error(gains, starts) == pytest.approx(gains.sum())
+
+
+def test_trials_rows_are_freed_without_waiting_for_a_collection(tmp_path):
+    config = make_config(tmp_path)
+    rows = as_table(payments([0]), config)
+    encoding = Encoding.following(None, Schema.of(config)).learn(rows, cold=True)
+    gc.disable()
+    try:
+        trial = weakref.ref(column_choice._Trial(rows, np.ones(len(rows)), encoding, 1))
+        assert trial() is None
+    finally:
+        gc.enable()

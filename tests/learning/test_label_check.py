@@ -37,7 +37,7 @@ def test_lasting_rise_with_a_pattern_is_released_and_learned(tmp_path):
     run = run_with(tmp_path, 5, 0.2, with_small_frauds)
     assert decisions(run)[3:8] == ["held", "held", "promoted+self_released", "promoted", "promoted"]
     released = run.commits[5]
-    assert "2 held before it are released" in released.reason
+    assert "earlier held windows are released (2)" in released.reason
     assert run.commits[3].quality.calibration < 0.1
     assert run.commits[7].quality.calibration > 3 * run.commits[3].quality.calibration
 

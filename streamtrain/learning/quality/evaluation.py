@@ -44,6 +44,13 @@ def losses(task: Task, scores: Scores, labels: NDArray[np.float32]) -> NDArray[n
     return np.asarray(-np.log(np.clip(chances, _LEAST_CHANCE, 1 - _LEAST_CHANCE)))
 
 
+def standard_error(gains: Floats, starts: NDArray[np.int64]) -> float:
+    """Of their sum: by row, or by window if that is larger, since a window's rows share luck."""
+    by_window = np.bincount(np.unique(starts, return_inverse=True)[1], gains - gains.mean())
+    spread = by_window @ by_window * len(by_window) / max(len(by_window) - 1, 1)
+    return float(np.sqrt(max(spread, gains.var() * len(gains))))
+
+
 @dataclass(frozen=True)
 class ScoreTotals:
     rows: int = 0
