@@ -14,7 +14,7 @@ from connectors.ports import free_port
 from connectors.spark.session import shut_down, spark_session
 from tests.payments import write_config
 
-pytest.register_assert_rewrite("tests.system.checks")
+pytest.register_assert_rewrite("tests.system")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.register_profile("unshrunk", settings.get_profile("seeded"), phases=[Phase.generate])

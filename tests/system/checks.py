@@ -45,7 +45,7 @@ class Checks:
             assert self.traces.with_any([card.encode() for card in gone]) == []
 
     def check_activity_equals_a_count_from_scratch(self):
-        whole, sure = self.model.activity(), self.model.activity(self.maybe_not_in_trail)
+        whole, sure = self.model.activity(), self.model.activity(self.maybe_not_in_event_log)
         of_cards = replace(self.rig.config.schema, entities={"card": ["card"]})
         self.server.schema = Schema.of(replace(self.rig.config, schema=of_cards))
         for card in CARDS:
@@ -78,7 +78,7 @@ class Checks:
                 expected = queried(
                     each["op"], self.model.events(each.get("stream")), card, moment, span
                 )
-                is_sure = not self.maybe_not_in_trail or each.get("stream") == "logins"
+                is_sure = not self.maybe_not_in_event_log or each.get("stream") == "logins"
                 assert not is_sure or columns[name] == pytest.approx(expected, nan_ok=True), name
 
     def check_figures_equal_those_from_scratch(self):

@@ -1,4 +1,6 @@
-"""The cards, streams, aggregates and clock that the sequences and their checks share."""
+"""The cards, streams, aggregates, clock and random choices that the sequences share."""
+
+from hypothesis import strategies as st
 
 from tests.payments import FIRST_HOUR, HOUR
 
@@ -18,6 +20,11 @@ AGGREGATES = [
     {"name": "places", "stream": "logins", "op": "distinct", "of": "place", "over": "3h"},
     {"name": "largest", "op": "max", "of": "amount", "over": "2h"},
 ]
+
+picks = st.integers(0, 10**6)
+labels = st.sampled_from([0, 1])
+cards = st.sampled_from(CARDS)
+kills = st.just(NO_KILL) | st.integers(0, 12) | st.integers(0, 60)
 
 
 def instant(hour):
