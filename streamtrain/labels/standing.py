@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from streamtrain.records.key_sets import is_among, order_by
+from streamtrain.records.key_sets import are_last, is_among, order_by
 from streamtrain.records.label_parser import KEYED, NO_ROW
 from streamtrain.store.events import REPORTED, Events, joined
 
@@ -29,7 +29,7 @@ def standing(events: Events, feeds: Feeds) -> Events:
         rows = (own[_surviving(own)] for own in _by_key(changed))
         events = joined([events[~is_changed], *rows])
     events = events[np.lexsort((*_strengths(events, feeds), events["key"]))]
-    return np.asarray(events[np.r_[np.diff(events["key"]) != 0, True][: len(events)]])
+    return np.asarray(events[are_last(events["key"])])
 
 
 def timeline(events: Events, feeds: Feeds) -> tuple[NDArray[np.intp], Labels]:

@@ -173,6 +173,11 @@ class ActivityFile(SortedFile, frozen=True, omit_defaults=True):
     run: int = 0
     """The key index's files of one run share out the range of the keys."""
 
+    @property
+    def is_in_the_log(self) -> bool:
+        """Whether it is of the event log. The key index and rows' columns are derived from that."""
+        return self.kind != COLUMNS and not self.by
+
 
 class SummedReports(msgspec.Struct, frozen=True):
     """Which labels a checkpoint's sums of fraud reports have, and how they were counted."""

@@ -144,4 +144,8 @@ def _read_some(
 
 @cache
 def _warn_once(folder: Path, reason: str) -> None:
-    log.warning("lookups by id are slower without their cache", folder=str(folder), reason=reason)
+    log.warning(
+        "lookups by id are slower without their cache: check its permissions and free space",
+        folder=str(folder),
+        reason=reason,
+    )

@@ -122,7 +122,7 @@ class Draft:
                 self.replace(group, merge(group))
             except DamageError as error:
                 self.damaged.add(group[0].file.path)
-                log.warning("some files are left unmerged", reason=str(error))
+                log.warning("some files cannot be merged, since one is damaged", reason=str(error))
 
     def ingest_entry(self) -> Ingested:
         before, after = self.activity_before, self.activity

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from streamtrain.records.key_sets import order_by
+from streamtrain.records.key_sets import are_last, order_by
 from streamtrain.records.keys import Keys
 from streamtrain.store.sorted_files import (
     Records,
@@ -40,5 +40,4 @@ class Runs:
         """Each key's last record, in the order of the keys."""
         records = concatenated(parts, self.files.dtype)
         order = order_by(keys := records["key"].copy())
-        is_last = np.diff(keys[order], append=~keys[order[-1:]]) != 0
-        return np.asarray(records.take(order[is_last]))
+        return np.asarray(records.take(order[are_last(keys[order])]))

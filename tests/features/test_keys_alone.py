@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamtrain.features.aggregates import event_log, stored_columns
+from streamtrain.features.aggregates import event_log
 from streamtrain.maintenance.erase import erase_records
 from streamtrain.records.times import SECOND, iso
 from streamtrain.store import paths, sorted_files
@@ -51,8 +51,7 @@ def payment(number, second):
 @pytest.fixture
 def with_cards(tmp_path, monkeypatch):
     monkeypatch.setattr(sorted_files, "SHARD_RECORDS", 500)
-    for module in (event_log, stored_columns):
-        monkeypatch.setattr(module, "FILE_RECORDS", 500)
+    monkeypatch.setattr(event_log, "FILE_RECORDS", 500)
 
     def filled(cards):
         rig = Rig(tmp_path / str(cards), store=MeteredStore(), schema=SCHEMA)

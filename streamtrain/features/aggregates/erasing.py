@@ -94,7 +94,7 @@ class LogEraser(_ActivityEraser):
 
     def erase(self, erasure: Erasure) -> None:
         log = self.log
-        facts = [f for f in log.state.files if f.kind != COLUMNS and not f.by]
+        facts = [listed for listed in log.state.files if listed.is_in_the_log]
         self._remove([f for f in facts if f.file.path in erasure.hit], erasure)
         # What has no erased key may still be about an erased payment, or be its duplicate.
         payments = log.joined(PAYMENTS, erasure.events.get(PAYMENTS, ()))

@@ -141,25 +141,28 @@ class EventLog:
         return self.joined(kind, parts)
 
     def find(self, kind: str, files: Sequence[ActivityFile], ids: Keys) -> Records:
-        alike: dict[object, list[ActivityFile]] = {}
-        for listed in files:
-            alike.setdefault((listed.keys, listed.measures), []).append(listed)
         source = self.source(kind)
-        parts = (conformed(self._sorted(f[0]).find(f, ids), f[0], source) for f in alike.values())
+        parts = (conformed(self._sorted(f[0]).find(f, ids), f[0], source) for f in alike(files))
         return self.joined(kind, parts)
 
     def joined(self, kind: str, parts: Iterable[Records]) -> Records:
         return concatenated(parts, type_of(self.source(kind)))
 
     def write(self, kind: str, events: Records, source: Source | None = None) -> list[ActivityFile]:
-        """Each file has one stretch of time. `source` has the events' keys, if not the layout's."""
+        """`source` has the events' keys, if not the layout's."""
         source = source or self.source(kind)
         files = SortedFiles(self.store, paths.EVENT_LOG, events.dtype, kind)
-        order, added = order_by(events["time"]), []
+        return self.write_by_time(files, events, source)
+
+    def write_by_time(
+        self, files: SortedFiles, records: Records, source: Source, column_set: int = 0
+    ) -> list[ActivityFile]:
+        """Events or rows' columns, in files that each have one stretch of time."""
+        order, added = order_by(records["time"]), []
         for start in range(0, len(order), FILE_RECORDS):
-            part = events.take(order[start : start + FILE_RECORDS])
+            part = records.take(order[start : start + FILE_RECORDS])
             for listed, _ in files.write(part, prefixes(part["key"])):
-                added.append(listing(listed, part, source))
+                added.append(listing(listed, part, source, column_set=column_set))
         self.add(added)
         return added
 
@@ -204,6 +207,14 @@ class EventLog:
     def _sorted(self, listed: ActivityFile) -> SortedFiles:
         dtype = record_type(listed.kind, len(listed.keys), len(listed.measures))
         return SortedFiles(self.store, paths.EVENT_LOG, dtype, listed.kind)
+
+
+def alike(files: Iterable[ActivityFile]) -> Iterable[list[ActivityFile]]:
+    """In groups whose events have the same fields."""
+    groups: dict[object, list[ActivityFile]] = {}
+    for listed in files:
+        groups.setdefault((listed.kind, listed.keys, listed.measures), []).append(listed)
+    return groups.values()
 
 
 def listing(written: Any, records: Records, source: Source, **more: Any) -> ActivityFile:

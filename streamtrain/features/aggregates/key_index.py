@@ -14,6 +14,7 @@ from streamtrain.features.aggregates.event_log import (
     FILE_RECORDS,
     EventLog,
     PendingEvents,
+    alike,
     conformed,
     listing,
     record_type,
@@ -59,12 +60,8 @@ class KeyIndex:
 
     def find(self, keys: Keys, files: Sequence[ActivityFile] | None = None) -> Records:
         """All the events of these keys, which are distinct."""
-        alike: dict[object, list[ActivityFile]] = {}
-        for listed in self.files if files is None else files:
-            alike.setdefault((listed.keys, listed.measures), []).append(listed)
-        return self._joined(
-            (own[0], self._sorted(own[0]).find(own, keys)) for own in alike.values()
-        )
+        groups = alike(self.files if files is None else files)
+        return self._joined((own[0], self._sorted(own[0]).find(own, keys)) for own in groups)
 
     def read(self, files: Iterable[ActivityFile], within: KeyRange | None = None) -> Records:
         parts = []

@@ -1,6 +1,7 @@
 """Activity as parts of the state: the event log, which is facts, and what is derived from it."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import accumulate
 from operator import attrgetter
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from streamtrain.features.aggregates.checkpointing import Checkpointer
 from streamtrain.features.aggregates.erasing import DerivedEraser, LogEraser
-from streamtrain.features.aggregates.event_log import EventLog
+from streamtrain.features.aggregates.event_log import EventLog, alike
 from streamtrain.features.aggregates.filling import Filling
 from streamtrain.features.aggregates.guard import Guard
 from streamtrain.features.aggregates.joining import Joining, LabelFinder
@@ -83,19 +84,9 @@ class StoredEventLog(Part):
         log.drop(
             f for f in _facts(log.state) if f.latest < (given_up if f.kind in waiting else oldest)
         )
-        alike: dict[object, list[ActivityFile]] = {}
-        for listed in (each for each in _facts(log.state) if draft.is_whole(each.file)):
-            alike.setdefault((listed.kind, listed.keys, listed.measures), []).append(listed)
-        for group in (
-            g for own in alike.values() for g in by_size(own, attrgetter("rows"), _SMALL_RECORDS)
-        ):
-            parts = [draft.read(f.file, lambda f=f: log.read_as_written(f)) for f in group]  # type: ignore[misc]
-            if draft.is_whole(*(listed.file for listed in group)):
-                log.drop(group)
-                whole = [part for part in parts if part is not None]
-                log.write(
-                    group[0].kind, concatenated(whole, whole[0].dtype), log.source_of(group[0])
-                )
+        for files in alike(listed for listed in _facts(log.state) if draft.is_whole(listed.file)):
+            for group in by_size(files, attrgetter("rows"), _SMALL_RECORDS):
+                _merge(draft, log, group)
         draft.activity = log.state
 
 
@@ -106,10 +97,7 @@ class StoredCheckpoint(Part):
 
     def files(self, commits: CommitState, ingest: IngestState) -> Iterable[StoredFile]:
         state = ingest.catalog.activity
-        return [
-            *state.checkpoint.files(),
-            *(f.file for f in state.files if f.by or f.kind == COLUMNS),
-        ]
+        return [*state.checkpoint.files(), *(f.file for f in state.files if not f.is_in_the_log)]
 
     def find(self, draft: Draft) -> Iterator[Found]:
         if draft.activity.layout:
@@ -153,11 +141,20 @@ class StoredCheckpoint(Part):
 
 
 def _facts(state: ActivityState) -> list[ActivityFile]:
-    return [listed for listed in state.files if listed.kind != COLUMNS and not listed.by]
+    return [listed for listed in state.files if listed.is_in_the_log]
 
 
 def _log(draft: Draft) -> EventLog:
     return EventLog(draft.store, draft.activity, draft.workers.on_progress)
+
+
+def _merge(draft: Draft, log: EventLog, files: list[ActivityFile]) -> None:
+    """Unless one of them turns out to be damaged."""
+    read = [draft.read(listed.file, partial(log.read_as_written, listed)) for listed in files]
+    whole = [events for events in read if events is not None]
+    if len(whole) == len(files):
+        log.drop(files)
+        log.write(files[0].kind, concatenated(whole, whole[0].dtype), log.source_of(files[0]))
 
 
 def _end(log: EventLog) -> int:

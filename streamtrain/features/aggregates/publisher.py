@@ -24,7 +24,6 @@ from streamtrain.features.aggregates.watermarks import KafkaLag, progress_of
 from streamtrain.records.aggregates import LABELS, PAYMENTS
 from streamtrain.records.times import NEVER, micros
 from streamtrain.store.activity import (
-    COLUMNS,
     ActivityChange,
     ActivityState,
     History,
@@ -104,7 +103,7 @@ class Publisher:
 
     def is_due(self, through: int) -> bool:
         state, last = self._state, self._state.checkpoint
-        logged = (f for f in state.files if f.kind not in (LABELS, COLUMNS) and not f.by)
+        logged = (f for f in state.files if f.is_in_the_log and f.kind != LABELS)
         events = sum(listed.rows for listed in logged if last.through < listed.latest < through)
         is_stale = last.exclusions != self._logs.commits.state.exclusions
         return state.layout is not None and (events >= CHECKPOINT_EVENTS or is_stale)
@@ -182,7 +181,7 @@ class Publisher:
         """Tasks read the files, and then others each join one range of the ids."""
         assert log.state.layout is not None
         workers, rows = self._workers, sum(listed.rows for listed in files)
-        own = log.only(f for f in log.state.files if not f.by and f.kind != COLUMNS)
+        own = log.only(f for f in log.state.files if f.is_in_the_log)
         own.update(layout=replace(log.state.layout, log=within_reach(log.layout, workers.schema)))
         joining = self._joining(own, door, log.state.batch + 1)
         registered_until = self._logs.commits.state.progress.registered_until

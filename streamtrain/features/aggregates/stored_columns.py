@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from streamtrain.features.aggregates.event_log import FILE_RECORDS, EventLog, content_key, listing
+from streamtrain.features.aggregates.event_log import EventLog, content_key
 from streamtrain.features.aggregates.series import Mask, Times
 from streamtrain.records.aggregates import KeyFields
 from streamtrain.records.encoding import Matrix
-from streamtrain.records.key_sets import distinct, firsts, is_among, order_by
+from streamtrain.records.key_sets import distinct, firsts, is_among
 from streamtrain.records.keys import Keys, mix
 from streamtrain.store import paths
 from streamtrain.store.activity import COLUMNS, ActivityFile, Source
-from streamtrain.store.sorted_files import Records, SortedFiles, concatenated, prefixes
+from streamtrain.store.sorted_files import Records, SortedFiles, concatenated
 
 
 @lru_cache
@@ -66,13 +66,7 @@ class StoredColumns:
         self, records: Records, column_set: int, keys: tuple[KeyFields, ...]
     ) -> list[ActivityFile]:
         files = SortedFiles(self.log.store, paths.ACTIVITY, records.dtype)
-        order, added = order_by(records["time"]), []
-        for start in range(0, len(order), FILE_RECORDS):
-            part = records.take(order[start : start + FILE_RECORDS])
-            for listed, _ in files.write(part, prefixes(part["key"])):
-                added.append(listing(listed, part, Source(COLUMNS, keys), column_set=column_set))
-        self.log.add(added)
-        return added
+        return self.log.write_by_time(files, records, Source(COLUMNS, keys), column_set)
 
     def names(self, listed: ActivityFile) -> tuple[str, ...]:
         assert self.log.state.layout is not None

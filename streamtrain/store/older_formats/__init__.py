@@ -1,4 +1,8 @@
-"""Reads what earlier releases stored as today's format has it. No other module knows of them.
+"""Reads what earlier releases stored as today's format has it. Every conversion is here.
+
+`document` and `table` are applied as a file is read. Format 1 also lacks two things that only a
+caller can supply, for which there are `in_order_of_landing` and `sample_state`. What an old version
+or rule scores with cannot be converted, and stays readable where it is used.
 
 Documents are converted as plain JSON, so that no struct of today's is tied to an old layout.
 """
