@@ -77,7 +77,7 @@ def run_backtest(
     With `trained_until`, only later rows are measured, which none of `models` has seen.
     """
     if trained_until and not models:
-        raise UsageError("--trained-until says where a --model's training data ends: give that too")
+        raise UsageError("--trained-until is about your own model: pass that too, with --model")
     seen_until = _end_of(trained_until, config) if trained_until else EARLIEST
     engine_name, known = engine_name or config.training.engine or "local", get_args(PolicyName)
     if unknown := [name for name in names if name not in known]:

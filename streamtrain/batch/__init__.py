@@ -1,1 +1,1 @@
-"""One batch fit on a file, and handing its model to the stream."""
+"""The work of one-off commands: `fit`, `backfill`, `import`, `score`, `explain` and the lists."""

@@ -122,7 +122,7 @@ def _networks(values: list[str]) -> list[Network]:
         networks = [network for value in values for network in networks_in(value)]
     except ValueError:
         raise UsageError(
-            "a key starts as a range of addresses does, and is none; write one as "
+            "a key looks like a range of addresses, but is not a valid one; write a range as "
             "198.51.100.0/24 or 198.51.100.7-198.51.100.9"
         ) from None
     if networks and len(values) > 1:

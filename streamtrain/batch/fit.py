@@ -184,7 +184,8 @@ def _parent(
         )
     if model.encoding.schema.frozen_columns:
         raise UsageError(
-            f"{option}: it takes the entity memory, which a file cannot give; leave it out"
+            f"{option}: it uses an earlier release's entity memory, which a file cannot give; "
+            "leave this option out"
         )
     return model.booster, model.encoding
 
@@ -235,7 +236,7 @@ def _test_set(
         return given.file.name, rows, "both"
     if request.test_share:
         return f"the latest {request.test_share:.0%} of the file", staged, "test"
-    return "the training rows, which flatters it", staged, "both"
+    return "its own training rows, so the metrics are too good", staged, "both"
 
 
 def _tested(model: Model, config: Config, staged: StagedRows, side: str) -> Quality:

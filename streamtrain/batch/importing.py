@@ -91,7 +91,7 @@ def _notes(found: ForeignBooster, config: Config, has_traffic: bool) -> Iterator
         yield "it has no feature names, so its columns are taken to be schema.features, in order"
     if found.dropped_rounds:
         yield f"the {found.dropped_rounds} rounds after its best iteration are left out"
-    if found.missing is None:
-        yield "if it was trained with a missing value such as -999, import it with --missing"
+    if found.missing is None and not found.is_ours:
+        yield "if it was trained with a missing value such as -999, import it again with --missing"
     if config.decision.flag_share and not has_traffic:
         yield "decision.flag_share needs traffic, so nothing is flagged until the next version"

@@ -58,7 +58,9 @@ def change_list(
     chosen = replace(chosen, note=note)
     ways = (chosen.key is not None, chosen.record_id, chosen.file, chosen.every, chosen.hashes)
     if sum(map(bool, ways)) != 1:
-        raise UsageError("give one of --entity NAME=KEY, --of ID and --keys FILE")
+        raise UsageError(
+            "give the key in exactly one way: --entity NAME=KEY, --of ID or --keys FILE"
+        )
     logs = StoreLogs(open_store(config.store))
     hasher = KeyHasher(logs.require_secret(), config.schema.placeholders)
     roles = config.schema.roles_of(chosen.name)
@@ -138,8 +140,8 @@ def _check_has_keys(hashed: HashedKeys, chosen: ChosenKeys) -> None:
         return
     if hashed.placeholders:
         raise UsageError(
-            f'that {chosen.name} is a word for "none", which all who lack one share, so it is no '
-            "key: to stop such payments, write a rule that compares the field with null"
+            f'that {chosen.name} is a word for "none", which every payment without one shares: '
+            "to stop such payments, write a rule that compares the field with null"
         )
     raise UsageError(f"--keys: {chosen.file} is empty; write one key on each line")
 
@@ -158,14 +160,12 @@ def _remarks(entry: Listed, hashed: HashedKeys, in_force: list[Listing]) -> Iter
     until = NEVER if entry.duration is None else now() + entry.duration
     longer = [each for each in own if each.action == entry.action and each.until > until]
     if count := len(_listed_among(hashed.keys, longer)):
-        yield f"Already {entry.action}ed for longer, which stands: {count:,}"
+        yield f"Keys that are already {entry.action}ed for longer, and stay so: {count:,}"
     allowed = [listing for listing in own if listing.action == "allow"]
     if entry.action == "block" and len(_listed_among(hashed.keys, allowed)):
-        yield (
-            "It is allowed too, which comes first: to have it blocked, unlist it and block it again"
-        )
+        yield ("It is also allowed, and that wins: to block it, unlist it and then block it again")
     if hashed.placeholders:
-        yield f'Left out as words for "none": {hashed.placeholders:,}'
+        yield f'Keys left out, as placeholders such as "unknown": {hashed.placeholders:,}'
 
 
 def _unlist_in_roles(
@@ -176,7 +176,7 @@ def _unlist_in_roles(
         own = replace(chosen, entity=role + chosen.entity.removeprefix(chosen.name))
         lines += _unlist(config, own, hasher, logs, note)
     if not lines:
-        raise StreamtrainError(f"that {chosen.name} is on no list: check it")
+        raise StreamtrainError(f"that {chosen.name} is on no list: check its spelling")
     return lines
 
 

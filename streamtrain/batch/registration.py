@@ -56,13 +56,15 @@ from streamtrain.store.workers import Workers
 
 # A few stray times must not make the stream skip a year. As for the stream clock, three decide.
 _ROWS_THAT_DECIDE = 3
-_NO_HANDOVER = "the stream takes nothing from the file, and skips no row for it"
+_NO_HANDOVER = "the trainer takes nothing from the file, and skips no row for it"
 
 
 def check_store(config: Config, records: RecordFile) -> tuple[CommitState, GivenOut]:
     """Gives the store's state, and the category codes that its versions have used."""
     if records.file.format == "libsvm":
-        raise UsageError("--register: LIBSVM has no times to start the stream after; give a table")
+        raise UsageError(
+            "--register: LIBSVM has no times, so the trainer could not go on from it; give a table"
+        )
     logs = StoreLogs(open_store(config.store))
     logs.check_settings(TrainerStarted.of(config), None)
     return logs.commits.state, ArtifactCache(logs.store).codes_given_out(logs.commits.state)
@@ -173,7 +175,7 @@ class _Registration:
 
     def handover(self, state: CommitState) -> str:
         until = max(self._until, state.progress.registered_until)
-        return f"the stream goes on after {iso(until - 1)}, and skips the rows up to then"
+        return f"the trainer goes on after {iso(until - 1)}, and skips the rows up to then"
 
     def entry(self, version: Version, reason: str, state: CommitState) -> Registered:
         last = self._last
@@ -208,7 +210,7 @@ def _stakes(config: Config, model: Model, staged: StagedRows) -> Stakes | None:
 
 def _check_secret(logs: StoreLogs, secret: bytes) -> None:
     if logs.commits.refresh().secret not in (b"", secret):
-        raise StreamtrainError("the trainer began the store while the fit ran: run it again")
+        raise StreamtrainError("a trainer created the store while the fit ran: run the fit again")
 
 
 def _windows(staged: StagedRows, schedule: Schedule) -> tuple[Counter[int], Window]:

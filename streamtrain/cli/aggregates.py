@@ -10,11 +10,11 @@ if TYPE_CHECKING:
 def aggregate_lines(aggregates: Mapping[str, "AggregateSummary"]) -> Iterator[tuple[str, str]]:
     for column, own in aggregates.items():
         if not own.is_filled:
-            text = "not filled yet: start the trainer with this config"
+            text = "not built yet: start the trainer with this config"
         elif own.complete_from is None:
-            text = "missing, since its stream has had no event"
+            text = "no values yet, because its stream has had no event"
         else:
-            text = f"complete from {own.complete_from}, and missing before {own.history_from}"
+            text = f"complete from {own.complete_from}; its history starts at {own.history_from}"
         if own.errors:
-            text += f"; it failed on {own.errors:,} events, which it leaves out"
+            text += f"; its expression failed on {own.errors:,} events, which are not counted"
         yield column.removeprefix("activity."), text

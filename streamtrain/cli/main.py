@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so `--help` is quick and a server loads no Spark.
 """
 
+import inspect
 import sys
 from importlib import metadata
 from typing import Annotated
@@ -27,22 +28,33 @@ from streamtrain.cli.commands import (
 from streamtrain.cli.output import configure_logs, say
 
 app = typer.Typer(
-    help="Keeps an XGBoost fraud model fresh from Kafka.",
+    help="Keeps an XGBoost fraud model fresh from Kafka, and serves it.\n\n"
+    "Try `demo` first. For your own data, start with `init` and then `backtest`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(services.commands)
-app.add_typer(init.commands)
-app.add_typer(files.commands)
-app.add_typer(backfill.commands)
-app.add_typer(models.commands)
-app.add_typer(inspection.commands)
-app.add_typer(operations.commands)
-app.add_typer(controls.commands)
-app.add_typer(console.commands)
-app.add_typer(audit.commands)
-app.add_typer(recovery.commands)
+
+
+def _add_section(title: str, *groups: typer.Typer) -> None:
+    """`--help` lists these commands together, under the title."""
+    for group in groups:
+        for command in group.registered_commands:
+            command.rich_help_panel = title
+            # Typer would keep a docstring's line breaks, whatever the terminal's width.
+            paragraphs = (inspect.getdoc(command.callback) or "").split("\n\n")
+            command.help = "\n\n".join(each.replace("\n", " ") for each in paragraphs)
+        app.add_typer(group)
+
+
+_add_section("Work with files", init.commands, files.commands, backfill.commands)
+_add_section("Run the system", services.commands)
+_add_section("See how it is doing", inspection.commands)
+_add_section("Stop and investigate attacks", controls.commands, console.commands)
+_add_section("Control training and the live version", operations.commands)
+_add_section("Move and use models", models.commands)
+_add_section("Audit and erase", audit.commands)
+_add_section("Recover from faults", recovery.commands)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -54,7 +66,8 @@ def _print_version(is_asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print streamtrain's release."),
     ] = False,
 ) -> None:
     pass

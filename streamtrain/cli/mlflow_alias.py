@@ -14,4 +14,4 @@ def follow_in_mlflow(config: Config) -> None:
     try:
         move_alias(config)
     except StreamtrainError as error:
-        warn([f"MLflow's alias `live` has not moved, and waits for the trainer. {error}"])
+        warn([f"MLflow's alias `live` was not moved, so it waits for the trainer. {error}"])

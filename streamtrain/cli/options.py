@@ -12,7 +12,9 @@ from streamtrain.records.masking import masked
 if TYPE_CHECKING:
     from streamtrain.store.backends import Store
 
-ConfigPath = Annotated[Path, typer.Option("--config", "-c", help="The YAML config.")]
+ConfigPath = Annotated[
+    Path, typer.Option("--config", "-c", help="The YAML config, such as `init` prints.")
+]
 Note = Annotated[
     str,
     typer.Option(
@@ -20,12 +22,14 @@ Note = Annotated[
         help="Your reason, for `history --events`. It is kept for ever, with card numbers masked.",
     ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+VersionNumber = Annotated[int, typer.Argument(help="The version's number, as in `history`.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 
 DataPath = Annotated[
     Path,
     typer.Argument(
-        metavar="FILE", help="Parquet, CSV, JSON Lines or the like, or a folder of parts."
+        metavar="FILE",
+        help="The payments, as CSV, Excel, Parquet or JSON, or a folder of such files.",
     ),
 ]
 FileEncoding = Annotated[str, typer.Option(help="The encoding of a text file.")]
@@ -37,30 +41,43 @@ ThousandsComma = Annotated[
 ]
 RecordEnvelope = Annotated[
     Envelope | None,
-    typer.Option(help="What each record is wrapped in.", show_default="the config's"),
+    typer.Option(
+        help="The Kafka Connect or Debezium wrapper around each record.",
+        show_default="from the config",
+    ),
 ]
 LabelEnvelope = Annotated[
     Envelope | None,
-    typer.Option(help="What each label is wrapped in.", show_default="the config's"),
+    typer.Option(help="As --envelope, for the files of labels.", show_default="from the config"),
 ]
 LabelPaths = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="[NAME=]FILE", help="A file of labels, such as disputes. One for each feed."
+        metavar="[NAME=]FILE",
+        help="A file of labels, such as disputes. With several label feeds, name each file's feed.",
     ),
 ]
 EventPaths = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME=FILE", help="A file of one of the streams. May be repeated."),
+    typer.Option(
+        metavar="NAME=FILE",
+        help="A file of other events, such as logins, with its stream's name. May be repeated.",
+    ),
 ]
 Named = Annotated[
-    bool, typer.Option("--named/--bare", help="Write names, types and categories into the booster.")
+    bool,
+    typer.Option(
+        "--named/--bare",
+        help="Whether the model's file has its feature names, types and categories.",
+    ),
 ]
 MissingValue = Annotated[
-    float | None, typer.Option(help="The number that the model was trained to take as missing.")
+    float | None,
+    typer.Option(help="XGBoost's `missing`, such as -999, if the model was trained with one."),
 ]
 MaxRejected = Annotated[
-    float, typer.Option(min=0, max=1, help="The share of rejected rows that fails the file.")
+    float,
+    typer.Option(min=0, max=1, help="Fail if more than this share of a file's rows is invalid."),
 ]
 
 

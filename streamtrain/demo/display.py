@@ -117,15 +117,15 @@ class Display:
             f"  A burst of {len(scores)} cards was then tested at one terminal. With no label yet, "
             f"{sum(score >= 0.5 for score in scores)} scored\n  over 50% and would be stopped. "
             f"The first scored {scores[0]:.1%}, and the last {scores[-1]:.1%},\n"
-            f"  when the config's own aggregate had counted {burst.declines:.0f} declines there.\n"
-            f"  A surge was named: one {stopped.surge.entity}, with payments such as "
+            f"  by when a declared aggregate had counted {burst.declines:.0f} declines there.\n"
+            f"  A surge was found: one {stopped.surge.entity}, with payments such as "
             f"{stopped.surge.examples[0]}. Its key was blocked,\n"
-            f"  and {stopped.seconds:.1f} s later the next payment there got "
+            f"  and {stopped.seconds:.1f} s later its next payment got the action "
             f"{stopped.answer['action']}, by {stopped.answer['decided_by']}.\n"
             f"  {len(fits)} versions were trained on {fits[0].engine}, {len(warm)} of them "
             f"warm, in a median of {median(warm):.1f} s.\n"
             f"  {traffic.answered:,} requests were answered across {len(traffic.versions) - 1} "
-            f"swaps, and {traffic.failed} failed."
+            f"changes of version, and {traffic.failed} failed."
         )
 
     def suggest(self, folder: Path, config: Config) -> None:

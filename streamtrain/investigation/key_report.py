@@ -121,7 +121,7 @@ def _found(
     view = StoreView(config, logs)
     key = EntityKey(entity, view.hasher.of_key(values))
     if not key.hash:
-        raise UsageError(f'that {entity} is a word for "none", and so is no key')
+        raise UsageError(f'that {entity} is a word for "none", so it is not tracked as a key')
     events, older = page_of_events(view, key, limit, Cursor())
     identity = KeyIdentity(key, tuple(values), events[0].time if events else None)
     return key_report(view, identity, events, bool(older), shared_events(view, key), slice(limit))

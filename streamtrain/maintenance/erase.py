@@ -19,7 +19,6 @@ from streamtrain.records.remains import is_distinctive
 from streamtrain.records.schema import Schema
 from streamtrain.records.times import micros, now
 from streamtrain.registry import operations
-from streamtrain.registry.history import describe_action
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits import actions
 from streamtrain.store.commits.erasures import Erasures
@@ -80,13 +79,18 @@ def erase_records(
             listed.add(own)
     unmatched, listed = unmatched & names.keys(), listed & names.keys()
     lines = [
-        f"Nothing matched {name}: check it" for each, name in names.items() if each in unmatched
+        f"Nothing matched {name}: check its spelling"
+        for each, name in names.items()
+        if each in unmatched
     ]
     lines += (f"Erasing takes {names[each]} off the lists" for each in sorted(listed))
     if unmatched:
-        lines.append("The erasure is kept, for records that have yet to land")
+        lines.append("The erasure is logged all the same, for records that are still in Kafka")
     if len(unmatched) < len(names):
-        lines.append(f"{describe_action(action)} by the trainer: see `streamtrain status`")
+        lines.append(
+            "The trainer erases the records before its next step. "
+            "`streamtrain status` shows an erasure until that is done"
+        )
     return lines
 
 

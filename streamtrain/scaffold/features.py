@@ -58,7 +58,9 @@ class FeatureChooser:
         for column in plain:
             if key := only_names(column, entity_keys):
                 guess.features.remove(column.name)
-                guess.leave_out(column.name, f"only names a {key.name}, which trees would memorise")
+                guess.leave_out(
+                    column.name, f"mostly identifies the {key.name}, so trees would overfit"
+                )
             elif _is_category(column):
                 guess.categorical.append(column.name)
         self._hour_of_day(columns)
@@ -67,7 +69,7 @@ class FeatureChooser:
         if column.is_empty or (column.texts is None and column.numbers is None):
             return "is empty" if column.is_empty else "holds neither numbers nor text"
         if names_zones(column):
-            return "has the zones of another time"
+            return "holds the time zones of another column"
         if self.guess.task != "binary":
             return None
         if leaks.is_named_a_score(column):
@@ -78,13 +80,13 @@ class FeatureChooser:
         if leaks.is_filled_only_for_frauds(column, self.labels):
             return "may leak the label: it is filled only for frauds"
         if leaks.is_named_for_after_the_answer(column):
-            return "is named for what comes with the issuer's answer or later, which no request has"
+            return "is named like something that is known only once the issuer has answered"
         if self.went_through is not None and leaks.follows_from_the_outcome(
             column, self.went_through
         ):
-            return "follows from whether the payment went through, which no request knows"
+            return "shows whether the payment went through, which is not known when it is scored"
         if _LAST_DIGITS.search(" ".join(column.words)):
-            return "is a part of a card's number, which measures nothing and is no key"
+            return "is only a part of a card's number"
         return None
 
     def _another_systems(self, column: Column) -> str:
@@ -125,22 +127,28 @@ class FeatureChooser:
             guess.features.append(name)
         else:
             guess.leave_out(
-                column.name, "holds times as numbers, which a model cannot carry forward"
+                column.name, "holds timestamps, whose future values no tree would have seen"
             )
 
     def _entities(self, keys: list[Column]) -> list[Column]:
         guess = self.guess
         chosen, passed_over = choose_entities(keys)
         if guess.task != "binary":
-            chosen, passed_over = {}, dict.fromkeys(keys, "only a binary task has those")
+            chosen, passed_over = {}, dict.fromkeys(keys, "only a binary task has entities")
         guess.entities = {name: column.name for name, column in chosen.items()}
         for name, column in chosen.items():
-            guess.notes.append(f"{column.name} is the key of the entity {name}, and no feature")
+            guess.notes.append(
+                f"{column.name} is the key of the entity {name}: the model sees each {name}'s "
+                "recent activity, and not the key itself"
+            )
             if (value := find_placeholder(column)) and value not in guess.placeholders:
                 guess.placeholders.append(value)
-                guess.notes.append(f"the commonest {column.name} is taken for a word for none")
+                guess.notes.append(
+                    f"the commonest {column.name} is taken for a placeholder, which means that a "
+                    "payment has none: check schema.placeholders"
+                )
         for column, reason in passed_over.items():
-            guess.leave_out(column.name, f"looks like an id, and is no entity since {reason}")
+            guess.leave_out(column.name, f"looks like an id, and is not an entity because {reason}")
         for roles in find_roles(chosen):
             name = next(
                 n

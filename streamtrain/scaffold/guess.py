@@ -43,7 +43,7 @@ def guess_config(
 
     labels, label_times = guess_labels(guess, others, event, hints, reports)
     if guess.id:
-        guess.notes.append(f"{guess.id} looks like an id: it is schema.id, not a feature")
+        guess.notes.append(f"{guess.id} is taken for each payment's id, so it is not a feature")
     others = [c for c in others if c.name not in (guess.id, guess.label, guess.label_time)]
 
     declines = find_outcome(others, labels == 1) if guess.task == "binary" else None
@@ -58,8 +58,8 @@ def guess_config(
     if guess.outcome:
         labels = np.where(guess.outcome.went_through | (labels == 1), labels, np.nan)
         guess.notes.append(
-            f"{1 - guess.outcome.went_through.mean():.1%} of the rows are no payments that went "
-            "through, and so are not learned as good: check schema.outcome_observed"
+            f"{1 - guess.outcome.went_through.mean():.1%} of the rows seem to be declined payments "
+            "or refunds, so they are not learned as good: check schema.outcome_observed"
         )
 
     FeatureChooser(guess, event.instants, labels, went_through).place(others)
@@ -119,7 +119,9 @@ def _choose_money(
             "if it is not, pass --major-units"
         )
     elif hints.minor_units:
-        raise UsageError("--minor-units: they follow a currency, so add a column with its code")
+        raise UsageError(
+            "--minor-units: their size depends on the currency, so add a column with its code"
+        )
     return amount
 
 
@@ -137,4 +139,4 @@ def _add_streams(guess: Guess, events: NamedSamples, hints: Hints) -> None:
         guess.streams.append(stream)
         about = stream.payment or ", ".join(stream.entities.values())
         tells = ", and says whether each payment went through" * bool(stream.outcome)
-        guess.notes.append(f"the stream {name} is joined by {about}{tells}")
+        guess.notes.append(f"the stream {name} is joined to the payments by {about}{tells}")

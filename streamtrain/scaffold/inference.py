@@ -41,7 +41,8 @@ def infer(
         config = config_of(parse_yaml(text, "the inferred config"), Path.cwd())
     except ConfigError as error:
         raise UsageError(
-            f"no valid config follows from {path}: rename the column that this names\n{error}"
+            f"the config inferred from {path} is not valid: rename the column that is named below"
+            f"\n{error}"
         ) from None
     of_feeds = [(feed.name or None, feed.sample.file) for feed in guess.feeds]
     of_streams = [(stream.name, stream.sample.file) for stream in guess.streams]

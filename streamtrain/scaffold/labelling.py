@@ -84,7 +84,10 @@ def _labels_in_place(
     guess.label, guess.meanings = label.name, meanings_of(label, hints, must_be_binary=are_disputes)
     if guess.meanings and not hints.meanings:
         frauds = ", ".join(word for word, meaning in guess.meanings.items() if meaning == "1")
-        guess.notes.append(f"a {label.name} of {frauds} is a fraud: --label-values changes that")
+        guess.notes.append(
+            f"these values of {label.name} are taken to mean fraud: {frauds}; "
+            "pass --label-values to change that"
+        )
     others, label = [c for c in others if c is not label], through(label, guess.meanings)
     if label.binary_labels is not None and (are_disputes or not (label.binary_labels == 0).any()):
         guess.unlabelled = "negative"

@@ -103,7 +103,7 @@ def starter_rules(guess: Guess, config: Config, records: RecordFile) -> str:
             f"  when: {when}",
             "  then: challenge",
         ]
-    heading = "# Starter rules. Try them with `backtest --rules`, and then `rules --apply` them."
+    heading = "# Starter rules. Try them with `backtest --rules`, and then use `rules --apply`."
     return "\n".join([heading, *(lines or ["[]"])]) + "\n"
 
 

@@ -28,7 +28,7 @@ def render_config(guess: Guess) -> str:
             "  bootstrap_servers: 127.0.0.1:9092",
             f"  topic: {name}",
             *_topics(guess, name),
-            *[f"  decision_topic: {name}-decisions # servers write what they decide there"]
+            *[f"  decision_topic: {name}-decisions # servers write each decision to it"]
             * bool(guess.id and guess.task == "binary"),
         ],
         ["schema:", *(f"  {line}" for line in _schema(guess))],
@@ -36,16 +36,16 @@ def render_config(guess: Guess) -> str:
             "window:",
             f"  size: {guess.size} # a version is trained for each window",
             f"  label_delay: {guess.label_delay} # how long a window waits for its labels",
-            *[f"  label_horizon: {guess.label_horizon} # later frauds are learned until then"]
+            *[f"  label_horizon: {guess.label_horizon} # late labels count until then"]
             * bool(guess.label_horizon),
-            *[f"  unlabelled: {guess.unlabelled} # what a record with no label is taken for"]
+            *[f"  unlabelled: {guess.unlabelled} # with no label: negative (good) or drop"]
             * bool(guess.unlabelled),
-            f"  warmup: {guess.warmup} # matured windows before the first fit",
+            f"  warmup: {guess.warmup} # windows to collect before the first fit",
         ],
     ]
     if guess.lists_feeds:
         feeds = (line for feed in guess.feeds for line in _feed(feed, name))
-        sections.append(["labels: # the first that has spoken of a record stands", *feeds])
+        sections.append(["labels: # if feeds disagree, the one listed first wins", *feeds])
     if guess.task == "multiclass":
         sections.append(
             ["training:", "  engine: local # or pyspark; xgboost4j cannot warm-start multiclass"]
@@ -57,8 +57,8 @@ def render_config(guess: Guess) -> str:
         sections.append(
             [
                 "activity:",
-                "  lag: 1s # a payment sees the events up to so long before it",
-                *["  aggregates: # each is a column for the model and for rules"]
+                "  lag: 1s # a payment sees only the events that are at least this old",
+                *["  aggregates: # each is a feature, which rules can also read"]
                 * bool(guess.aggregates),
                 *map(_aggregate, guess.aggregates),
             ]
@@ -70,7 +70,7 @@ def _topics(guess: Guess, name: str) -> list[str]:
     envelopes, lines = {"envelope": guess.sample.envelope}, []
     if not guess.feeds:
         lines = [
-            "  # label_topic: chargebacks # if labels come apart; then set window.unlabelled too"
+            "  # label_topic: chargebacks # if labels have a topic; then set window.unlabelled too"
         ]
     elif not guess.lists_feeds:
         lines = [f"  label_topic: {name}-labels"]
@@ -168,7 +168,7 @@ def _schema(guess: Guess) -> list[str]:
             for name, why in guess.left_out.items()
         ),
         *(f"{key}: {_list(names)}" for key, names in lists.items() if names),
-        *["entities: # their activity gives columns, which are used only while they help"]
+        *["entities: # each key's recent activity gives features, used if they help"]
         * bool(guess.entities),
         *(f"  {as_yaml(name)}: {_entity(name, guess)}" for name in guess.entity_roles),
     ]

@@ -29,7 +29,7 @@ class ZoneGuess:
     @property
     def note(self) -> str | None:
         if self.column:
-            return f"{self.column.name} is taken for the zone of the times, and is no feature"
+            return f"{self.column.name} is taken for the time zone, so it is not a feature"
         return self.name and f"times without a zone are taken to be in {self.name}"
 
 

@@ -42,7 +42,7 @@ def choose_delays(
         if given is None:
             raise UsageError(
                 "nothing says when labels became known, and a backtest that learns them too soon "
-                "flatters every model: say how long yours take, as in --label-delay 7d"
+                "makes every model look too good: say how long yours take, as in --label-delay 7d"
             )
         guess.label_delay = given
         return

@@ -79,7 +79,7 @@ def test_better_contender_is_recommended_with_what_it_is_worth(tmp_path):
         pa.Table.from_pylist(DRIFTING), config, policies=["frozen", "incremental"]
     ).result
     assert recommendation(result).startswith(
-        "Choose incremental: beside frozen, its average precision is 0."
+        "Choose incremental: compared with frozen, its average precision is 0."
     )
 
 

@@ -4,11 +4,16 @@ import sys
 import pyarrow as pa
 import pyarrow.csv
 import pytest
+import typer
 import xgboost
+from msgspec.structs import replace
 
 from connectors.ports import free_port
+from streamtrain.cli.main import app
+from streamtrain.cli.status_rows import status_rows
+from streamtrain.trainer.status import read_status
 from tests.commands import streamtrain, streamtrain_json
-from tests.payments import PER_HOUR, payments, write_config
+from tests.payments import PER_HOUR, make_config, payments, write_config
 
 
 def test_shuffled_file_goes_from_produce_to_an_exported_model(tmp_path, config_path):
@@ -63,6 +68,22 @@ def test_wrong_config_exits_2_before_spark_starts(tmp_path, kafka, changes, mess
     )
     assert message in refused.stderr
     assert not (tmp_path / "state").exists()
+
+
+def test_status_shows_every_count_and_that_promotion_is_manual(tmp_path):
+    kafka = {"bootstrap_servers": f"127.0.0.1:{free_port()}", "topic": "t"}
+    config = make_config(tmp_path, kafka=kafka, gate={"promotion": "manual"})
+    status = read_status(config)
+    counts = {kind: 700 + at for at, kind in enumerate(status.records)}
+    rows = dict(status_rows(replace(status, records=counts), config))
+    assert [kind for kind, count in counts.items() if str(count) not in str(rows)] == []
+    assert rows["promotion"].startswith("manual")
+
+
+def test_every_option_and_argument_has_help():
+    commands = typer.main.get_command(app).commands
+    options = ((name, option) for name, own in commands.items() for option in own.params)
+    assert [f"{name} {option.name}" for name, option in options if not option.help] == []
 
 
 def test_help_and_the_server_load_no_spark():

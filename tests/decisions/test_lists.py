@@ -128,7 +128,7 @@ def test_address_in_a_range_cannot_be_unlisted_alone_and_a_broken_range_is_refus
         "ip=198.51.100.0-9",
         "ip=198.51.*",
     ):
-        with pytest.raises(UsageError, match="write one as"):
+        with pytest.raises(UsageError, match="write a range as"):
             block(rig, key)
 
 
@@ -180,7 +180,7 @@ def test_word_for_none_is_no_key_to_block(rig):
         with pytest.raises(UsageError, match='a word for "none"'):
             block(rig, chosen, force=True)
     said = block(rig, key_file(rig, "terminal", ["T2", "N/A", "null"]))
-    assert 'Left out as words for "none": 2' in said
+    assert 'Keys left out, as placeholders such as "unknown": 2' in said
     assert deciders(rig.config, {"terminal": "T2"}, {"terminal": "N/A"}) == [
         "list:terminal",
         "model",
@@ -209,7 +209,7 @@ def test_share_counts_a_registered_file_and_the_command_takes_force(tmp_path):
 def test_short_listing_never_ends_a_longer_one(rig, monkeypatch):
     block(rig, "card=stolen", note="confirmed")
     said = block(rig, key_file(rig, "card", ["suspect", "stolen"]), "1h")
-    assert "Already blocked for longer, which stands: 1" in said
+    assert "Keys that are already blocked for longer, and stay so: 1" in said
     monkeypatch.setattr("streamtrain.serving.scoring.scorer.now", lambda: now() + 10**10)
     assert deciders(rig.config, {"card": "stolen"}, {"card": "suspect"}) == ["list:card", "model"]
     assert [(each.keys, each.note) for each in read_lists(rig.config)] == [

@@ -39,8 +39,8 @@ def test_demo_shows_the_auc_fall_and_recover_and_leaves_no_process(tmp_path):
     assert there > 10 > 1 > elsewhere
     assert int(re.search(r"With no label yet, (\d+) scored", output)[1]) >= 15
     assert int(re.search(r"had counted (\d+) declines", output)[1]) >= 5
-    assert "A surge was named: one terminal" in output
-    assert "got block, by list:terminal" in output
+    assert "A surge was found: one terminal" in output
+    assert "got the action block, by list:terminal" in output
     assert "trained on xgboost4j" in output
     assert "and 0 failed" in output
     assert len(family) >= 4

@@ -85,7 +85,7 @@ def test_links_count_what_two_keys_share_and_all_the_others_frauds(rig, entity, 
 def test_find_takes_any_spelling_masks_cards_and_follows_a_payment(rig):
     config = rig.folder / "config.yaml"
     said = streamtrain("find", "-c", config, "--entity", "card=4111 1111 0000 0900").stdout
-    assert "Frauds of that card: 1" in said
+    assert "Frauds reported on that card: 1" in said
     assert "burst-0" in said
     by_payment = ("find", "-c", config, "--entity", "device", "--of", "burst-3", "--limit", 30)
     said = streamtrain(*by_payment).stdout

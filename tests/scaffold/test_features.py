@@ -79,8 +79,8 @@ def test_entities_are_found_past_four_and_when_few_repeat_and_the_rest_are_expla
     columns |= {"shop_id": keys(50), "session_id": lambda *_: np.arange(3000) * 3}
     guess = guess_from(tmp_path, raw(**columns))
     assert [*guess.entities.values()] == [*columns][:8]
-    assert "no entity since there are 8 already" in guess.left_out["shop_id"]
-    assert "no entity since hardly any" in guess.left_out["session_id"]
+    assert "not an entity because there are 8 already" in guess.left_out["shop_id"]
+    assert "not an entity because hardly any" in guess.left_out["session_id"]
 
 
 def test_outcomes_and_scores_are_left_out_but_history_and_a_telling_amount_stay(tmp_path):

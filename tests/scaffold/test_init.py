@@ -23,7 +23,7 @@ def test_inferred_config_backtests_and_leaves_out_ids_and_leaks(tmp_path):
     pyarrow.csv.write_csv(pa.Table.from_pylist(rows), path)
     path.write_text("Payments, March\n\n" + path.read_text())
     done = streamtrain("init", path, "--label-delay", "0s")
-    assert "card_id is the key of the entity card, and no feature" in done.stderr
+    assert "card_id is the key of the entity card: the model sees each card's" in done.stderr
     assert "case is left out, as it may leak the label" in done.stderr
     (tmp_path / "config.yaml").write_text(done.stdout)
 

@@ -63,7 +63,10 @@ def draw_charts(result: BacktestResult) -> Iterator[Chart]:
             )
     height = 0.8 + 0.4 * len(policies)
     yield chart(
-        "Cost", "CPU seconds of sampling, fitting and gating.", height, partial(_cost, policies)
+        "Cost",
+        "CPU seconds spent on sampling, fitting and the gate.",
+        height,
+        partial(_cost, policies),
     )
     yield chart("Decisions", "What became of each window.", height, partial(_decisions, policies))
     if any(window.drift and window.drift.feature_psi for window in first.windows):

@@ -10,21 +10,21 @@ _FIGURES = {
     "auc": "AUC",
     "rmse": "RMSE",
     "log_loss": "log loss",
-    "calibration": "predicted / actual",
-    "flag_rate": "flag rate",
-    "review_rate": "review rate",
-    "recall": "recall when flagging",
-    "review_precision": "precision at {budget}",
-    "review_recall": "recall at {budget}",
+    "calibration": "calibration (predicted / actual)",
+    "flag_rate": "share blocked",
+    "review_rate": "share sent to review",
+    "recall": "share of frauds stopped",
+    "review_precision": "precision in the top {budget}",
+    "review_recall": "recall in the top {budget}",
 }
 
 _MONEY = {
     "loss": "money lost",
     "loss_at_best_threshold": "  at the best fixed threshold",
-    "loss_flagging_nothing": "  flagging nothing",
-    "fraud_stopped": "fraud stopped",
-    "fraud_missed": "fraud missed",
-    "good_declined": "good money declined",
+    "loss_flagging_nothing": "  if nothing were blocked",
+    "fraud_stopped": "fraud amount stopped",
+    "fraud_missed": "fraud amount missed",
+    "good_declined": "good amount declined",
 }
 _ONLY_FRAUDS = (
     "The labelled rows are all frauds, so nothing can be ranked: if a record with no label is a "
@@ -35,10 +35,14 @@ _ONLY_FRAUDS = (
 def figure_names(result: BacktestResult) -> dict[str, str]:
     """The figures that this task has, the headline one first."""
     return {
-        name: title.format(budget=f"{100 * result.review_share:g}%")
+        name: title.format(budget=_budget(result))
         for name, title in _FIGURES.items()
         if any(getattr(policy.quality, name) is not None for policy in result.policies)
     }
+
+
+def _budget(result: BacktestResult) -> str:
+    return f"{100 * result.review_share:g}%"
 
 
 def overview(result: BacktestResult) -> list[list[str]]:
@@ -53,14 +57,18 @@ def overview(result: BacktestResult) -> list[list[str]]:
         rows.append([title, *("-" if money is None else f"{money:,.0f}" for money in sums)])
     amounts = [(p.quality.fraud_amount_caught, p.quality.fraud_amount) for p in policies]
     if all(total for _, total in amounts):
-        rows.append(["fraud amount caught", *(f"{c:,.0f} of {t:,.0f}" for c, t in amounts)])
+        title = f"fraud amount in the top {_budget(result)}"
+        rows.append([title, *(f"{c:,.0f} of {t:,.0f}" for c, t in amounts)])
     return [
         *rows,
-        ["training CPU s", *(f"{policy.training_cpu_seconds:.1f}" for policy in policies)],
-        ["most trees", *(f"{policy.max_trees:,}" for policy in policies)],
-        ["versions", *(f"{policy.versions:,}" for policy in policies)],
-        ["rejected", *(f"{policy.decisions.get('rejected', 0):,}" for policy in policies)],
-        ["windows held", *(f"{policy.held_windows:,}" for policy in policies)],
+        ["training CPU seconds", *(f"{policy.training_cpu_seconds:.1f}" for policy in policies)],
+        ["trees in the largest model", *(f"{policy.max_trees:,}" for policy in policies)],
+        ["versions trained", *(f"{policy.versions:,}" for policy in policies)],
+        [
+            "rejected by the gate",
+            *(f"{policy.decisions.get('rejected', 0):,}" for policy in policies),
+        ],
+        ["windows held for their labels", *(f"{policy.held_windows:,}" for policy in policies)],
     ]
 
 
@@ -90,8 +98,9 @@ def rule_tables(result: BacktestResult) -> list[list[list[str]]]:
 def notes(result: BacktestResult) -> list[str]:
     first = result.policies[0]
     found = [
-        f"{first.quality.rows:,} of {result.rows:,} rows were scored against their label, "
-        f"in {len(first.windows):,} windows, on the {result.engine} engine."
+        f"The metrics are of the {first.quality.rows:,} rows, out of {result.rows:,}, that have "
+        f"both a score and a label. There were {len(first.windows):,} windows, "
+        f"and the engine was {result.engine}."
     ]
     if not first.quality.rows and result.has_only_frauds:
         found.append(_ONLY_FRAUDS)
@@ -113,7 +122,9 @@ def notes(result: BacktestResult) -> list[str]:
             "set gate.label_check to false."
         )
     if result.models:
-        later = f" All are after {result.trained_until}." * bool(result.trained_until)
+        later = f" All those rows are from after {result.trained_until}." * bool(
+            result.trained_until
+        )
         found.append(
             f"{', '.join(result.models)}: measured on the same rows, and never updated.{later}"
         )
@@ -132,16 +143,18 @@ def notes(result: BacktestResult) -> list[str]:
         found.append(
             "The latest rows' labels have not all had time to come: about "
             f"{known / share - known:,.0f} frauds are yet to be reported, beside the {known:,} "
-            "that are known. The figures allow for them."
+            "that are known. The metrics allow for them."
         )
     found += result.labels.lines() if result.labels else ()
     if result.surges:
         largest = max(result.surges, key=lambda surge: surge.payments)
-        found.append(f"{len(result.surges):,} surges were named. In the largest, {largest}.")
+        found.append(
+            f"Surges of suspect payments: {len(result.surges):,}. In the largest, {largest}."
+        )
     if first.late_labels or first.expired_labels:
         found.append(
             f"{first.late_labels:,} late labels were learned, "
-            f"and {first.expired_labels:,} came after window.label_horizon."
+            f"and {first.expired_labels:,} were not, as they came after window.label_horizon."
         )
     if (reports := result.fraud_reports) and reports.after_label_delay:
         found.append(f"{reports.advice}.")

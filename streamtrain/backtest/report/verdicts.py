@@ -35,14 +35,14 @@ def recommendation(result: BacktestResult) -> str | None:
     if result.models and not result.trained_until:
         doubt = f" {_cannot_tell(best, result)}" * (best.verdict == "too close to tell")
         return (
-            f"Neither side is recommended, so change nothing yet: {today} is flattered by any of "
-            f"these rows that it was trained on. Say where its training data ends, with "
+            f"Neither side is recommended, so change nothing yet: {today} would look too good on "
+            f"any of these rows that it was trained on. Say when its training data ends, with "
             f"--trained-until.{doubt}"
         )
     if best.verdict == "better":
-        return f"Choose {best.contender}: beside {today}, {_worth(best)}."
+        return f"Choose {best.contender}: compared with {today}, {_worth(best)}."
     if best.verdict == "worse":
-        return f"Choose {today}: beside {best.contender}, {_worth(best)}."
+        return f"Choose {today}: compared with {best.contender}, {_worth(best)}."
     return f"Keep {today}: nothing is clearly better. {_cannot_tell(best, result)}"
 
 
@@ -62,7 +62,8 @@ def _cannot_tell(found: Difference, result: BacktestResult) -> str:
 
 def sentences(result: BacktestResult) -> Iterator[str]:
     for found in result.differences:
-        relation = f"{found.verdict} {'from' if found.verdict == 'too close to tell' else 'than'}"
+        is_close = found.verdict == "too close to tell"
+        relation = "not clearly different from" if is_close else f"{found.verdict} than"
         low, high = (
             bound if bound is None else _number(bound, found, "+")
             for bound in (found.low, found.high)

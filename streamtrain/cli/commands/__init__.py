@@ -1,1 +1,1 @@
-"""The commands, grouped as `--help` lists them."""
+"""The commands. A docstring is the command's help, and `main.py` groups them."""

@@ -27,7 +27,7 @@ commands = typer.Typer()
 
 @commands.command()
 def backfill(
-    path: Annotated[Path, typer.Argument(metavar="FILE", help="Past payments.")],
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="A file of past payments.")],
     config_path: ConfigPath,
     events: EventPaths = None,
     labels: LabelPaths = None,
@@ -39,7 +39,10 @@ def backfill(
     label_envelope: LabelEnvelope = None,
     thousands_comma: ThousandsComma = False,
 ) -> None:
-    """Give new aggregates and fields their history. It changes no version."""
+    """Load history from files, for aggregates and features that you have added.
+
+    It trains nothing and changes no version. It is safe while the trainer runs, and to repeat.
+    """
     from streamtrain.batch import backfill as work
     from streamtrain.records.files.options import FileOptions, named_paths
     from streamtrain.records.schema import Schema
@@ -56,12 +59,13 @@ def backfill(
         print_json(done)
         return
     rows = [
-        ("payments", f"{done.payments:,}"),
-        *((name, f"{count:,} events") for name, count in done.events.items()),
+        ("payments", f"{done.payments:,} read"),
+        *((name, f"{count:,} events read") for name, count in done.events.items()),
         *(("labels", line) for line in (done.labels.lines() if done.labels else ())),
         *(("rejected", rejection) for rejection in records.first_rejections),
-        *[("erased", f"{done.erased:,} rows are left out")] * bool(done.erased),
-        *[("features", f"{done.rows_filled:,} rows have gained one")] * bool(done.rows_filled),
+        *[("erased", f"{done.erased:,} of the file's rows, which are left out")]
+        * bool(done.erased),
+        *[("features", f"filled in on {done.rows_filled:,} stored rows")] * bool(done.rows_filled),
         *aggregate_lines(done.aggregates),
     ]
     print_table(rows)

@@ -20,10 +20,11 @@ commands = typer.Typer()
 def console(
     config_path: ConfigPath,
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="Its port.", show_default="console.port")
+        int | None,
+        typer.Option(min=0, max=65535, help="The port to listen on.", show_default="console.port"),
     ] = None,
 ) -> None:
-    """Serve the analysts' pages."""
+    """Run the web console, where analysts follow attacks, review payments and edit rules."""
     stop, config = stop_event(), load_config(config_path)
     from streamtrain.console.server import running_console
 
@@ -43,13 +44,13 @@ def find(
         typer.Option(
             min=1,
             max=100_000,
-            help="The most events, and the most links.",
+            help="How many events to show, and how many linked keys.",
             show_default=f"{_LIMIT_OF_A_TABLE}, or with --json {_LIMIT_OF_JSON:,}",
         ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a key's events, newest first, and the keys that are linked to it."""
+    """Show one card's, device's or other key's events, and the keys that share them."""
     from streamtrain.batch.chosen_keys import ChosenKeys
     from streamtrain.investigation.key_report import find_key
 
@@ -60,9 +61,9 @@ def find(
         return
     listed = f"It is {report.listed}ed." if report.listed else "It is on no list."
     if not report.events:
-        say(f"That {report.entity} has no event. {listed}")
+        say(f"The store has no event of that {report.entity}. {listed}")
         return
-    say(f"Frauds of that {report.entity}: {report.frauds:,}. {listed}", "")
+    say(f"Frauds reported on that {report.entity}: {report.frauds:,}. {listed}", "")
     events = [
         (
             event.time,
@@ -84,6 +85,7 @@ def find(
             (each.entity, each.key, each.events, each.shared_frauds, each.frauds, each.listed)
             for each in report.links
         ]
-        print_table([("linked", "key", "shared", "shared frauds", "all frauds", "listed"), *links])
+        heading = ("entity", "linked key", "shared events", "shared frauds", "all frauds", "listed")
+        print_table([heading, *links])
     if report.has_older_events or report.link_count > len(report.links):
-        say("", "There are more: raise --limit")
+        say("", "To see more events or linked keys, raise --limit.")

@@ -42,28 +42,34 @@ def backtest(
     config_path: ConfigPath,
     policy: Annotated[
         list[str] | None,
-        typer.Option(help=f"May be repeated: {', '.join(_POLICIES)}.", show_default="the config's"),
+        typer.Option(
+            help=f"How to update the model: {', '.join(_POLICIES)}. Repeat it to compare several.",
+            show_default="training.policy",
+        ),
     ] = None,
     engine: Annotated[
-        EngineName | None, typer.Option(show_default="the config's, or local")
+        EngineName | None,
+        typer.Option(help="What runs XGBoost.", show_default="training.engine, or local"),
     ] = None,
     model: Annotated[
-        list[Path] | None, typer.Option(help="An XGBoost model to compare with. May be repeated.")
+        list[Path] | None,
+        typer.Option(help="Your own XGBoost model, to compare with. May be repeated."),
     ] = None,
     trained_until: Annotated[
-        str | None, typer.Option(help="Where that model's training data ends. Later rows count.")
+        str | None,
+        typer.Option(help="When that model's training data ends. Only later rows are compared."),
     ] = None,
     missing: MissingValue = None,
     vary: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=A,B", help="Other values of a config key to compare with."),
+        typer.Option(metavar="KEY=A,B", help="Also try these values of a config key."),
     ] = None,
-    against: Annotated[
-        list[Path] | None, typer.Option(help="Another config to compare with.")
+    against: Annotated[list[Path] | None, typer.Option(help="Also try this other config.")] = None,
+    rules: Annotated[Path | None, typer.Option(help="Also try this YAML file of rules.")] = None,
+    scores: Annotated[
+        Path | None, typer.Option(help="Write each row's score to this Parquet file.")
     ] = None,
-    rules: Annotated[Path | None, typer.Option(help="Rules to try beside the model.")] = None,
-    scores: Annotated[Path | None, typer.Option(help="Write each row's score, as Parquet.")] = None,
-    report: Annotated[Path | None, typer.Option(help="Write an HTML report.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write a report to this HTML file.")] = None,
     as_json: AsJson = False,
     encoding: FileEncoding = "utf-8",
     decimal_comma: DecimalComma = False,
@@ -74,7 +80,11 @@ def backtest(
     label_envelope: LabelEnvelope = None,
     thousands_comma: ThousandsComma = False,
 ) -> None:
-    """Replay a file as the stream would have lived it, and compare policies."""
+    """Replay past payments, to see how streamtrain would have done on them.
+
+    Each payment is scored by a model that knew only the labels which had arrived by then.
+    It needs no Kafka, and does not change the store.
+    """
     import pyarrow.parquet as pq
 
     from streamtrain.backtest.report.overview import notes, overview, rule_tables, segment_tables
@@ -121,6 +131,8 @@ def backtest(
         for table in (*segment_tables(done.result), *rule_tables(done.result)):
             say()
             print_table(table)
+        if done.result.rules:
+            say('"added" counts the matches on which the model alone would have acted otherwise.')
         verdicts = [*sentences(done.result), *filter(None, [done.result.recommendation])]
         say("", *notes(done.result), *verdicts)
 
@@ -137,25 +149,41 @@ def _varied(config_path: Path, given: str) -> Iterator[tuple[str, Config]]:
 
 @commands.command()
 def fit(
-    path: Annotated[Path, typer.Argument(metavar="FILE", help="A table, or LIBSVM.")],
+    path: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="The training data, as CSV, Excel, Parquet, JSON or LIBSVM."
+        ),
+    ],
     config_path: ConfigPath,
-    init_model: Annotated[Path | None, typer.Option(help="A booster to continue.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Write the booster, and its schema.")] = None,
+    init_model: Annotated[
+        Path | None, typer.Option(help="An XGBoost model to add trees to.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Write the model to this .ubj or .json file, with its schema beside it."),
+    ] = None,
     named: Named = True,
     register: Annotated[
         bool,
-        typer.Option("--register", help="Make it the next version, for the stream to continue."),
+        typer.Option(
+            "--register",
+            help="Add it to the store as the next version, for the trainer to continue.",
+        ),
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Register it even if the gate rejects it.")
+        bool,
+        typer.Option(
+            "--force", help="Register it even if the gate finds it worse than the live version."
+        ),
     ] = False,
-    test: Annotated[Path | None, typer.Option(help="A file to test on.")] = None,
+    test: Annotated[Path | None, typer.Option(help="Test on this other file.")] = None,
     test_share: Annotated[
         float | None,
         typer.Option(
             min=0,
             max=0.9,
-            help="Hold out the latest rows to test on.",
+            help="Test on this share of the rows, the latest, and do not train on them.",
             show_default="0.2, or 0 with --test or --register",
         ),
     ] = None,
@@ -169,7 +197,7 @@ def fit(
     label_envelope: LabelEnvelope = None,
     thousands_comma: ThousandsComma = False,
 ) -> None:
-    """Fit one model on a whole file."""
+    """Train one XGBoost model on a file, and test it."""
     from streamtrain.batch.fit import FitRequest, run_fit
     from streamtrain.records.files.options import FileOptions, named_paths
     from streamtrain.records.schema import Schema
@@ -179,7 +207,7 @@ def fit(
     if test and test_share:
         raise UsageError("give --test or --test-share, not both")
     if force and not register:
-        raise UsageError("--force: it overrules the gate, which only --register meets; add that")
+        raise UsageError("--force has no effect without --register: add that, or leave it out")
     reports, streams = named_paths(labels), named_paths(events)
     if out:
         other_files = (file for _, file in (*reports, *streams))
@@ -210,28 +238,26 @@ def fit(
         print_json(done)
         return
     figures = {"AUC": "auc", "average precision": "average_precision", "RMSE": "rmse"}
+    known = done.quality.known_share
     rows = [
-        ("fitted", f"{done.rounds} rounds on {done.train_rows:,} rows, on {done.engine}"),
+        (
+            "fitted",
+            f"{done.rounds} rounds on {done.train_rows:,} rows, by the {done.engine} engine",
+        ),
         *((f"{step} time", f"{seconds:.1f} s") for step, seconds in done.seconds.items()),
         ("tested on", f"{done.tested_on} ({done.quality.rows:,} rows)"),
         *((title, getattr(done.quality, name)) for title, name in figures.items()),
-        (
-            "frauds known",
-            done.quality.known_share
-            and f"{done.quality.known_share:.0%}; the figures allow for the rest",
-        ),
+        ("frauds reported", known and f"about {known:.0%} so far; the metrics allow for the rest"),
         ("entities", done.entities),
         (
             "erased",
-            f"{done.erased:,} rows are left out, as the store has erased them"
-            if done.erased
-            else None,
+            f"{done.erased:,} of the file's rows, which are left out" if done.erased else None,
         ),
         ("written to", done.out),
         ("gate", done.gate),
         ("live version", done.version if done.promoted else None),
         ("version", f"{done.version} {done.outcome}" if done.promoted is False else None),
-        ("the file", done.stream),
+        ("trainer", done.stream),
         *(("labels", line) for line in (done.labels.lines() if done.labels else ())),
         *(("rejected", rejection) for rejection in request.records.first_rejections),
     ]

@@ -25,43 +25,60 @@ commands = typer.Typer()
 @commands.command()
 def init(
     path: DataPath,
-    label: Annotated[str | None, typer.Option(help="The label's column.")] = None,
+    label: Annotated[
+        str | None, typer.Option(help="The column that says whether a payment is a fraud.")
+    ] = None,
     time: Annotated[
-        str | None, typer.Option(help="The event time's column, or several: Date,Time.")
+        str | None,
+        typer.Option(help="The column with each payment's time, or several, as in Date,Time."),
     ] = None,
     time_format: Annotated[
-        str | None, typer.Option(help='For times like 03/04/2026: "%d/%m/%Y".')
+        str | None, typer.Option(help='The strptime format of the times, such as "%d/%m/%Y".')
     ] = None,
-    time_unit: Annotated[TimeUnit | None, typer.Option(help="For times that are numbers.")] = None,
-    time_origin: Annotated[str | None, typer.Option(help="What those numbers count from.")] = None,
+    time_unit: Annotated[
+        TimeUnit | None, typer.Option(help="The unit of times that are numbers.")
+    ] = None,
+    time_origin: Annotated[
+        str | None, typer.Option(help="The date that those numbers count from.")
+    ] = None,
     time_zone: Annotated[
-        str | None, typer.Option(help="For times without one: America/Los_Angeles.")
+        str | None,
+        typer.Option(help="The zone of times that have none, such as America/Los_Angeles."),
     ] = None,
     id_name: Annotated[
-        str | None, typer.Option("--id", help="The column with each record's id.")
+        str | None, typer.Option("--id", help="The column with each payment's id.")
     ] = None,
     labels: LabelPaths = None,
     label_id: Annotated[
-        str | None, typer.Option(help="The column of --labels with its record's id.")
+        str | None, typer.Option(help="The column of the --labels file with the payment's id.")
     ] = None,
     label_delay: Annotated[
-        str | None, typer.Option(help="How long labels take, if the file does not say: 7d.")
+        str | None,
+        typer.Option(
+            help="How long labels take to arrive, such as 7d. Needed if they have no times."
+        ),
     ] = None,
     label_values: Annotated[
-        str | None, typer.Option(help="What a status means: lost=1,won=0,open=ignore.")
+        str | None,
+        typer.Option(help="What each value of the label means, as in lost=1,won=0,open=ignore."),
     ] = None,
     unlabelled: Annotated[
         Literal["negative", "drop"] | None,
-        typer.Option(help="Whether a record with no label is good, or unknown."),
+        typer.Option(help="Whether to learn a payment with no label as a good one, or to drop it."),
     ] = None,
     events: EventPaths = None,
-    rules_out: Annotated[Path | None, typer.Option(help="Write starter rules there too.")] = None,
+    rules_out: Annotated[
+        Path | None, typer.Option(help="Also write starter rules to this YAML file.")
+    ] = None,
     minor_units: Annotated[
         bool | None,
-        typer.Option("--minor-units/--major-units", help="Whether amounts count cents."),
+        typer.Option(
+            "--minor-units/--major-units", help="Whether amounts are in cents, or in dollars."
+        ),
     ] = None,
     rates: Annotated[
-        str | None, typer.Option(help="What each currency is worth: USD=1,JPY=0.0067.")
+        str | None,
+        typer.Option(help="What one unit of each currency is worth, as in USD=1,JPY=0.0067."),
     ] = None,
     envelope: RecordEnvelope = None,
     label_envelope: LabelEnvelope = None,
@@ -69,7 +86,11 @@ def init(
     decimal_comma: DecimalComma = False,
     thousands_comma: ThousandsComma = False,
 ) -> None:
-    """Print a config inferred from a sample file."""
+    """Infer a config from a file of payments, and print it.
+
+    Save it with `> config.yaml`. It guesses what the options below do not tell it, and
+    prints a note about each guess on standard error.
+    """
     from streamtrain.records.files.options import FileOptions, named_paths
     from streamtrain.scaffold.hints import Hints
     from streamtrain.scaffold.inference import infer

@@ -1,22 +1,17 @@
-"""The commands that only look."""
+"""The commands that say how the system is doing, and leave it as it is."""
 
 import heapq
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import msgspec
 import typer
 
-from streamtrain.cli.aggregates import aggregate_lines
+from connectors.errors import UsageError
 from streamtrain.cli.options import AsJson, ConfigPath, store_of
-from streamtrain.cli.output import print_json, print_table, say
+from streamtrain.cli.output import prepare_output, print_json, print_table, say
 from streamtrain.config.loading import load_config
-
-if TYPE_CHECKING:
-    from streamtrain.features.aggregates.summary import ActivitySummary
-    from streamtrain.learning.monitoring.summary import Span
-    from streamtrain.store.commits.measurements import ShadowQuality
-    from streamtrain.trainer.status import Status
 
 _MONEY = [
     "fraud_stopped",
@@ -31,7 +26,7 @@ commands = typer.Typer()
 
 @commands.command()
 def check(config_path: ConfigPath, as_json: AsJson = False) -> None:
-    """Check Java, the jars, versions, the store, Kafka, task slots and the executors."""
+    """Test that Java, Spark, Kafka and the store work with this config."""
     config = load_config(config_path)
     from streamtrain.trainer.checks import run_checks
 
@@ -49,58 +44,35 @@ def check(config_path: ConfigPath, as_json: AsJson = False) -> None:
 
 @commands.command()
 def status(config_path: ConfigPath, as_json: AsJson = False) -> None:
-    """Show the live version, the lag and the record counts."""
-    from streamtrain.decisions.rule_counts import finality
+    """Show the live version, the lag, surges of suspect payments, and model quality."""
+    from streamtrain.cli.status_rows import status_rows
     from streamtrain.trainer.status import read_status
 
-    found = read_status(load_config(config_path))
+    config = load_config(config_path)
+    current = read_status(config)
     if as_json:
-        print_json(found)
-        return
-    counts = (f"{count:,} {kind.replace('_', ' ')}" for kind, count in found.records.items())
-    lag = "unknown: cannot reach the topic" if found.lag is None else f"{found.lag:,} records"
-    print_table(
-        [
-            ("model", found.name),
-            ("live version", found.live_version),
-            (
-                "promotion",
-                found.promotion + ", and an erasure waits for the trainer" * found.is_erasing,
-            ),
-            ("shadow", found.shadow and _shadow(found.shadow)),
-            ("lag", lag),
-            ("waiting for", found.waiting_for),
-            ("records", ", ".join(counts)),
-            ("late labels", "{learned:,} learned, {expired:,} expired".format(**found.late_labels)),
-            ("fraud reports", found.fraud_reports and found.fraud_reports.advice),
-            ("activity", found.activity and _activity(found.activity)),
-            *aggregate_lines(found.activity.aggregates if found.activity else {}),
-            *(("may not apply", f"{name}: {why}") for name, why in found.unapplied.items()),
-            *(("rule with errors", f"{name}: {n:,}") for name, n in found.rule_errors.items()),
-            *(("surge", str(surge)) for surge in found.surges),
-            ("held windows", ", ".join(found.held_windows) or None),
-            ("windows done", found.windows),
-            ("last window", found.last_window_start),
-            ("its fate", found.last_decision),
-            ("its labels", None if found.final is None else finality(found.final)),
-            ("its AUC", found.auc),
-            ("its average precision", _allowing(found.average_precision, found.known_fraud_share)),
-            ("AUC drift", _drift(found)),
-            ("provisional figures", found.provisional_windows and _span(found.provisional_windows)),
-            ("final figures", found.final_windows and _span(found.final_windows)),
-        ]
-    )
+        print_json(current)
+    else:
+        print_table(status_rows(current, config))
 
 
 @commands.command()
 def history(
     config_path: ConfigPath,
     events: Annotated[
-        bool, typer.Option("--events", help="Held windows, actions and verdicts too.")
+        bool,
+        typer.Option(
+            "--events", help="Also list held windows, operators' actions and analysts' verdicts."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List every version, with the reason for it."""
+    """List every version of the model, and why it did or did not go live.
+
+    A cold fit starts from no trees, and a warm one adds trees to its parent.
+    The AUC and the money are not the new version's own. They measure its window, as
+    scored by the version that was live then. A positive auc_drift is a fall in AUC.
+    """
     from streamtrain.registry.history import read_events, read_history, read_verdicts
 
     config = load_config(config_path)
@@ -134,40 +106,39 @@ def history(
         print_table([[*columns[:-1], *money, columns[-1]], *cells])
 
 
+@commands.command()
+def report(
+    config_path: ConfigPath,
+    out: Annotated[Path | None, typer.Option(help="The HTML file to write.")] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            "--from", help="The period's start, in event time.", show_default="the last 500 windows"
+        ),
+    ] = None,
+    end: Annotated[
+        str | None, typer.Option("--to", help="Its end, which is not included.", show_default="now")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write an HTML report on a period: money, model quality, and what needs attention."""
+    from streamtrain.trainer.report.page import render_report
+    from streamtrain.trainer.report.period import Period
+    from streamtrain.trainer.report.review import read_review
+
+    if not (out or as_json):
+        raise UsageError("--out: name the HTML file to write, or pass --json")
+    config, period = load_config(config_path), Period.of(start, end)
+    if out:
+        prepare_output(out, inputs=[config_path])
+    review = read_review(config, period)
+    if out:
+        out.write_text(render_report(review, config), "utf-8")
+    if as_json:
+        print_json(review)
+    else:
+        say(f"Wrote {out}")
+
+
 def _rounded(row: Any, figure: str) -> int | None:
     return round(getattr(row.quality.money, figure)) if row.quality.money else None
-
-
-def _allowing(figure: float | None, known_share: float | None) -> float | str | None:
-    if figure is None or known_share is None:
-        return figure
-    return f"{figure:.3f}, allowing for the {1 - known_share:.0%} of frauds yet to be reported"
-
-
-def _drift(found: "Status") -> float | str | None:
-    if not found.auc_drift_significant:
-        return found.auc_drift
-    return f"{found.auc_drift:.3f} in the window of {found.auc_drift_window}, beyond chance"
-
-
-def _span(span: "Span") -> str:
-    parts = [f"{span.frauds:,} frauds"]
-    if span.auc is not None and span.average_precision is not None:
-        parts.append(f"AUC {span.auc:.3f}, average precision {span.average_precision:.3f}")
-    if span.fraud_missed is not None:
-        parts.append(f"{span.fraud_missed:,.0f} of fraud missed")
-    return f"{span.first_window} to {span.last_window}: {', '.join(parts)}"
-
-
-def _activity(found: "ActivitySummary") -> str:
-    used = (f"{n}: {', '.join(e.in_use) or 'not in use'}" for n, e in found.entities.items())
-    return "; ".join([*used, f"newest payment {found.newest_payment or 'none'}"])
-
-
-def _shadow(found: "ShadowQuality") -> str:
-    text = f"version {found.version}, on {found.rows:,} matured rows"
-    if found.average_precision is None:
-        return text
-    ours, live = found.average_precision, found.live_average_precision
-    text += f": average precision {ours:.4f}, against {live:.4f} live"
-    return text if found.final else f"{text}, by the labels so far"

@@ -25,7 +25,9 @@ from streamtrain.config.settings import MAX_REJECTED_SHARE
 
 commands = typer.Typer()
 
-ChosenVersion = Annotated[int | None, typer.Option(show_default="the live one")]
+ChosenVersion = Annotated[
+    int | None, typer.Option(help="The version's number.", show_default="the live one")
+]
 
 
 @commands.command("import")
@@ -35,12 +37,13 @@ def import_(
     ],
     config_path: ConfigPath,
     promote: Annotated[
-        bool, typer.Option(help="Make it live, if the gate and the controls allow.")
+        bool,
+        typer.Option(help="Make it live, unless the gate rejects it or promotion is on hold."),
     ] = True,
     missing: MissingValue = None,
     as_json: AsJson = False,
 ) -> None:
-    """Register an XGBoost model unchanged, as the next version."""
+    """Add your own XGBoost model to the store, unchanged, as the next version."""
     from streamtrain.batch.importing import import_model
 
     config = load_config(config_path)
@@ -58,13 +61,14 @@ def import_(
 @commands.command()
 def export(
     config_path: ConfigPath,
-    out: Annotated[Path, typer.Option(help="The booster's file, ending in .ubj or .json.")],
+    out: Annotated[Path, typer.Option(help="The file to write, ending in .ubj or .json.")],
     version: ChosenVersion = None,
     named: Named = True,
 ) -> None:
-    """Write a booster that stock XGBoost loads, with its schema beside it."""
+    """Write a version as a plain XGBoost model, with its schema beside it."""
     from streamtrain.registry.export import export_version, export_warnings
 
+    prepare_output(out, inputs=[config_path])
     number, schema_path = export_version(store_of(config_path), version, out, named)
     say(f"Wrote version {number} to {out}, and its schema and category codes to {schema_path}")
     warn(export_warnings(out, named))
@@ -74,7 +78,7 @@ def export(
 def score(
     path: DataPath,
     config_path: ConfigPath,
-    out: Annotated[Path, typer.Option(help="Write each row's score and version, as Parquet.")],
+    out: Annotated[Path, typer.Option(help="The Parquet file for each row's score and version.")],
     version: ChosenVersion = None,
     envelope: RecordEnvelope = None,
     encoding: FileEncoding = "utf-8",
@@ -82,7 +86,7 @@ def score(
     thousands_comma: ThousandsComma = False,
     max_rejected: MaxRejected = MAX_REJECTED_SHARE,
 ) -> None:
-    """Score every row of a file, which needs no time, id or label."""
+    """Score every row of a file with one version. The rows need no time, id or label."""
     from streamtrain.batch.score import StoredModel, write_scores
     from streamtrain.records.files.options import FileOptions
 
@@ -91,6 +95,8 @@ def score(
     model = StoredModel.of(config, version)
     options = FileOptions(encoding, decimal_comma, thousands_comma, max_rejected, envelope)
     write_scores(records := options.records(path, model.schema, needs_times=False), model, out)
-    say(f"Scored {records.rows:,} rows with version {model.version}: {records.rejected:,} rejected")
+    say(f"Scored {records.rows:,} rows with version {model.version}, and wrote {out}")
+    if records.rejected:
+        say(f"{records.rejected:,} of them are invalid, and have a null score:")
     for rejection in records.first_rejections:
         say(f"  {rejection}")

@@ -8,7 +8,7 @@ import typer
 
 from connectors.errors import UsageError
 from streamtrain.cli.mlflow_alias import follow_in_mlflow
-from streamtrain.cli.options import ConfigPath, Note, store_of
+from streamtrain.cli.options import ConfigPath, Note, VersionNumber, store_of
 from streamtrain.cli.output import say
 from streamtrain.config.loading import load_config
 from streamtrain.store.commits import actions
@@ -16,8 +16,13 @@ from streamtrain.store.commits import actions
 if TYPE_CHECKING:
     from streamtrain.registry.operations import Choice
 
-Windows = Annotated[list[str] | None, typer.Argument(metavar="[WINDOW]...", help="By its start.")]
-Every = Annotated[bool, typer.Option("--all", help="Every held window.")]
+Windows = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[WINDOW]...", help="The start time of each window, as `status` lists it."
+    ),
+]
+Every = Annotated[bool, typer.Option("--all", help="Take every held window.")]
 
 commands = typer.Typer()
 
@@ -32,13 +37,22 @@ def _act(config_path: Path, choose: "Choice", note: str) -> None:
 @commands.command()
 def rollback(
     config_path: ConfigPath,
-    to: Annotated[int | None, typer.Option(show_default="the one live before")] = None,
+    to: Annotated[
+        int | None,
+        typer.Option(
+            help="The version to go back to.", show_default="the one that was live before"
+        ),
+    ] = None,
     discard_since: Annotated[
-        bool, typer.Option("--discard-since", help="Also forget the rows learned since then.")
+        bool,
+        typer.Option(
+            "--discard-since",
+            help="Also drop the training rows that were added since that version.",
+        ),
     ] = False,
     note: Note = "",
 ) -> None:
-    """Serve an earlier version, and pin it until `resume`."""
+    """Go back to an earlier version, and keep it live until `resume`."""
     from streamtrain.registry import operations
 
     _act(config_path, partial(operations.rollback, to, discard_since), note)
@@ -47,12 +61,14 @@ def rollback(
 
 @commands.command()
 def promote(
-    version: int,
+    version: VersionNumber,
     config_path: ConfigPath,
-    force: Annotated[bool, typer.Option("--force", help="Even if the gate rejected it.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Promote it even if the gate rejected it.")
+    ] = False,
     note: Note = "",
 ) -> None:
-    """Make a version live."""
+    """Make a version live, so that servers score with it."""
     from streamtrain.registry import operations
 
     _act(config_path, partial(operations.promote, version, force), note)
@@ -62,11 +78,13 @@ def promote(
 @commands.command()
 def shadow(
     config_path: ConfigPath,
-    version: Annotated[int | None, typer.Argument()] = None,
-    off: Annotated[bool, typer.Option("--off", help="Stop.")] = False,
+    version: Annotated[
+        int | None, typer.Argument(help="The version to score as the shadow.")
+    ] = None,
+    off: Annotated[bool, typer.Option("--off", help="Stop scoring the shadow version.")] = False,
     note: Note = "",
 ) -> None:
-    """Score a version beside the live one, without changing an answer."""
+    """Measure a version on live traffic, without letting it decide anything."""
     from streamtrain.registry import operations
 
     if off == (version is not None):
@@ -76,24 +94,29 @@ def shadow(
 
 @commands.command()
 def pause(config_path: ConfigPath, note: Note = "") -> None:
-    """Stop promoting new versions. Training goes on."""
+    """Keep new versions from going live until `resume`. Training goes on."""
     _act(config_path, lambda _: actions.Paused(), note)
 
 
 @commands.command()
 def resume(config_path: ConfigPath, note: Note = "") -> None:
-    """Promote again, after `pause` or `rollback`."""
+    """Let new versions go live again, after `pause` or `rollback`."""
     _act(config_path, lambda _: actions.Resumed(), note)
 
 
 @commands.command()
 def exclude(
     config_path: ConfigPath,
-    start: Annotated[str, typer.Option("--from", help="An event time; UTC if it has no zone.")],
-    end: Annotated[str, typer.Option("--to", help="The first time that is not excluded.")],
+    start: Annotated[
+        str, typer.Option("--from", help="Its start, in event time. UTC if it has no zone.")
+    ],
+    end: Annotated[str, typer.Option("--to", help="Its end, which is not itself excluded.")],
     note: Note = "",
 ) -> None:
-    """Keep a span of event time out of training, even if it has been learned."""
+    """Keep a period of bad data out of training.
+
+    If its rows have been learned already, the next fit starts from scratch without them.
+    """
     from streamtrain.registry import operations
 
     _act(config_path, lambda _: operations.exclude(start, end), note)
@@ -103,7 +126,10 @@ def exclude(
 def release(
     config_path: ConfigPath, windows: Windows = None, every: Every = False, note: Note = ""
 ) -> None:
-    """Learn windows that the label check holds."""
+    """Train on held windows after all, if their labels are right.
+
+    The trainer holds a window whose fraud rate is implausible. `status` lists them.
+    """
     from streamtrain.registry.operations import held_windows
 
     _act(config_path, lambda now: actions.Released(held_windows(windows or [], every, now)), note)
@@ -113,7 +139,10 @@ def release(
 def discard(
     config_path: ConfigPath, windows: Windows = None, every: Every = False, note: Note = ""
 ) -> None:
-    """Drop windows that the label check holds."""
+    """Never train on held windows, if their labels are wrong.
+
+    The trainer holds a window whose fraud rate is implausible. `status` lists them.
+    """
     from streamtrain.registry.operations import held_windows
 
     _act(config_path, lambda now: actions.Discarded(held_windows(windows or [], every, now)), note)

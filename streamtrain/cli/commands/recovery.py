@@ -16,11 +16,14 @@ commands = typer.Typer()
 def dead_letters(
     config_path: ConfigPath,
     replay: Annotated[
-        bool, typer.Option("--replay", help="Land those that this config now accepts.")
+        bool,
+        typer.Option(
+            "--replay", help="Parse them again with this config, and keep those that are now valid."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List rejected records by reason, or replay them once the config is mended."""
+    """Count the Kafka messages that were rejected, by reason, or replay them."""
     from streamtrain.ingest.dead_letters import list_reasons, replay_dead_letters
 
     config = load_config(config_path)
@@ -29,7 +32,7 @@ def dead_letters(
         if as_json:
             print_json({"landed": landed, "dead_letter": left})
         else:
-            say(f"{landed:,} landed, for the next step to learn; {left:,} are still rejected")
+            say(f"{landed:,} are now valid, and will be learned; {left:,} are still rejected")
         return
     reasons = list_reasons(store_of(config_path))
     if as_json:
@@ -39,12 +42,16 @@ def dead_letters(
     else:
         firsts = ((found, found.examples[0]) for found in reasons)
         rows = ((f.count, f.reason, f"{e.topic}/{e.partition}@{e.offset}") for f, e in firsts)
-        print_table([("count", "reason", "example"), *rows])
+        print_table([("count", "reason", "example (topic/partition@offset)"), *rows])
 
 
 @commands.command()
 def skip_lost(config_path: ConfigPath) -> None:
-    """Go on from what Kafka holds, after it deleted unread records or a topic was recreated."""
+    """Let the trainer go on after Kafka has deleted records that it had not read.
+
+    That happens if a topic's retention passes the trainer's offsets, or the topic is recreated.
+    The records are counted as lost, and reading goes on from the oldest that Kafka still has.
+    """
     from streamtrain.ingest import offsets
     from streamtrain.store.logs import StoreLogs
 
@@ -57,14 +64,18 @@ def skip_lost(config_path: ConfigPath) -> None:
 def verify(
     config_path: ConfigPath,
     repair: Annotated[
-        bool, typer.Option("--repair", help="Mend the faults, and say what is lost.")
+        bool,
+        typer.Option("--repair", help="Repair the damage, and say what could not be recovered."),
     ] = False,
     whole_log: Annotated[
-        bool, typer.Option("--whole-log", help="Read old ingest entries too, as a repair does.")
+        bool,
+        typer.Option(
+            "--whole-log", help="Read the whole ingest log, and not just its newest entries."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check the logs and every listed file, and name each fault."""
+    """Check the store for missing or damaged files, and exit with 1 if it has any."""
     from streamtrain.maintenance.verify import examine, examine_recent
 
     store, repairs = store_of(config_path), []
@@ -86,7 +97,9 @@ def verify(
     else:
         entries = found.commits.entries_read + found.ingest.entries_read
         way_out = "Restore these from a backup, or run `streamtrain verify --repair`"
-        ending = way_out if left else f"{entries:,} log entries and {found.files:,} files are whole"
+        is_intact = (
+            f"The store is intact: checked {entries:,} log entries and {found.files:,} files"
+        )
         lines = [*(f"{f.path} {f.problem}" for f in faults), *(f"Repair: {r}" for r in repairs)]
-        say(*lines, ending)
+        say(*lines, way_out if left else is_intact)
     raise typer.Exit(1 if left else 0)

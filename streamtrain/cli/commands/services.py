@@ -33,10 +33,12 @@ log = structlog.get_logger()
 def demo(
     folder: Annotated[
         Path | None,
-        typer.Option("--dir", help="Where its files go.", show_default="a new temporary folder"),
+        typer.Option(
+            "--dir", help="The folder for its files.", show_default="a new temporary folder"
+        ),
     ] = None,
 ) -> None:
-    """Run the whole loop on simulated card payments."""
+    """Run Kafka, the trainer and a server on simulated payments, for a few minutes."""
     from streamtrain.demo.run import run_demo
 
     interrupt_once()
@@ -47,9 +49,15 @@ def demo(
 def simulate(
     config_path: ConfigPath,
     rate: Annotated[int, typer.Option(min=1, max=10_000, help="Payments a second.")] = 200,
-    server: Annotated[str | None, typer.Option(help="host:port, to score each first.")] = None,
+    server: Annotated[
+        str | None,
+        typer.Option(help="A server's host:port, to score each payment before it is sent."),
+    ] = None,
 ) -> None:
-    """Send simulated payments to the config's topics, in real time, until stopped."""
+    """Send made-up payments and fraud labels to Kafka in real time, until stopped.
+
+    A trainer that reads those topics learns them, so use it only on a test deployment.
+    """
     stop, config = stop_event(), load_config(config_path)
     from streamtrain.demo import realtime
 
@@ -58,9 +66,11 @@ def simulate(
 
 @commands.command()
 def jars(
-    msk: Annotated[bool, typer.Option("--msk", help="Also the one for AWS_MSK_IAM.")] = False,
+    msk: Annotated[
+        bool, typer.Option("--msk", help="Also download the jar for Amazon MSK's IAM sign-in.")
+    ] = False,
 ) -> None:
-    """Fetch the jars now, so that other commands start offline."""
+    """Download the jars for Spark and Kafka now, so that other commands work offline."""
     from connectors.cache import cache_dir
     from connectors.jars import ensure_jars
     from connectors.java import find_java
@@ -72,10 +82,14 @@ def jars(
 
 @commands.command()
 def broker(
-    folder: Annotated[Path, typer.Option("--dir", help="Where topics go.")] = Path("kafka-data"),
-    port: Annotated[int, typer.Option(min=1, max=65535, help="Its port, on loopback.")] = 9092,
+    folder: Annotated[Path, typer.Option("--dir", help="The folder for Kafka's data.")] = Path(
+        "kafka-data"
+    ),
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, help="The port to listen on, at 127.0.0.1.")
+    ] = 9092,
 ) -> None:
-    """Run a one-node Apache Kafka in the foreground."""
+    """Run a single-node Apache Kafka in the foreground, for trying things out."""
     from connectors.kafka.broker import embedded_broker
 
     interrupt_once()
@@ -92,10 +106,16 @@ def produce(
     path: DataPath,
     config_path: ConfigPath,
     rate: Annotated[
-        float | None, typer.Option(min=0.001, help="Records a second.", show_default="no limit")
+        float | None,
+        typer.Option(
+            min=0.001, help="The most records to send in a second.", show_default="no limit"
+        ),
     ] = None,
     partitions: Annotated[
-        int | None, typer.Option(min=1, help="For a new topic.", show_default="the broker's")
+        int | None,
+        typer.Option(
+            min=1, help="Partitions for a topic that must be created.", show_default="the broker's"
+        ),
     ] = None,
     encoding: FileEncoding = "utf-8",
     decimal_comma: DecimalComma = False,
@@ -106,7 +126,7 @@ def produce(
     label_envelope: LabelEnvelope = None,
     thousands_comma: ThousandsComma = False,
 ) -> None:
-    """Replay a file into the topics, in time order."""
+    """Send a file's payments, labels and events to the config's topics, in time order."""
     from streamtrain.ingest.produce import produce_file
     from streamtrain.records.files.options import FileOptions, named_paths
     from streamtrain.records.schema import Schema
@@ -121,8 +141,8 @@ def produce(
     )
     produced = produce_file(records, config, rate, partitions)
     say(
-        f"Sent {produced.sent:,} records to {kafka.topic}: "
-        f"{records.rejected:,} rejected, {produced.unlabelled:,} unlabelled"
+        f"Sent {produced.sent:,} records to {kafka.topic}. Of the file's rows, "
+        f"{records.rejected:,} are invalid and {produced.unlabelled:,} have no label"
     )
     for topic, count in produced.labels.items():
         say(f"Sent {count:,} labels to {topic}")
@@ -143,7 +163,7 @@ def train(
         bool, typer.Option("--once", help="Learn from what is in Kafka now, then exit.")
     ] = False,
 ) -> None:
-    """Run the streaming job: land records, and train on each matured window."""
+    """Run the trainer, a Spark job that reads Kafka and updates the model for each window."""
     stop, config = stop_event(), load_config(config_path)
     from streamtrain.trainer.process import run_training_job
 
@@ -152,7 +172,7 @@ def train(
 
 @commands.command()
 def serve(config_path: ConfigPath) -> None:
-    """Serve the live version over HTTP, and swap to each new one."""
+    """Score payments over HTTP with the live version, and switch to each new one."""
     stop, config = stop_event(), load_config(config_path)
     from connectors.memory import do_without_pandas
 
