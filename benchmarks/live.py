@@ -29,6 +29,7 @@ from streamtrain.features.aggregates.publisher import Publisher
 from streamtrain.features.columns import Columns
 from streamtrain.records.batches import parse_labels, parse_records
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import label_schema_of
 from streamtrain.records.tables import features_as
 from streamtrain.records.times import iso, micros, now
 from streamtrain.store.backends import MemoryStore
@@ -107,7 +108,7 @@ def _traffic(config: Config, clients: list[Client]):
 def _in_a_backtest(config: Config, sent: list[bytes], reports: list[bytes]) -> np.ndarray:
     schema, logs = Schema.of(config), StoreLogs(MemoryStore())
     rows = parse_records(pa.array(sent), schema, now()).table
-    told = parse_labels(pa.array(reports), [0] * len(reports), schema.for_labels(), now()).table
+    told = parse_labels(pa.array(reports), [0] * len(reports), label_schema_of(schema), now()).table
     logs.commits.try_append(TrainerStarted.of(config))
     workers = Workers(logs.store, micros(config.window.size), schema)
     Landed.of(rows.append_column("row", [np.arange(len(rows))]), config, told).write(logs, workers)

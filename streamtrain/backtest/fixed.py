@@ -21,6 +21,7 @@ from streamtrain.features.columns import Columns
 from streamtrain.learning.sampling.window import TRAFFIC_ROWS
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.profile import above
+from streamtrain.records.schema_variants import scoring_schema_of
 from streamtrain.records.tables import event_times
 from streamtrain.registry.importing import as_model, own_schema, read_model_file, refuse_sentinels
 from streamtrain.store.commits.controls import Controls
@@ -80,4 +81,6 @@ class FixedModel:
 
 def _as_read_by(model: Model, records: RecordFile) -> RecordFile:
     """A model reads the file for itself, since its features may not be the config's."""
-    return replace(records, schema=model.encoding.schema.for_scoring(records.schema), labels=())
+    return replace(
+        records, schema=scoring_schema_of(model.encoding.schema, records.schema), labels=()
+    )

@@ -39,6 +39,7 @@ from streamtrain.records.files.streams import FollowerCheck, stream_tables
 from streamtrain.records.keys import id_keys
 from streamtrain.records.parser import time_reader
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import label_schema_of, stream_schema_of
 from streamtrain.records.tables import as_stream_events, labels
 from streamtrain.records.times import DAY, EARLIEST, NEVER, iso
 from streamtrain.store.commits.controls import Controls, RuleSet
@@ -208,7 +209,7 @@ class _ParsedFiles:
                 )
                 streams = {stream.name: stream for stream in schema.streams}
                 events = tuple(
-                    replace(file, schema=schema.for_stream(streams[file.schema.stream.name]))
+                    replace(file, schema=stream_schema_of(schema, streams[file.schema.stream.name]))
                     for file in given.events
                     if file.schema.stream and file.schema.stream.name in streams
                 )
@@ -222,7 +223,7 @@ def _for_feed(schema: Schema, first: Schema) -> Schema:
     """A file of labels as another config reads it, if that has a feed of the same name."""
     [theirs] = first.feeds
     own = next((feed for feed in schema.feeds if feed.name == theirs.name), theirs)
-    return schema.for_labels(msgspec.structs.replace(own, envelope=theirs.envelope))
+    return label_schema_of(schema, msgspec.structs.replace(own, envelope=theirs.envelope))
 
 
 def _land(records: RecordFile, config: Config) -> tuple[Landed, LabelCounts | None]:

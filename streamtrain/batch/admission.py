@@ -14,6 +14,7 @@ from streamtrain.learning import gate
 from streamtrain.learning.policy import Policy
 from streamtrain.learning.sampling.window import SampledRows, load_sample_state
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import sample_schema_of, widened_for
 from streamtrain.records.tables import features_as, labels
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.commits.entries import Version
@@ -61,8 +62,8 @@ def judge(
     baseline = gate.baseline_of(state.versions, cache)
     if baseline is None:
         return gate.GateResult("")
-    schema = cache.row_schema(Schema.of(config), state).also_for(model.encoding.schema)
-    rows = SampledRows.load(state, cache, schema.for_samples())
+    schema = widened_for(cache.row_schema(Schema.of(config), state), model.encoding.schema)
+    rows = SampledRows.load(state, cache, sample_schema_of(schema))
     judged_on = rows.holdout or rows.reservoir
     if lacking := _lacking_feature(model, baseline.model, judged_on):
         return gate.GateResult(f"the gate could not judge it: the held-out rows have no {lacking}")

@@ -24,6 +24,7 @@ from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.key_sets import is_among
 from streamtrain.records.keys import id_keys
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import stream_schema_of
 from streamtrain.records.tables import event_times, feature_columns, with_column, with_features
 from streamtrain.records.times import EARLIEST, micros
 from streamtrain.registry.models import ArtifactCache
@@ -60,7 +61,7 @@ def backfill(records: RecordFile, config: Config) -> Backfilled:
     records.schema = replace(schema, envelope=records.schema.envelope)
     for at, file in enumerate(records.events):
         assert file.schema.stream is not None
-        records.events[at].schema = schema.for_stream(file.schema.stream)
+        records.events[at].schema = stream_schema_of(schema, file.schema.stream)
     workers = Workers(logs.store, micros(config.window.size), schema)
     with tempfile.TemporaryDirectory(prefix="streamtrain-") as scratch:
         door = Door.of(logs.commits.state)

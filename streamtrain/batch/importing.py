@@ -14,6 +14,7 @@ from streamtrain.errors import FitError
 from streamtrain.features.frozen_memory import check_kept
 from streamtrain.learning import gate
 from streamtrain.learning.sampling.window import SampledRows
+from streamtrain.records.schema_variants import sample_schema_of, widened_for
 from streamtrain.records.times import EARLIEST
 from streamtrain.registry.importing import as_model, read_model_file, refuse_sentinels
 from streamtrain.registry.models import ArtifactCache
@@ -48,7 +49,7 @@ def import_model(path: Path, config: Config, promote: bool, missing: float | Non
         schema = model.encoding.schema
         check_kept(state.memory.entities, schema.frozen_columns)
         seen = SampledRows.load(
-            state, cache, settings.schema.also_for(schema).for_samples()
+            state, cache, sample_schema_of(widened_for(settings.schema, schema))
         ).traffic
         if missing is None and seen:
             refuse_sentinels(found, model, seen, "import")

@@ -29,6 +29,7 @@ from streamtrain.learning.specs import PolicySpec
 from streamtrain.records.encoding import GivenOut
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import sample_schema_of
 from streamtrain.records.spans import is_excluded
 from streamtrain.records.tables import conformed, labels, window_starts, with_column, with_segments
 from streamtrain.records.times import NEVER, iso
@@ -136,7 +137,7 @@ class _Registration:
         self._row_schema = self.cache.row_schema(self._settings.schema, state)
         seeded = self._sample_state(state, config.training.seed)
         self._sampler, rows = _sample(config, model, staged, self._last, seeded)
-        schema = self._row_schema.for_samples()
+        schema = sample_schema_of(self._row_schema)
         self.from_file = SampledRows(*(conformed(table, schema) for table in vars(rows).values()))
 
     def hand_over_activity(self) -> None:
@@ -159,7 +160,7 @@ class _Registration:
 
     def samples(self, state: CommitState) -> Samples:
         """The file's rows take the place of the stream's for the time that it covers."""
-        schema = self._row_schema.for_samples()
+        schema = sample_schema_of(self._row_schema)
         covered = [(min(self._counts), self._until)]
         past = SampledRows.load(state, self.cache, schema)
         outside = SampledRows(*(t.filter(~is_excluded(t, covered)) for t in vars(past).values()))
@@ -249,7 +250,7 @@ def _sample(
     schema = Schema.of(config)
 
     def scored(rows: pa.Table) -> pa.Table:
-        rows = conformed(with_segments(distinct_rows(rows), schema), schema.for_samples())
+        rows = conformed(with_segments(distinct_rows(rows), schema), sample_schema_of(schema))
         rows = with_column(rows, "is_repeat", np.zeros(len(rows), bool))
         rows = with_column(rows, "score", score_column(model.score_rows(rows)))
         return with_column(rows, "excluded", is_excluded(rows, [(last.end, NEVER)]))

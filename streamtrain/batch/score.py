@@ -19,6 +19,7 @@ from streamtrain.decisions.scoring import Scored, Scoring
 from streamtrain.features.columns import Columns
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import scoring_schema_of
 from streamtrain.registry.models import read_version
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.logs import StoreLogs
@@ -43,7 +44,7 @@ class StoredModel:
 
     @cached_property
     def schema(self) -> Schema:
-        return self.model.encoding.schema.for_scoring(Schema.of(self.config))
+        return scoring_schema_of(self.model.encoding.schema, Schema.of(self.config))
 
     def __call__(self, rows: pa.Table) -> Scored:
         scoring = partial(Scoring.by, self.version, self.model, self.config)

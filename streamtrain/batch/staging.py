@@ -22,6 +22,7 @@ from streamtrain.records.key_sets import distinct, is_among
 from streamtrain.records.keys import Keys, id_keys, row_keys, uniforms
 from streamtrain.records.outcome_sources import NOT_TOLD
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import sample_schema_of
 from streamtrain.records.tables import (
     TIME,
     as_stream_events,
@@ -79,7 +80,7 @@ class StagedRows:
         door: Door,
     ) -> Self:
         staged, times, keys = cls(store, LabelRules.of(config), door), [], []
-        size = _PART_VALUES // len(Schema.of(config).for_samples().features)
+        size = _PART_VALUES // len(sample_schema_of(Schema.of(config)).features)
         feed = LabelFiles(records.labels, config) if records.labels else None
         for part in _joined(staged._admitted(records, feed, folder), size):
             staged.parts.append(store.write_table(f"{folder}/{len(staged.parts):06}", part))

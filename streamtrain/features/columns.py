@@ -13,6 +13,7 @@ from streamtrain.features.aggregates.lookup import ActivityColumns
 from streamtrain.features.derived import DerivedFields
 from streamtrain.features.frozen_memory import MemoryColumns, check_kept, served_time
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import sample_schema_of
 from streamtrain.records.tables import conformed, with_features, with_segments
 from streamtrain.records.times import micros
 from streamtrain.store.backends import Store
@@ -80,7 +81,7 @@ class Columns:
         return self.activity(rows) if self.activity else {}
 
     def for_a_sample(self, rows: pa.Table) -> pa.Table:
-        return conformed(with_segments(self(rows), self.schema), self.schema.for_samples())
+        return conformed(with_segments(self(rows), self.schema), sample_schema_of(self.schema))
 
     def filling(self, sampled: pa.Table) -> pa.Table:
         """Gives rows that were sampled before a column was added, or filled, what it can."""

@@ -22,6 +22,7 @@ from streamtrain.records.clock import RECORDS_CONSULTED
 from streamtrain.records.decisions import DECISIONS, SERVED_COLUMNS, decision_schema
 from streamtrain.records.framing import as_json
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import label_schema_of, stream_schema_of
 from streamtrain.records.tables import TIME, as_stream_events, event_times, with_column, with_order
 from streamtrain.store.backends import Store, open_store
 from streamtrain.store.catalog import DeadLetterFile, EventFile, LabelFile, RowFile
@@ -182,9 +183,9 @@ class LandingWriter:
         if topic == self.decision_topic:
             return decision_schema(self.schema)
         for stream in (each for each in self.schema.streams if each.topic == topic):
-            return self.schema.for_stream(stream)
+            return stream_schema_of(self.schema, stream)
         feed = next((feed for feed in self.schema.feeds if feed.topic == topic), None)
-        return self.schema.for_labels(feed) if feed else self.schema
+        return label_schema_of(self.schema, feed) if feed else self.schema
 
     def _parse(self, chunk: pa.RecordBatch, topic: str, traced: set[int]) -> Parsed:
         """What the door turns away counts as a tombstone."""

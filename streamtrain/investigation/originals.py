@@ -14,6 +14,7 @@ from streamtrain.records.kept_fields import key_value
 from streamtrain.records.kept_rows import kept_fields_of
 from streamtrain.records.key_sets import is_among
 from streamtrain.records.keys import Keys, id_keys
+from streamtrain.records.schema_variants import stream_schema_of
 from streamtrain.records.streams import Stream
 from streamtrain.records.tables import event_times
 from streamtrain.store.activity import Source
@@ -118,7 +119,7 @@ def landed_events(
 
 def event_fields(view: StoreView, stream: Stream, rows: pa.Table) -> list[dict[str, object]]:
     """Without the id of the payment that they follow."""
-    events = kept_fields_of(rows, view.schema.for_stream(stream).features)
+    events = kept_fields_of(rows, stream_schema_of(view.schema, stream).features)
     return [{name: own[name] for name in own if name != stream.payment} for own in events]
 
 

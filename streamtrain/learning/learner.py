@@ -9,6 +9,7 @@ from functools import cached_property
 from streamtrain.boosting.engines.contract import Engine
 from streamtrain.learning.policy import Policy
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import sample_schema_of
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.workers import Workers
 
@@ -38,4 +39,4 @@ class Learner:
 
     @cached_property
     def sample_schema(self) -> Schema:
-        return self.row_schema.for_samples()
+        return sample_schema_of(self.row_schema)

@@ -14,6 +14,7 @@ from streamtrain.config.settings import Config
 from streamtrain.errors import ConfigError
 from streamtrain.learning.specs import FitSpec, PolicySpec
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import have_same_features
 from streamtrain.records.tables import labels
 from streamtrain.store.commits.entries import Cause, Version
 from streamtrain.store.commits.log import CommitState
@@ -159,7 +160,7 @@ class Policy:
             return "change", "the imported model is another kind of booster"
         if parent.encoding.schema.frozen_columns:
             return "change", "activity takes the place of the entity memory"
-        if not parent.encoding.schema.has_features_of(wanted := Schema.of(self.config)):
+        if not have_same_features(parent.encoding.schema, wanted := Schema.of(self.config)):
             return "change", f"the {_changed(parent.encoding.schema, wanted)} have changed"
         if version.number <= state.versions.tainted_through:
             return "exclusion", f"version {version.number} may have learned rows now excluded"

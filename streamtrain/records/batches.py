@@ -17,6 +17,7 @@ from streamtrain.records.label_parser import LabelParser
 from streamtrain.records.outcomes import with_outcomes
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import label_schema_of
 from streamtrain.records.tables import TIME, label_table, to_table, with_column
 
 T = TypeVar("T")
@@ -75,7 +76,7 @@ def _parse_records(payloads: pa.Array, schema: Schema, wall_clock: int) -> Parse
         spelling=(schema.time_unit, schema.time_origin, schema.time_format),
         zone=schema.time_zone,
     )
-    timed = LabelParser(schema.for_labels(own), wall_clock).timed
+    timed = LabelParser(label_schema_of(schema, own), wall_clock).timed
     given = table["label_time"].cast(pa.int64()).to_pylist()
     pairs = zip(parsed.positions.tolist(), given, strict=True)
     known = [time if time is None else timed(changes[at], time) for at, time in pairs]
@@ -89,7 +90,7 @@ def parse_labels(
     wall_clock: int,
     offsets: Sequence[int] | None = None,
 ) -> Parsed:
-    """`schema` is one `for_labels`. A record that says nothing counts as a tombstone."""
+    """`schema` is a labels' schema. A record that says nothing counts as a tombstone."""
     parser, (changes, rejections) = LabelParser(schema, wall_clock), _unwrapped(payloads, schema)
     order = range(len(payloads)) if offsets is None else offsets
     found, rejected = _each(

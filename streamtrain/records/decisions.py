@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import stream_schema_of
 from streamtrain.records.streams import Stream
 
 DECISIONS = "(decisions)"
@@ -24,7 +25,7 @@ def decision_schema(payments: Schema) -> Schema:
         spelling=(None, None, None),
     )
     return replace(
-        payments.for_stream(stream),
+        stream_schema_of(payments, stream),
         served_score="score",
         served_version="version",
         pass_chance="pass_chance",

@@ -50,7 +50,7 @@ class Label(NamedTuple):
 
 
 class LabelParser:
-    """By a schema `for_labels`. It raises RecordRejected with a reason that names the field."""
+    """By a labels' schema. It raises RecordRejected with a reason that names the field."""
 
     def __init__(self, schema: Schema, wall_clock: int) -> None:
         [self._feed], self._finder = schema.feeds, FieldFinder(schema)

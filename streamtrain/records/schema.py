@@ -19,7 +19,6 @@ from streamtrain.records.entities import (
     Definitions,
     Entity,
     activity_columns,
-    distinct_measures,
     payment_keys,
 )
 from streamtrain.records.feeds import Feed, Words, words_of
@@ -56,7 +55,7 @@ class Schema(msgspec.Struct, frozen=True):
     label_values: Words = ()
     envelope: Envelope = "none"
     feeds: tuple[Feed, ...] = ()
-    """In the order in which they stand. A schema `for_labels` has only its own."""
+    """In the order in which they stand. A labels' schema has only its own."""
     entities: tuple[Entity, ...] = ()
     remembered: tuple[str, ...] = ()
     """The last of `features`, which no record has: activity gives them, or a frozen memory."""
@@ -85,7 +84,7 @@ class Schema(msgspec.Struct, frozen=True):
     """The activity columns that only older versions take."""
     streams: tuple[Stream, ...] = ()
     stream: Stream | None = None
-    """The one whose events it reads, if it is a schema `for_stream`."""
+    """The one whose events it reads, if it is a stream's schema."""
     optional_id: str | None = None
     """The id of a request that needs none. A retry is known by it."""
     time_zone: str | None = None
@@ -218,162 +217,6 @@ class Schema(msgspec.Struct, frozen=True):
     def needs_time(self) -> bool:
         inputs = (kind for derived in self.derived for _, kind in derived.inputs)
         return not self.is_request or bool(self.entities) or "event" in inputs
-
-    @lru_cache(maxsize=16)  # noqa: B019  (a process has few schemas)
-    def for_samples(self) -> "Schema":
-        """A sampled row's `features` hold every column that a version may take, and its keys."""
-        figures = (figure.stored_name for figure in self.figures)
-        texts = (
-            *(each.stored_name for each in self.derived if each.is_category),
-            *(entity.key_column for entity in self.entities),
-            *map(segment_column, self.segments),
-        )
-        numbers = (*(each.stored_name for each in self.derived), *figures, *self.frozen)
-        return msgspec.structs.replace(
-            self,
-            features=tuple(dict.fromkeys((*self.features, *numbers, *texts))),
-            categorical=self.categorical + texts,
-            derived=(),
-            unlisted=(),
-            also_kept=(),
-        )
-
-    def for_labels(self, feed: Feed | None = None) -> "Schema":
-        """The fields of a label record of that feed, or of the first."""
-        feed = feed or self.feeds[0]
-        unit, origin, pattern = feed.spelling
-        return Schema(
-            self.task,
-            time=(),
-            label=feed.field,
-            features=(),
-            classes=self.classes,
-            id=feed.id,
-            label_time=feed.time,
-            label_values=feed.values,
-            time_unit=unit,
-            time_origin=origin,
-            time_format=pattern,
-            time_zone=feed.zone,
-            envelope=feed.envelope,
-            feeds=(feed,),
-        )
-
-    def for_stream(self, stream: Stream) -> "Schema":
-        """The fields of that stream's events. Their `id` is the payment's that they follow."""
-        unit, origin, pattern = stream.spelling
-        test = outcome_expression(stream.outcome_observed)
-        keys = (name for key in stream.own_keys for name in key)
-        texts = tuple(dict.fromkeys(filter(None, (stream.payment, *keys, stream.id))))
-        return Schema(
-            self.task,
-            stream.time,
-            label=None,
-            features=texts,
-            categorical=texts,
-            id=stream.payment,
-            time_unit=unit,
-            time_origin=origin,
-            time_format=pattern,
-            time_zone=stream.zone,
-            envelope=stream.envelope,
-            outcome_observed=None if test else stream.outcome_observed,
-            outcome_test=test,
-            served_action=stream.served_action,
-            placeholders=self.placeholders,
-            definitions=Definitions(measures=self.definitions.measures),
-            stream=stream,
-        )
-
-    def for_scoring(self, reader: "Schema") -> "Schema":
-        """Only what a version needs, of records that are as today's config, `reader`, says."""
-        unknown_yet = (
-            reader.label,
-            reader.label_time,
-            reader.outcome_observed,
-            reader.served_score,
-            reader.served_version,
-            reader.served_action,
-            *record_fields(reader.outcome_test.inputs if reader.outcome_test else ()),
-            reader.pass_chance,
-            reader.incumbent_score,
-        )
-        inputs = {kind for derived in self.derived for _, kind in derived.inputs}
-        has_amount = self.remembered or "amount" in inputs
-        is_priced = reader.currency and (has_amount or reader.amount in self.features)
-        return Schema(
-            self.task,
-            reader.time,
-            None,
-            self.as_sent.features,
-            self.categorical,
-            self.classes,
-            time_unit=reader.time_unit,
-            time_format=reader.time_format,
-            time_origin=reader.time_origin,
-            time_zone=reader.time_zone,
-            amount=reader.amount if is_priced else self.amount if has_amount else None,
-            currency=reader.currency if is_priced else None,
-            rates=reader.rates,
-            subunits=reader.subunits,
-            entities=self.entities_used,
-            derived=self.derived,
-            required=tuple(name for name in reader.required if name not in unknown_yet),
-            envelope=reader.envelope,
-            is_request=True,
-            placeholders=reader.placeholders,
-            optional_id=reader.id if self.remembered else None,
-        )
-
-    def also_for(self, older: "Schema") -> "Schema":
-        """It lands and samples what an older version takes, too."""
-        replace, sent = msgspec.structs.replace, set(self.sent_features)
-        gone = tuple(name for name in older.as_sent.sent_features if name not in sent)
-        new = tuple(name for name in gone if name not in self.features)
-        known = {each.stored_name for each in self.derived}
-        derived = (replace(d, name="") for d in older.derived if d.stored_name not in known)
-        names, keys = {e.name for e in self.entities}, {e.fields for e in self.entities}
-        entities = (
-            replace(entity, name=f"{entity.name} {list(entity.fields)}")
-            if entity.name in names
-            else entity
-            for entity in older.entities_used
-            if entity.fields not in keys
-        )
-        current = set(self.figures)
-        figures = [c.figure for c in older.activity_used.values() if c.figure not in current]
-        of_figures = {name for figure in figures for name in figure.measures}
-        measures = [each for each in older.definitions.measures if each.name in of_figures]
-        return replace(
-            self,
-            older_figures=tuple(dict.fromkeys((*self.older_figures, *figures))),
-            definitions=replace(
-                self.definitions,
-                measures=distinct_measures([*self.definitions.measures, *measures]),
-            ),
-            features=self.features + new,
-            categorical=self.categorical + tuple(n for n in new if n in older.categorical),
-            retired=self.retired + gone,
-            entities=(*self.entities, *entities),
-            derived=(*self.derived, *derived),
-            frozen=tuple(dict.fromkeys((*self.frozen, *older.frozen_columns))),
-            amount=self.amount or (older.amount if older.remembered else None),
-        )
-
-    def has_features_of(self, other: "Schema") -> bool:
-        ours, theirs = (
-            (
-                s.as_sent.stored_names,
-                set(s.categorical),
-                set(s.entities),
-                s.entities and s.amount,
-                s.currency,
-                bool(s.subunits),
-                {c.figure for c in s.activity.values()},
-            )
-            for s in (self, other)
-        )
-        return ours == theirs
 
     @property
     def time_fields(self) -> tuple[str, ...]:

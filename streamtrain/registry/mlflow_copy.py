@@ -19,6 +19,7 @@ from streamtrain.boosting.naming import unnameable, with_names
 from streamtrain.records.encoding import CategoryCodes, Encoding
 from streamtrain.records.fields import parents_of
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import scoring_schema_of
 from streamtrain.registry.export import write_exported
 
 PACKAGES = (
@@ -55,7 +56,7 @@ def write_copy(model: Model, number: int, reader: Schema, folder: Path, run_id: 
     if schema.remembered:
         inputs = [_column(name) for name in schema.features]
     else:
-        sent = msgspec.structs.replace(schema.for_scoring(reader), envelope="none")
+        sent = msgspec.structs.replace(scoring_schema_of(schema, reader), envelope="none")
         flavours["python_function"] = _write_pyfunc(model.encoding, sent, folder)
         inputs = _record_columns(sent)
     _write_environment(folder)

@@ -16,6 +16,7 @@ from streamtrain.boosting.trees import booster_bytes, load_booster
 from streamtrain.errors import DamageError
 from streamtrain.records.encoding import Encoding, GivenOut, Matrix
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import widened_for
 from streamtrain.store.backends import Store
 from streamtrain.store.commits.entries import ModelFiles, Version
 from streamtrain.store.commits.log import CommitLog, CommitState
@@ -105,7 +106,7 @@ class ArtifactCache:
             is_new = version.feature_set is None or version.feature_set not in known
             if is_new and (encoding := self.encoding(version)):
                 known.add(version.feature_set)
-                schema = schema.also_for(encoding.schema)
+                schema = widened_for(schema, encoding.schema)
         return schema
 
     def codes_given_out(self, state: CommitState) -> GivenOut:

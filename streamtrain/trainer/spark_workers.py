@@ -17,6 +17,7 @@ from connectors.spark.session import root_cause
 from connectors.valkey import ValkeyError
 from streamtrain.errors import DamageError
 from streamtrain.records.keys import mix, row_keys
+from streamtrain.records.schema_variants import sample_schema_of
 from streamtrain.store.catalog import Selection
 from streamtrain.store.workers import ReduceShards, Sent, Stage, Workers
 
@@ -71,7 +72,7 @@ class SparkWorkers(Workers):
     def shards(
         self, selections: Sequence[Selection], prepare: Callable[[pa.Table], pa.Table]
     ) -> Iterator[ReduceShards]:
-        width = len(self.schema.for_samples().features)
+        width = len(sample_schema_of(self.schema).features)
         values = width * sum(selection.rows for selection in selections)
         if values <= DRIVER_VALUES:
             with super().shards(selections, prepare) as shards:

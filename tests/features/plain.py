@@ -12,6 +12,7 @@ from streamtrain.records.batches import parse_records
 from streamtrain.records.hashing import KeyHasher
 from streamtrain.records.json_text import encode_json
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import scoring_schema_of
 from streamtrain.records.tables import features_as
 from streamtrain.records.times import now
 from streamtrain.serving.follower import Follower
@@ -130,7 +131,9 @@ def stored_columns(logs, config, record):
     """As `score` gives them."""
     schema = Schema.of(config)
     schema = schema.remembering(schema.activity)
-    rows = parse_records(pa.array([encode_json(record)]), schema.for_scoring(schema), now()).table
+    rows = parse_records(
+        pa.array([encode_json(record)]), scoring_schema_of(schema, schema), now()
+    ).table
     columns = features_as(Columns.for_version(logs, config, schema)(rows), schema)
     return {
         n: c[0].as_py()

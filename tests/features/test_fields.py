@@ -21,6 +21,7 @@ from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.json_text import encode_json
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import scoring_schema_of
 from streamtrain.records.tables import features_as
 from streamtrain.records.times import now
 from streamtrain.store.commits import actions
@@ -86,7 +87,7 @@ def test_expression_has_one_value_in_a_table_and_in_a_request(tmp_path, expressi
     for copies in (1, 100):
         rows = parse_records(pa.array([encode_json(RECORD)] * copies), schema, now()).table
         assert values_of(rows, schema)[0] == pytest.approx([value] * copies, nan_ok=True)
-    scoring = schema.for_scoring(schema)
+    scoring = scoring_schema_of(schema, schema)
     DerivedFields(scoring).for_requests()(request := RecordParser(scoring).request(RECORD))
     assert request.features == pytest.approx([value, 6.7], nan_ok=True)
 

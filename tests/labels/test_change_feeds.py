@@ -17,6 +17,7 @@ from streamtrain.records.batches import parse_labels, parse_records
 from streamtrain.records.feeds import Feed
 from streamtrain.records.json_text import encode_json
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import label_schema_of
 from streamtrain.records.tables import event_times
 from streamtrain.records.times import NEVER, iso
 from streamtrain.store.door import keys_of_ids
@@ -99,7 +100,7 @@ def schema_of(**feed):
     words = (("lost", 1), ("won", 0), ("open", None))
     given = {"id": "payment", "time": "opened", "field": "status", "values": words}
     own = Feed(**given | {"envelope": "debezium"} | feed)
-    return Schema("binary", (), None, ()).for_labels(own)
+    return label_schema_of(Schema("binary", (), None, ()), own)
 
 
 def parsed(records, **feed):

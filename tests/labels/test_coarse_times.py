@@ -16,6 +16,7 @@ from streamtrain.records.batches import parse_labels, parse_records
 from streamtrain.records.files.options import FileOptions
 from streamtrain.records.json_text import encode_json
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import label_schema_of
 from streamtrain.records.times import DAY, HOUR, iso, now
 from tests.features.plain import stored_columns
 from tests.features.shops import SHOPS, at_shops
@@ -40,7 +41,7 @@ def known_from(payloads, schema):
     """As labels on records, and as a feed's."""
     payloads = pa.array(payloads)
     records = parse_records(payloads, schema, now())
-    feed = parse_labels(payloads, [0] * len(payloads), schema.for_labels(), now())
+    feed = parse_labels(payloads, [0] * len(payloads), label_schema_of(schema), now())
     assert not records.rejections | feed.rejections
     return instants(records.table["label_time"]) | instants(feed.table["time"])
 

@@ -12,6 +12,7 @@ from streamtrain.records.files.formats import DataFile
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import scoring_schema_of
 from tests.payments import make_config, payments
 from tests.rig import Rig
 
@@ -60,7 +61,7 @@ def test_score_is_read_from_a_file_that_need_not_have_it(tmp_path, name):
 
 def test_request_is_scored_whatever_it_says_of_the_score(tmp_path):
     schema = Schema.of(make_config(tmp_path, schema=NESTED | {"required": ["risk.score"]}))
-    parser, [record] = RecordParser(schema.for_scoring(schema)), payments([0], 1)
+    parser, [record] = RecordParser(scoring_schema_of(schema, schema)), payments([0], 1)
     assert parser.features(record | {"risk": {"score": "high"}}) == parser.features(record)
 
 

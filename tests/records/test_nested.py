@@ -16,6 +16,7 @@ from streamtrain.records.files.options import FileOptions
 from streamtrain.records.json_text import encode_json
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import label_schema_of
 from streamtrain.records.tables import event_times, labels
 from tests.debezium import NESTED_SCHEMA, cents, change, micros, nested, wrapped
 from tests.payments import make_config, payments
@@ -178,7 +179,7 @@ DISPUTE = {"payment": "a", "opened": AT}
 def test_changed_or_deleted_dispute_overrules_the_first(record, label, time):
     feed = Feed(id="payment", time="opened", field="fraud", default=1, envelope="debezium")
     parsed = parse_labels(
-        pa.array([encode_json(record)]), [0], SCHEMA.for_labels(feed), times.now()
+        pa.array([encode_json(record)]), [0], label_schema_of(SCHEMA, feed), times.now()
     )
     if label is None:
         assert time in str(parsed.rejections[0])

@@ -14,6 +14,7 @@ from streamtrain.records.columns import plain_table
 from streamtrain.records.json_text import encode_json
 from streamtrain.records.parser import RecordParser
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import label_schema_of, scoring_schema_of, stream_schema_of
 from streamtrain.records.zones import ABBREVIATIONS
 from tests.payments import make_config
 
@@ -96,9 +97,12 @@ def test_requests_feeds_and_streams_follow_the_config(tmp_path):
         streams=[{"name": "answers", "topic": "answers", "payment": "payment_id"}],
     )
     schema = Schema.of(config)
-    of_others = (*map(schema.for_labels, schema.feeds), schema.for_stream(schema.streams[0]))
+    of_others = (
+        *(label_schema_of(schema, feed) for feed in schema.feeds),
+        stream_schema_of(schema, schema.streams[0]),
+    )
     assert [each.time_zone for each in of_others] == [LOS_ANGELES, "UTC", LOS_ANGELES]
-    parser = RecordParser(schema.for_scoring(schema))
+    parser = RecordParser(scoring_schema_of(schema, schema))
     asked = [
         parser.request({"amount": 1999, "currency": code, "time": "2026-07-01 03:00"})
         for code in ("USD", "JPY", "BHD")

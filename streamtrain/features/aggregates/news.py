@@ -14,6 +14,7 @@ from streamtrain.records.aggregates import LABELS, PAYMENTS
 from streamtrain.records.decisions import DECISIONS
 from streamtrain.records.keys import id_keys, mix, text_keys
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import stream_schema_of
 from streamtrain.records.tables import event_times, key_columns
 from streamtrain.store.activity import History, LogLayout, Source
 from streamtrain.store.catalog import EventFile, Fact, LabelFile, RowFile
@@ -108,7 +109,7 @@ class News:
             named = mix(payments, events["key"]) >> CONTENT_BITS << CONTENT_BITS
             events["identity"] = named | content >> (np.uint64(64) - CONTENT_BITS)
             events["key"], events["paid_at"] = payments, events["time"]
-        own = schema.for_stream(stream)
+        own = stream_schema_of(schema, stream)
         events["measures"], history = measured(rows, source.measures, own, layout.hasher)
         return cls({source.name: events}, history + _beginning(source.name, events))
 

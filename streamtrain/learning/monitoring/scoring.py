@@ -21,6 +21,7 @@ from streamtrain.learning.monitoring.totals import totals_of
 from streamtrain.learning.quality.segments import SegmentValues
 from streamtrain.records.keys import Keys, id_keys
 from streamtrain.records.outcome_sources import NOT_TOLD
+from streamtrain.records.schema_variants import sample_schema_of
 from streamtrain.records.tables import TIME, event_times, with_column
 from streamtrain.records.times import NEVER
 from streamtrain.store.catalog import RowFile, Selection
@@ -53,7 +54,7 @@ class WindowScoring:
     """Rows that had landed by this ingest entry have their predictions already."""
 
     def tasks(self, selections: Sequence[Selection]) -> list[list[Selection]]:
-        most_rows = _TASK_VALUES // len(self.workers.schema.for_samples().features)
+        most_rows = _TASK_VALUES // len(sample_schema_of(self.workers.schema).features)
         tasks: list[list[Selection]] = [[]]
         rows = 0
         for selection in sorted(selections, key=lambda each: each.listed.earliest):

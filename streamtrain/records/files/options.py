@@ -15,6 +15,7 @@ from streamtrain.records.feeds import Feed
 from streamtrain.records.files.formats import DataFile, DataTable
 from streamtrain.records.files.reader import RecordFile
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import label_schema_of, stream_schema_of
 from streamtrain.records.streams import Stream
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)")
@@ -78,13 +79,15 @@ class FileOptions:
         reports = []
         for (_, place), feed in zip(labels, _feeds_for(labels, schema.feeds), strict=True):
             own = msgspec.structs.replace(feed, envelope=self.label_envelope or feed.envelope)
-            reports.append(self._file(place, schema.for_labels(own)))
+            reports.append(self._file(place, label_schema_of(schema, own)))
         streams = zip(events, _streams_for(events, schema.streams), strict=True)
         return replace(
             self._file(source, schema),
             needs_times=needs_times,
             labels=tuple(reports),
-            events=tuple(self._file(place, schema.for_stream(own)) for (_, place), own in streams),
+            events=tuple(
+                self._file(place, stream_schema_of(schema, own)) for (_, place), own in streams
+            ),
         )
 
     def _file(self, source: Source, schema: Schema) -> RecordFile:

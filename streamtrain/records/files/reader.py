@@ -63,7 +63,7 @@ class _Payload(NamedTuple):
 class RecordFile:
     """Iterate once. The counts are complete when the rows run out.
 
-    With a schema `for_labels`, the rows are label records.
+    With a labels' schema, the rows are label records.
     """
 
     file: DataFile | DataTable

@@ -20,6 +20,7 @@ from streamtrain.records.batches import parse_records
 from streamtrain.records.entities import Entity, distinct_measures
 from streamtrain.records.framing import as_json
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import stream_schema_of
 from streamtrain.records.tables import with_order
 from streamtrain.records.times import now
 from streamtrain.serving.activity.unpublished import PLACE, Fetched
@@ -65,7 +66,9 @@ class EventParser(NamedTuple):
         values = pa.array([record.value for record in records], pa.large_binary())
         headers = pa.array([dict(record.headers).get(HEADER) for record in records], pa.binary())
         payloads, _ = as_json(values, headers, self.registry, topic)
-        parsed = parse_records(payloads, schema.for_stream(stream) if stream else schema, now())
+        parsed = parse_records(
+            payloads, stream_schema_of(schema, stream) if stream else schema, now()
+        )
         places = np.array([(r.partition, r.offset, r.timestamp * 1000) for r in records], PLACE)
         places = places[parsed.positions]
         rows = with_order(parsed.table, places["sent_at"], places["offset"])

@@ -30,6 +30,7 @@ from streamtrain.records.json_text import decode_json, encode_json
 from streamtrain.records.parser import FeatureValues, RecordParser
 from streamtrain.records.reasons import missing_required
 from streamtrain.records.schema import Schema
+from streamtrain.records.schema_variants import scoring_schema_of
 from streamtrain.records.times import iso, now
 from streamtrain.serving.http.messages import HttpError, Reply
 from streamtrain.serving.scoring.columns import (
@@ -139,7 +140,7 @@ class Scorer:
         self.version, self.encoding, self._model = version, model.encoding, model
         self.threshold, self.decision = threshold_of(decision, model), decision
         self._has_flags = self.threshold is not None or decision.costs is not None
-        schema = model.encoding.schema.for_scoring(reader)
+        schema = scoring_schema_of(model.encoding.schema, reader)
         if decision.gives_chances:
             needs_id = reader.id if decision.let_through else None
             schema = msgspec.structs.replace(
