@@ -1,20 +1,18 @@
 """Keeps a process small: it hands freed memory back, and leaves out what it never uses."""
 
-import ctypes
 import sys
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
-_MALLOC_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it
+from connectors import malloc
 
 
 def release_freed_memory() -> None:
-    """Arrow keeps its peak, and glibc keeps one for each arena that passing threads have used."""
+    """Arrow's allocator and glibc's each keep their peak until they are asked."""
     pa.default_memory_pool().release_unused()
-    if _MALLOC_TRIM:
-        _MALLOC_TRIM(0)
+    malloc.trim()
 
 
 def do_without_pandas() -> None:

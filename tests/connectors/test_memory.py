@@ -22,3 +22,35 @@ def test_first_arrow_array_is_made_without_pandas():
         "print(pyarrow.array(numpy.arange(2)).to_pylist(), sys.modules['pandas'])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[0, 1] None\n"
+
+
+# Eight threads each need 24 MB for a moment. Freeing 30 MB first raises glibc's thresholds, as a
+# trainer's first large array does.
+THREADS_THAT_PEAK = """
+import contextlib, sys, threading, psutil
+from streamtrain.__main__ import main
+sys.argv[1:] = [sys.argv[1], "--help"]
+with contextlib.suppress(SystemExit):
+    main()
+from connectors.memory import release_freed_memory
+len(b"x" * 30_000_000)
+together = threading.Barrier(8)
+def peak():
+    held = b"x" * 24_000_000
+    together.wait()
+threads = [threading.Thread(target=peak) for _ in range(8)]
+before = psutil.Process().memory_info().rss
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+release_freed_memory()
+print((psutil.Process().memory_info().rss - before) / 1e6)
+"""
+
+
+def test_trainer_keeps_nothing_of_its_threads_peaks_where_another_command_would():
+    def megabytes_kept(command):
+        return float(
+            subprocess.check_output([sys.executable, "-c", THREADS_THAT_PEAK, command]).split()[-1]
+        )
+
+    assert megabytes_kept("status") > 100
+    assert megabytes_kept("train") < 10
