@@ -239,6 +239,12 @@ class Config:
                 "window.unlabelled: set it to negative if the label topic reports only frauds, "
                 "or else to drop"
             )
+        waits_for_nothing = not self.window.label_delay and self.window.label_horizon is None
+        if self.has_label_topic and self.window.unlabelled == "negative" and waits_for_nothing:
+            raise ValueError(
+                "window.label_horizon: set it to the longest that a fraud's label can take, such "
+                "as 90d; without it, every fraud that is reported late would be learned as good"
+            )
         if self.has_label_topic and self.schema.id is None:
             raise ValueError("schema.id: name the field by which labels are joined to records")
 

@@ -104,9 +104,9 @@ def rule_table(results: Iterable[RuleResult], has_costs: bool) -> list[list[str]
         "then",
         "matched",
         "frauds",
-        "worth",
+        "fraud amount",
         "good",
-        "worth",
+        "good amount",
         "added frauds",
         "added good",
     ]

@@ -1,12 +1,13 @@
 """The further streams' landed events, as a part of the state. They fill new aggregates."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
+from streamtrain.ingest.present_records import PresentRecords
 from streamtrain.records.keys import mix
 from streamtrain.records.tables import event_times
 from streamtrain.store import paths
@@ -22,8 +23,7 @@ class LandedEvents(Part):
     log, folder = paths.INGEST_LOG, paths.EVENTS
 
     def __init__(self) -> None:
-        self._present: Counter[tuple[str, int]] = Counter()
-        self._counted: set[StoredFile] = set()
+        self._present: dict[str, PresentRecords] = defaultdict(lambda: PresentRecords(_identities))
         self._recovered = 0
 
     def files(self, commits: CommitState, ingest: IngestState) -> Iterable[StoredFile]:
@@ -92,19 +92,8 @@ class LandedEvents(Part):
         draft.compact(CompactionPlan(dropped, [group for own in groups for group in own]), merged)
 
     def _lacking(self, draft: Draft, stream: str, events: pa.Table) -> pa.Table:
-        """Those that no whole file has."""
-        times = event_times(events)
-        for listed in (each for each in draft.ingest.catalog.events if each.stream == stream):
-            is_near = listed.earliest <= times.max() and times.min() <= listed.latest
-            if is_near and listed.file not in self._counted and draft.is_whole(listed.file):
-                self._counted.add(listed.file)
-                own = _identities(draft.workers.stream_events(listed))
-                self._present.update((stream, identity) for identity in own)
-        is_lacking = []
-        for identity in _identities(events):
-            self._present[stream, identity] -= 1
-            is_lacking.append(self._present[stream, identity] < 0)
-        return events.filter(is_lacking)
+        files = (listed for listed in draft.ingest.catalog.events if listed.stream == stream)
+        return self._present[stream].lacking(events, files, draft, draft.workers.stream_events)
 
 
 def _identities(events: pa.Table) -> list[int]:

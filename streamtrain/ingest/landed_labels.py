@@ -1,11 +1,11 @@
 """The landed labels, as a part of the state. Once indexed, they serve to build the index again."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from streamtrain.ingest.present_records import PresentRecords
 from streamtrain.records.keys import id_keys, mix
 from streamtrain.records.tables import event_times, labels
 from streamtrain.store import paths
@@ -24,8 +24,7 @@ class LandedLabels(Part):
     log, folder = paths.INGEST_LOG, paths.LABELS
 
     def __init__(self) -> None:
-        self._present: Counter[int] = Counter()
-        self._counted: set[StoredFile] = set()
+        self._present = PresentRecords(_identities)
         self._recovered = 0
 
     def files(self, commits: CommitState, ingest: IngestState) -> Iterable[StoredFile]:
@@ -78,18 +77,8 @@ class LandedLabels(Part):
         draft.compact(rules.plan(catalog.labels, catalog, SMALL_VALUES // _VALUES_A_LABEL), merged)
 
     def _lacking(self, draft: Draft, reports: pa.Table) -> pa.Table:
-        """Those that no whole file has."""
-        times = event_times(reports)
-        for listed in draft.ingest.catalog.labels:
-            is_near = listed.earliest <= times.max() and times.min() <= listed.latest
-            if is_near and listed.file not in self._counted and draft.is_whole(listed.file):
-                self._counted.add(listed.file)
-                self._present.update(_identities(draft.workers.read(listed)))
-        is_lacking = []
-        for identity in _identities(reports):
-            self._present[identity] -= 1
-            is_lacking.append(self._present[identity] < 0)
-        return reports.filter(is_lacking)
+        files = draft.ingest.catalog.labels
+        return self._present.lacking(reports, files, draft, draft.workers.read)
 
 
 def _since(reports: pa.Table, oldest: int) -> pa.Table:

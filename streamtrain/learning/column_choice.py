@@ -95,7 +95,7 @@ def choose_columns(
         is_proven = name in in_use and len(windows) > EARLY_TRIALS[1]
         if helps := gain > (-_CLEAR_HARM * error if is_proven else 0):
             chosen.add(name)
-        verdicts.append(f"{name} {change:+.1%}" + ", left out" * (not helps))
+        verdicts.append(_verdict(name, change, is_used=helps))
     dropped: list[str] = []
     for family in dict.fromkeys(every[name].family for name in of(chosen)):
         if last_split is None or family == DECLARED:
@@ -105,9 +105,14 @@ def choose_columns(
         )
         if gain < -_CLEAR_HARM * error:
             dropped.append(family)
-            verdicts.append(f"{family} {change:+.1%}, left out")
-    reason = f"activity changes the loss on later windows: {'; '.join(verdicts)}" * bool(verdicts)
+            verdicts.append(_verdict(family, change, is_used=False))
+    reason = f"in a trial on later windows, {' and '.join(verdicts)}" if verdicts else ""
     return ColumnChoice(of(chosen, dropped), reason)
+
+
+def _verdict(name: str, change: float, is_used: bool) -> str:
+    result = "used" if is_used else "left out"
+    return f"the {name} columns changed the loss by {change:+.1%} ({result})"
 
 
 class _Trial:

@@ -116,7 +116,7 @@ def describe_action(action: actions.AnyAction) -> str:
             return f"version {chosen} is scored beside the live one" if chosen else "shadow is off"
         case actions.Erased(ids=ids, keys=keys):
             count = sum(not key.is_second_spelling for key in keys)
-            return f"ids to be erased: {len(ids):,}; entities' keys to be erased: {count:,}"
+            return f"{len(ids)} ids and {count} entities' keys are to be erased"
         case actions.RulesApplied(rules=rules):
             on_trial = sum(rule.trial for rule in rules)
             return f"rules in force: {len(rules) - on_trial}; on trial: {on_trial}"

@@ -78,7 +78,11 @@ class SurgeWatch:
         if surges := self._finder.add(chain(*found)):
             while not self.logs.commits.append_as(self.trainer, SurgesSeen(tuple(surges))):
                 pass
-            log.warning("a surge", entity=surges[-1].entity, payments=surges[-1].payments)
+            log.warning(
+                "a surge of suspect payments: `streamtrain status` shows it",
+                entity=surges[-1].entity,
+                payments=surges[-1].payments,
+            )
         rest = max(_LEAST_REST_SECONDS, _RESTS_A_LOOK * (time.monotonic() - began))
         self._rests_until = time.monotonic() + rest
 

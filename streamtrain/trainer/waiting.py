@@ -78,4 +78,6 @@ def _holding(
         elif unread.get(partition):
             yield f"partition {partition} has {unread[partition]:,} unread records"
         elif is_recent:
-            yield f"partition {partition} " + (f"is at {iso(time)}" if time else "has too few")
+            yield f"partition {partition} " + (
+                f"is at {iso(time)}" if time else "has too few records"
+            )

@@ -66,7 +66,9 @@ def test_multiclass_scores_are_lists_and_no_spark_is_loaded(tmp_path):
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     schema = {"label": "merchant", "classes": classes, "features": ["amount"], "categorical": []}
     config = write_config(tmp_path, task="multiclass", schema=schema)
-    without_spark = "import sys; sys.modules['pyspark'] = None; import streamtrain.__main__"
+    without_spark = (
+        "import sys; sys.modules['pyspark'] = None; import streamtrain.__main__ as m; m.main()"
+    )
     outputs = ["--scores", tmp_path / "s.parquet", "--report", tmp_path / "r.html"]
     command = ["backtest", tmp_path / "rows.jsonl", "-c", config, *outputs]
     subprocess.run([sys.executable, "-c", without_spark, *command], check=True)

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import psutil
 
+from streamtrain.__main__ import main
 from streamtrain.boosting.engines.spark import SparkEngine
-from streamtrain.cli.main import main
 from streamtrain.ingest.query import IngestQuery
 from streamtrain.store.backends import Store
 

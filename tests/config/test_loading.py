@@ -127,3 +127,16 @@ def test_model_cannot_learn_from_a_field_that_no_request_has(tmp_path, key, use)
         make_config(
             tmp_path, schema={"features": ["amount"], "categorical": [], key: "later"} | use
         )
+
+
+def test_label_topic_of_frauds_alone_needs_time_for_them_to_come(tmp_path):
+    def load(window):
+        path = config_with(tmp_path, f"{KAFKA}  label_topic: disputes")
+        environ = {"STREAMTRAIN_SCHEMA__ID": "id", "STREAMTRAIN_WINDOW": f"{{size: 1d, {window}}}"}
+        return load_config(path, environ).window
+
+    with pytest.raises(ConfigError, match=r"window\.label_horizon: set it"):
+        load("unlabelled: negative")
+    assert load("unlabelled: negative, label_horizon: 90d").takes_late_labels
+    assert load("unlabelled: negative, label_delay: 7d").horizon.days == 7
+    assert not load("unlabelled: drop").horizon

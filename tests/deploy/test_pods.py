@@ -38,7 +38,7 @@ def with_only_the_servers_packages(folder):
     install(tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["serve"])
     link("streamtrain")
     program = folder / "bin" / "streamtrain"
-    program.write_text(f"#!{folder}/bin/python\nfrom streamtrain.cli.main import main\nmain()\n")
+    program.write_text(f"#!{folder}/bin/python\nfrom streamtrain.__main__ import main\nmain()\n")
     program.chmod(0o755)
     return program.parent
 

@@ -1,7 +1,6 @@
 """What earlier releases stored must open whole."""
 
 import json
-import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -49,12 +48,7 @@ from tests.traces import Traces
 
 def unpacked(name, folder):
     subprocess.run(["tar", "xf", STORES / f"{name}.tar.xz"], cwd=folder, check=True)
-    known = (folder / "known.json").read_text()
-    # `history` words an erasure from its entry's counts, and earlier releases put them otherwise.
-    earlier = r"(\d+) ids and (\d+) entities' keys are to be erased"
-    return json.loads(
-        re.sub(earlier, r"ids to be erased: \1; entities' keys to be erased: \2", known)
-    )
+    return json.loads((folder / "known.json").read_text())
 
 
 @pytest.fixture(params=["format-1", "format-2"])

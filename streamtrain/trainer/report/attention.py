@@ -9,7 +9,7 @@ from streamtrain.store.logs import StoreLogs
 from streamtrain.trainer.status import Status
 from streamtrain.trainer.surge_watch import going_on, is_stopped
 
-# As the alerts have them.
+# The same thresholds as in the alert rules.
 _REJECTIONS, _PSI, _UNSERVED, _STALE_WINDOWS = 3, 0.25, 0.05, 3
 
 
@@ -30,8 +30,8 @@ def needs_attention(config: Config, status: Status, logs: StoreLogs) -> Iterator
         )
     if status.held_windows:
         yield (
-            f"{len(status.held_windows)} windows have labels that look wrong, which are not "
-            "learned: `streamtrain history --events` says why, and `release` or `discard` ends it."
+            f"Windows that are held because their labels look wrong: {len(status.held_windows)}. "
+            "`streamtrain history --events` says why. Use `release` to learn them, or `discard`."
         )
     if status.promotion != "on":
         yield f"Promotion is {status.promotion}: nothing new goes live until `streamtrain resume`."
