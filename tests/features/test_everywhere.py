@@ -229,7 +229,7 @@ def test_fit_gives_the_streams_columns_and_hands_its_activity_over(tmp_path):
     streamed, registered = Rig(tmp_path / "a", **settings), Rig(tmp_path / "b", **settings)
     streamed.feed(records)
     done = register(records[:2400], registered.config)
-    assert "shop -" in done.entities
+    assert "the shop columns changed the loss by -" in done.entities
 
     def columns(rig, hours):
         rows = rig.sampled().sort_by("id")

@@ -87,7 +87,7 @@ def test_verdict_on_a_live_stream_is_timed_now_though_the_trainer_is_behind(tmp_
 
 def test_verdicts_go_to_the_reviewers_feed_and_never_to_one_that_cannot_say_good(tmp_path):
     def feed_of(labels, **console):
-        window = {"unlabelled": "negative"}
+        window = {"unlabelled": "negative", "label_horizon": "1d"}
         config = make_config(tmp_path, kafka=KAFKA, window=window, labels=labels, console=console)
         return verdict_feed(config).name
 

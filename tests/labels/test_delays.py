@@ -121,7 +121,7 @@ def test_status_says_what_share_of_frauds_come_too_late(tmp_path, days, advice):
     rig = Rig(
         tmp_path,
         kafka={"label_topic": "labels"},
-        window={"label_delay": "0s", "label_horizon": None},
+        window={"label_delay": "0s", "label_horizon": "0s"},
     )
     records = payments([0], 2000)
     rig.report(frauds(records)[:5], 1)

@@ -128,9 +128,8 @@ def test_records_that_expire_from_a_partition_never_read_are_lost_too(
 
 def test_only_labels_that_expire_after_the_first_run_are_lost(tmp_path, kafka, spark, admin):
     labels = kafka["topic"] + "-labels"
-    config = make_config(
-        tmp_path, kafka=kafka | {"label_topic": labels}, window={"unlabelled": "negative"}
-    )
+    window = {"unlabelled": "negative", "label_horizon": "0s"}
+    config = make_config(tmp_path, kafka=kafka | {"label_topic": labels}, window=window)
 
     def send_and_expire(through):
         send(config, [{"payment_id": f"p0-{n}", "fraud": 1} for n in range(50)], topic=labels)
