@@ -27,6 +27,8 @@ spec:
         - name: load
           image: "$trainer_image"
           command: [python, /etc/load/load.py, "$release-server:8080"]
+          # With no request, a busy node would leave it almost no CPU, and the load would fall.
+          resources: { requests: { cpu: 200m } }
           securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
           volumeMounts:
             - { name: load, mountPath: /etc/load }
