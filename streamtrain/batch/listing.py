@@ -163,7 +163,7 @@ def _remarks(entry: Listed, hashed: HashedKeys, in_force: list[Listing]) -> Iter
         yield f"Keys that are already {entry.action}ed for longer, and stay so: {count:,}"
     allowed = [listing for listing in own if listing.action == "allow"]
     if entry.action == "block" and len(_listed_among(hashed.keys, allowed)):
-        yield ("It is also allowed, and that wins: to block it, unlist it and then block it again")
+        yield "It is also allowed, and that wins: to block it, unlist it and then block it again"
     if hashed.placeholders:
         yield f'Keys left out, as placeholders such as "unknown": {hashed.placeholders:,}'
 

@@ -29,7 +29,7 @@ class PresentRecords:
         draft: Draft,
         read: Callable[[Spanning], pa.Table],
     ) -> pa.Table:
-        """The records that none of these files has, unless it is damaged."""
+        """The records that are in none of these files. A damaged file counts as empty."""
         times = event_times(records)
         for listed in files:
             is_near = listed.earliest <= times.max() and times.min() <= listed.latest

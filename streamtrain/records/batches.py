@@ -90,7 +90,7 @@ def parse_labels(
     wall_clock: int,
     offsets: Sequence[int] | None = None,
 ) -> Parsed:
-    """`schema` is a labels' schema. A record that says nothing counts as a tombstone."""
+    """`schema` comes from `label_schema_of`. A record that says nothing counts as a tombstone."""
     parser, (changes, rejections) = LabelParser(schema, wall_clock), _unwrapped(payloads, schema)
     order = range(len(payloads)) if offsets is None else offsets
     found, rejected = _each(

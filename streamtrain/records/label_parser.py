@@ -50,7 +50,7 @@ class Label(NamedTuple):
 
 
 class LabelParser:
-    """By a labels' schema. It raises RecordRejected with a reason that names the field."""
+    """Takes a schema from `label_schema_of`. Its RecordRejected names the field at fault."""
 
     def __init__(self, schema: Schema, wall_clock: int) -> None:
         [self._feed], self._finder = schema.feeds, FieldFinder(schema)

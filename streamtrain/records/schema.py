@@ -55,7 +55,7 @@ class Schema(msgspec.Struct, frozen=True):
     label_values: Words = ()
     envelope: Envelope = "none"
     feeds: tuple[Feed, ...] = ()
-    """In the order in which they stand. A labels' schema has only its own."""
+    """In the order in which they stand. The schema of one feed's labels has only that feed."""
     entities: tuple[Entity, ...] = ()
     remembered: tuple[str, ...] = ()
     """The last of `features`, which no record has: activity gives them, or a frozen memory."""

@@ -78,6 +78,5 @@ def _holding(
         elif unread.get(partition):
             yield f"partition {partition} has {unread[partition]:,} unread records"
         elif is_recent:
-            yield f"partition {partition} " + (
-                f"is at {iso(time)}" if time else "has too few records"
-            )
+            position = f"is at {iso(time)}" if time else "has too few records"
+            yield f"partition {partition} {position}"

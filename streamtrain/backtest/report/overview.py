@@ -122,9 +122,8 @@ def notes(result: BacktestResult) -> list[str]:
             "set gate.label_check to false."
         )
     if result.models:
-        later = f" All those rows are from after {result.trained_until}." * bool(
-            result.trained_until
-        )
+        until = result.trained_until
+        later = f" All those rows are from after {until}." if until else ""
         found.append(
             f"{', '.join(result.models)}: measured on the same rows, and never updated.{later}"
         )

@@ -63,9 +63,10 @@ def backfill(
         *((name, f"{count:,} events read") for name, count in done.events.items()),
         *(("labels", line) for line in (done.labels.lines() if done.labels else ())),
         *(("rejected", rejection) for rejection in records.first_rejections),
-        *[("erased", f"{done.erased:,} of the file's rows, which are left out")]
-        * bool(done.erased),
-        *[("features", f"filled in on {done.rows_filled:,} stored rows")] * bool(done.rows_filled),
-        *aggregate_lines(done.aggregates),
     ]
+    if done.erased:
+        rows.append(("erased", f"{done.erased:,} of the file's rows, which are left out"))
+    if done.rows_filled:
+        rows.append(("features", f"filled in on {done.rows_filled:,} stored rows"))
+    rows += aggregate_lines(done.aggregates)
     print_table(rows)

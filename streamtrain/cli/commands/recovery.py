@@ -97,9 +97,9 @@ def verify(
     else:
         entries = found.commits.entries_read + found.ingest.entries_read
         way_out = "Restore these from a backup, or run `streamtrain verify --repair`"
-        is_intact = (
+        all_clear = (
             f"The store is intact: checked {entries:,} log entries and {found.files:,} files"
         )
         lines = [*(f"{f.path} {f.problem}" for f in faults), *(f"Repair: {r}" for r in repairs)]
-        say(*lines, way_out if left else is_intact)
+        say(*lines, way_out if left else all_clear)
     raise typer.Exit(1 if left else 0)

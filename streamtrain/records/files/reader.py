@@ -63,7 +63,7 @@ class _Payload(NamedTuple):
 class RecordFile:
     """Iterate once. The counts are complete when the rows run out.
 
-    With a labels' schema, the rows are label records.
+    With a schema from `label_schema_of`, the rows are label records.
     """
 
     file: DataFile | DataTable
