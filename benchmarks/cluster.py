@@ -33,6 +33,12 @@ from streamtrain.store.ingest_log import IngestLog
 ROWS, CARDS, TERMINALS = 830_000, 10_000_000, 200_000
 WINDOWS = int(sys.argv[1]) if sys.argv[1:] else 24
 FEATURES = feature_names(30)
+# The allocators must be tuned before that module's imports, as the `train` command does it.
+_METERED_TRAINER = """
+import runpy, streamtrain.__main__
+streamtrain.__main__.tune_for_a_long_run()
+runpy.run_module("benchmarks.metered_trainer", run_name="__main__", alter_sys=True)
+"""
 
 
 class Feed:
@@ -114,7 +120,7 @@ def measure(folder: Path, broker: str, master: str, workers: list[psutil.Process
     config, steps = load_config(path, {}), []
     feed, log = Feed(config), CommitLog(open_store(config.store))
     send_records(config, [], partitions=2)
-    command, spent = ("-m", "benchmarks.metered_trainer", path), Counter()
+    command, spent = ("-c", _METERED_TRAINER, path), Counter()
     with running(*command, log=path.with_name("train.log"), ready='"training"') as trainer:
         meter = Meter(trainer, workers)
         for hour in range(WINDOWS + 2):

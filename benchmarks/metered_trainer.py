@@ -1,6 +1,6 @@
 """`streamtrain train`, which also writes down where activity's CPU time is spent.
 
-python -m benchmarks.metered_trainer CONFIG
+`benchmarks.cluster` runs it, with the config's path as its argument.
 
 Spark's own work to shuffle, in the JVM and in Python, is left out of the executors' time.
 """

@@ -58,12 +58,19 @@ def _intervene(config: Config, windows: int) -> None:
     erase_records(config, (), [f"card={windows + 1}"], "")
 
 
-def _sizes(trainer: psutil.Process, store: Path, payments: int) -> dict[str, float]:
-    """The event log keeps 180 days, which outlast the soak, so it is judged by the payment."""
-    [jvm], held, stored = trainer.children(), trainer.memory_info(), Counter()
+def _bytes_by_folder(store: Path) -> Counter[str]:
+    stored = Counter()
     for file in filter(Path.is_file, store.rglob("*")):
         with suppress(FileNotFoundError):  # housekeeping may still be at work
             stored[file.relative_to(store).parts[0]] += file.stat().st_size
+    return stored
+
+
+def _sizes(trainer: psutil.Process, store: Path, payments: int) -> dict[str, float]:
+    """The event log keeps 180 days, which outlast the soak, so it is judged by the payment."""
+    [jvm] = trainer.children()
+    held = trainer.memory_info()
+    stored = _bytes_by_folder(store)
     logged = stored.pop(paths.EVENT_LOG)
     return {
         _DRIVER: (held.rss - held.shared) / 1e6,
@@ -119,6 +126,9 @@ def soak(folder: Path, broker: str, figures: Figures) -> dict[str, dict[str, lis
                 _note_time(found, "a window", mark, seconds)
                 for name, value in _sizes(trainer, config.store, feed.hour * PER_HOUR).items():
                     found[name][f"window {mark}"].append(value)
+            folders = sorted(_bytes_by_folder(config.store).items())
+            megabytes = {name: round(size / 1e6) for name, size in folders}
+            figures.note(f"MB in each folder of the store, at window {mark}", megabytes)
             for copy in range(REPEATS * (mark in (MARKS[0], MARKS[-1]))):
                 _note_time(
                     found, "to restart", mark, _restart_seconds(config, folder / f"{mark}-{copy}")

@@ -4,10 +4,12 @@ It imports nothing that starts a thread, since a thread's first allocation makes
 """
 
 import ctypes
+import os
 
 _LIBC = ctypes.CDLL(None)
 _IS_GLIBC = hasattr(_LIBC, "malloc_trim")
 _M_ARENA_MAX = -8  # from malloc.h
+_ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 
 def use_one_arena() -> None:
@@ -18,6 +20,20 @@ def use_one_arena() -> None:
     """
     if _IS_GLIBC:
         _LIBC.mallopt(_M_ARENA_MAX, 1)
+
+
+def use_for_arrow() -> None:
+    """Call it before Arrow is imported. Its own mimalloc fragments, and doubles over some weeks.
+
+    Arrow reads the variable once. Child processes do not get it, since they have many arenas.
+    """
+    if not _IS_GLIBC or _ARROW_POOL in os.environ:
+        return
+    os.environ[_ARROW_POOL] = "system"
+    import pyarrow as pa
+
+    pa.default_memory_pool()
+    del os.environ[_ARROW_POOL]
 
 
 def trim() -> None:

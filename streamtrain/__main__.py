@@ -2,13 +2,19 @@
 
 import sys
 
-from connectors.malloc import use_one_arena
+from connectors import malloc
+
+
+def tune_for_a_long_run() -> None:
+    """So that the trainer can give back all that it frees. Call it before importing Arrow."""
+    malloc.use_one_arena()
+    malloc.use_for_arrow()
 
 
 def main() -> None:
     # Importing Arrow starts a thread, so this cannot wait for the command line to be parsed.
     if sys.argv[1:2] == ["train"]:
-        use_one_arena()
+        tune_for_a_long_run()
     from streamtrain.cli import main as command_line
 
     command_line.main()

@@ -101,11 +101,7 @@ def run_backtest(
     if rules_path:
         configs[with_rules] = next(iter(configs.values()))
         controls[with_rules] = Controls(rule_sets=(RuleSet(EARLIEST, rules),))
-    # What production was served says nothing about a policy on trial.
-    policies = {
-        n: Policy.of(replace(c, schema=replace(c.schema, served_score=None)))
-        for n, c in configs.items()
-    }
+    policies = {name: Policy.of(_without_served_scores(own)) for name, own in configs.items()}
     for policy in policies.values():
         policy.check_engine(engine_name)
     fixed: list[FixedModel] = []
@@ -245,3 +241,9 @@ def _land(records: RecordFile, config: Config) -> tuple[Landed, LabelCounts | No
     events = {name: pa.concat_tables(own) for name, own in parts.items()}
     landed = Landed.of(rows, config, pa.concat_tables(reports) if reports else None, events)
     return landed, feed.counts() if feed else None
+
+
+def _without_served_scores(config: Config) -> Config:
+    """What production was served says nothing about a policy on trial."""
+    kafka = replace(config.kafka, decision_topic=None) if config.kafka else None
+    return replace(config, schema=replace(config.schema, served_score=None), kafka=kafka)

@@ -142,8 +142,6 @@ class WindowStep:
         if not summary.expected_scores:
             return by_model, by_model
         as_served = measure(summary.served, share, trend.aucs)
-        if not self._config.schema.served_score:
-            return by_model, as_served
         unscored = summary.unscored / summary.expected_scores
         return by_model, msgspec.structs.replace(as_served, unscored_share=unscored)
 

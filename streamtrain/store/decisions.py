@@ -35,10 +35,20 @@ NO_ACTION, RULE_MATCH = 254, 255
 
 _ACTIONS = {name: place for place, name in enumerate(get_args(ActionName))}
 BLOCKED = _ACTIONS["block"]
+# Python seldom gives back the memory of many small objects, so few are made at a time.
+_ROWS_DECODED = 1024
 
 
 def decisions_of(landed: pa.Table) -> Records:
     """A record for each row, in order, and then the rules' matches."""
+    starts = range(0, len(landed), _ROWS_DECODED)
+    slices = [_decisions_and_matches(landed.slice(start, _ROWS_DECODED)) for start in starts]
+    decisions = [own for own, _ in slices]
+    matches = [own for _, own in slices]
+    return concatenated([*decisions, *matches], DECISION)
+
+
+def _decisions_and_matches(landed: pa.Table) -> tuple[Records, Records]:
     decisions = np.zeros(len(landed), DECISION)
     decisions["key"], decisions["time"] = id_keys(landed), event_times(landed)
     for name in ("sent_at", "offset", "entry", "served_score", "served_version", "pass_chance"):
@@ -57,7 +67,7 @@ def decisions_of(landed: pa.Table) -> Records:
     ]
     matches = decisions[[at for at, _ in matched]]
     matches["kind"], matches["name"] = RULE_MATCH, [name for _, name in matched]
-    return concatenated([decisions, matches], DECISION)
+    return decisions, matches
 
 
 def are_only_looking(decisions: Records) -> NDArray[np.bool_]:

@@ -162,6 +162,14 @@ def test_keys_that_never_come_back_are_missing_in_training_as_when_served(tmp_pa
     ).quality.calibration == pytest.approx(1, abs=0.15)
 
 
+def test_backtest_of_a_config_with_a_decision_topic_expects_no_served_scores(tmp_path):
+    kafka = {"bootstrap_servers": "127.0.0.1:1", "topic": "t", "decision_topic": "d"}
+    config = make_config(tmp_path, schema=SCHEMA, kafka=kafka)
+    [policy] = streamtrain.run_backtest(made_up(9, 3000, 6), config).result.policies
+    assert policy.quality.auc > 0.5
+    assert {window.quality.unscored_share for window in policy.windows} == {None}
+
+
 def test_model_is_refused_until_it_is_said_what_its_sentinel_meant(tmp_path):
     rig, rows = Rig(tmp_path, schema=SCHEMA), made_up(10, 900, 3, base=-2)
     mine = own_model(tmp_path / "mine.json", rows)

@@ -54,3 +54,19 @@ def test_trainer_keeps_nothing_of_its_threads_peaks_where_another_command_would(
 
     assert megabytes_kept("status") > 100
     assert megabytes_kept("train") < 10
+
+
+ARROWS_ALLOCATOR = """
+import contextlib, os, sys
+from streamtrain.__main__ import main
+sys.argv[1:] = ["train", "--help"]
+with contextlib.suppress(SystemExit):
+    main()
+import pyarrow
+print(pyarrow.default_memory_pool().backend_name, os.environ.get("ARROW_DEFAULT_MEMORY_POOL"))
+"""
+
+
+def test_trainers_arrow_uses_malloc_and_its_children_keep_their_own_allocator():
+    printed = subprocess.check_output([sys.executable, "-c", ARROWS_ALLOCATOR], text=True)
+    assert printed.split()[-2:] == ["system", "None"]

@@ -9,12 +9,14 @@ import pytest
 from streamtrain.batch.explain import explain_record
 from streamtrain.decisions.rule_files import WrittenRule, checked_rules
 from streamtrain.errors import ConfigError
-from streamtrain.learning.monitoring.summary import rule_results
+from streamtrain.learning.monitoring.summary import current_figures, rule_results
 from streamtrain.maintenance.erase import erase_records
 from streamtrain.maintenance.verify import examine
 from streamtrain.records.json_text import encode_json
+from streamtrain.records.tables import with_entry
 from streamtrain.records.times import HOUR, iso
 from streamtrain.store.commits import actions
+from streamtrain.store.decisions import BLOCKED, RULE_MATCH, decisions_of
 from streamtrain.store.door import keys_of_ids
 from streamtrain.store.index import IdIndex
 from streamtrain.trainer.report.period import Period
@@ -110,6 +112,26 @@ def test_figures_rules_and_weights_are_of_what_was_served(tmp_path):
     sampled = rig.sampled()
     weights = dict(zip(sampled["id"].to_pylist(), sampled["weight"].to_pylist(), strict=True))
     assert (weights[lucky["payment_id"]], weights[frauds[0]["payment_id"]]) == (4, 1)
+
+
+def test_payments_that_no_server_decided_are_reported_as_unscored(tmp_path):
+    rig = outcome_rig(tmp_path, range(2), kafka=KAFKA)
+    payments = story([2], 24)["t"]
+    rig.land(0, payments)
+    decide(rig, [decision("allow", each) for each in payments[:18]])
+    go_on(rig, [3])
+    figures = current_figures(rig.state, rig.logs.ingest.state.monitoring, rig.config)
+    assert figures.quality.unscored_share == 0.25
+
+
+def test_decisions_come_before_their_rules_however_many_are_landed_together(tmp_path):
+    rig = outcome_rig(tmp_path, kafka=KAFKA)
+    payments = [PAYMENT | {"payment_id": f"p{number}"} for number in range(2500)]
+    decide(rig, [decision("block", each, rules=["r"]) for each in payments])
+    [listed] = rig.logs.ingest.state.catalog.events
+    decisions = decisions_of(with_entry(rig.store.read_table(listed.file), listed.entry))
+    assert decisions["kind"].tolist() == [BLOCKED] * 2500 + [RULE_MATCH] * 2500
+    assert decisions["offset"].tolist() == [*range(2500)] * 2
 
 
 @pytest.mark.parametrize("is_indexed", [False, True])

@@ -41,7 +41,7 @@ def window_figures(start: int, totals: pa.Table, config: Config) -> WindowFigure
 def quality_of(cells: pa.Table, config: Config, outlook: Outlook | None = None) -> Quality:
     """Of one group's cells. With an outlook, it allows for frauds that are yet to be reported."""
     quality = measure(score_totals(cells, config, outlook), config.monitoring.review_share)
-    if not (quality.rows and config.schema.served_score):
+    if not (quality.rows and config.reads_served_scores):
         return quality
     known = labelled(cells)
     unserved = np.asarray(known["rows"]) @ np.asarray(known["lacks_served_score"])

@@ -63,10 +63,10 @@ def predictions_of(
     scored: Scored, counts_rules: bool, segments: SegmentValues, config: Config
 ) -> dict[str, object]:
     """The columns that follow from scoring, which no later event changes."""
-    expects_served_scores = bool(config.schema.served_score)
+    expects_served_scores = config.reads_served_scores
     rows, decision = scored.with_outcomes(), scored.decision
     amounts = np.asarray(rows["amount"])
-    scores = as_served(rows, scored.scores) if config.reads_served_scores else scored.scores
+    scores = as_served(rows, scored.scores) if expects_served_scores else scored.scores
     flags = would_flag(decision, scores, amounts, scored.thresholds)
     chances = pass_chances(decision, flags, amounts, scored.overrides)
     flags, chances = served_flags(rows, flags, chances)

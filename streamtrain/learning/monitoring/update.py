@@ -308,7 +308,7 @@ def _label_settings(rules: LabelRules) -> int:
 
 def _figure_settings(config: Config) -> int:
     decision = config.decision
-    return _hash(decision.costs, decision.review, config.monitoring, config.schema.served_score)
+    return _hash(decision.costs, decision.review, config.monitoring, config.reads_served_scores)
 
 
 def _hash(*settings: object) -> int:

@@ -106,7 +106,7 @@ class Quality(msgspec.Struct, frozen=True, omit_defaults=True):
     fraud_amount_caught: float | None = None
     rmse: float | None = None
     unscored_share: float | None = None
-    """The share of rows without their `schema.served_score`."""
+    """The share of rows with no served score, in the record or on the decision topic."""
     flag_rate: float | None = None
     recall: float | None = None
     """The share of frauds that `decision` would flag. The next two are its 95% interval."""
