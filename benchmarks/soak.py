@@ -20,7 +20,7 @@ import xgboost
 from benchmarks.controls import apply_rules
 from benchmarks.disputes import PER_HOUR
 from benchmarks.results import REPEATS, Figures
-from benchmarks.stories import Stories, story_config
+from benchmarks.stories import BROKER_SETTINGS, Stories, story_config
 from benchmarks.synthetic import matrix_and_labels
 from benchmarks.trainers import await_windows, running_trainer
 from connectors.kafka.broker import embedded_broker
@@ -149,7 +149,7 @@ def soak(folder: Path, broker: str, figures: Figures) -> dict[str, dict[str, lis
 if __name__ == "__main__":
     with (
         tempfile.TemporaryDirectory() as scratch,
-        embedded_broker(Path(scratch, "kafka"), free_port()) as kafka,
+        embedded_broker(Path(scratch, "kafka"), free_port(), BROKER_SETTINGS) as kafka,
         Figures("soak") as figures,
     ):
         measured = soak(Path(scratch), kafka.address, figures)

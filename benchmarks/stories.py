@@ -5,13 +5,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.disputes import HOUR, Disputes, as_json, settings
+from benchmarks.disputes import HOUR, START, Disputes, as_json, settings
 from benchmarks.results import write_config
 from benchmarks.trainers import send_records
 from streamtrain.config.settings import Config
 from streamtrain.records.times import SECOND, iso
 
 CARDS = 5000
+BROKER_SETTINGS = {"log.retention.ms": "-1"}
+"""Kafka would delete the records that are stamped with the simulated time."""
+# A label's age counts from its Kafka timestamp, so one that is stamped today would never expire.
+_OF_LABELS = ("disputes", "reviews", "answers")
 _STREAMS = [
     {
         "name": "answers",
@@ -72,8 +76,10 @@ class Stories(Disputes):
             # Last, since these mature the windows.
             "payments": rows,
         }
+        simulated_now_ms = (START + self.hour * HOUR) // 1000
         for topic, records in topics.items():
-            send_records(config, as_json(records), topic=topic)
+            stamp = simulated_now_ms if topic in _OF_LABELS else None
+            send_records(config, as_json(records), topic=topic, sent_at_ms=stamp)
             self.records += len(records)
 
 

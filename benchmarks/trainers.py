@@ -49,10 +49,14 @@ def running_trainer(path: Path):
 
 
 def send_records(
-    config: Config, payloads: Iterable[bytes], partitions: int = 1, topic: str | None = None
+    config: Config,
+    payloads: Iterable[bytes],
+    partitions: int = 1,
+    topic: str | None = None,
+    sent_at_ms: int | None = None,
 ) -> None:
     kafka = config.require_kafka()
     ensure_topics(kafka.access(), config.topics, partitions)
     with Producer(kafka.access(), topic or kafka.topic) as producer:
         for payload in payloads:
-            producer.send(payload)
+            producer.send(payload, sent_at_ms=sent_at_ms)

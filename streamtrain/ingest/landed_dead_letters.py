@@ -15,7 +15,7 @@ from streamtrain.store.door import Match
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.ingest_log import IngestState
 from streamtrain.store.parts import Draft, Erasure, Found, Losses, Part, ReadAgain
-from streamtrain.store.retention import CompactionPlan, by_size
+from streamtrain.store.retention import CompactionPlan, Lifetime
 
 _SMALL_DEAD_LETTERS = 64
 
@@ -81,11 +81,12 @@ def dead_letter_plan(
     kept: list[DeadLetterFile] = []
     dropped: list[DeadLetterFile] = []
     room = settings.dead_letter_records
+    lifetime = Lifetime(times.micros(settings.dead_letters), wall_clock)
     for listed in sorted(files, key=lambda listed: -listed.latest):
-        is_recent = listed.latest + times.micros(settings.dead_letters) > wall_clock
+        is_recent = listed.latest > lifetime.oldest
         (kept if is_recent and room > 0 else dropped).append(listed)
         room -= listed.rows
-    return CompactionPlan(dropped, list(by_size(kept, lambda f: f.rows, _SMALL_DEAD_LETTERS)))
+    return CompactionPlan(dropped, list(lifetime.merges(kept, _SMALL_DEAD_LETTERS)))
 
 
 def _match(draft: Draft, letters: pa.Table) -> Match:

@@ -16,7 +16,7 @@ from streamtrain.store.commits.log import CommitState
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.ingest_log import IngestState
 from streamtrain.store.parts import Draft, Erasure, Found, Losses, Part, ReadAgain
-from streamtrain.store.retention import SMALL_EVENTS, CompactionPlan, by_size
+from streamtrain.store.retention import SMALL_EVENTS, CompactionPlan
 
 
 class LandedEvents(Part):
@@ -88,7 +88,7 @@ class LandedEvents(Part):
             )
             return _written(draft, events, max(files, key=attrgetter("entry")))
 
-        groups = (by_size(own, attrgetter("rows"), SMALL_EVENTS) for own in alike.values())
+        groups = (draft.retention.of_ids.merges(own, SMALL_EVENTS) for own in alike.values())
         draft.compact(CompactionPlan(dropped, [group for own in groups for group in own]), merged)
 
     def _lacking(self, draft: Draft, stream: str, events: pa.Table) -> pa.Table:

@@ -21,9 +21,12 @@ from streamtrain.store.cutoffs import is_taken
 from streamtrain.store.formats import StoredFile
 from streamtrain.store.ingest_log import IngestState
 from streamtrain.store.parts import Draft, Erasure, Found, Losses, Part, ReadAgain
-from streamtrain.store.retention import SMALL_VALUES, CompactionPlan, by_size
-
-_LEAST_MERGED_ON_CLOSING = 4
+from streamtrain.store.retention import (
+    LEAST_MERGED_ON_CLOSING,
+    SMALL_VALUES,
+    CompactionPlan,
+    by_size,
+)
 
 
 class LandedRows(Part):
@@ -158,7 +161,7 @@ def _plan(draft: Draft, touched: Iterable[int]) -> CompactionPlan[RowFile]:
         for side in rules.sides([f for f in own if f.file not in leaving], catalog):
             small = [listed for listed in side if listed.rows * width <= SMALL_VALUES]
             is_closed = closed and start <= closed.window.start
-            if is_closed and _LEAST_MERGED_ON_CLOSING <= len(small) < retention.FILES_MERGED * 2:
+            if is_closed and LEAST_MERGED_ON_CLOSING <= len(small) < retention.FILES_MERGED * 2:
                 rewritten.append(small)
             else:
                 rewritten += by_size(small, lambda f: f.rows * width, SMALL_VALUES)

@@ -20,7 +20,7 @@ from streamtrain.store.index import read_index, write_index
 from streamtrain.store.ingest_log import Ingested, IngestState
 from streamtrain.store.logs import StoreLogs
 from streamtrain.store.parts import Draft, Erasure, Found, Losses, Part
-from streamtrain.store.retention import SMALL_EVENTS, CompactionPlan, by_size
+from streamtrain.store.retention import SMALL_EVENTS, CompactionPlan
 from streamtrain.store.sorted_files import concatenated
 from streamtrain.store.workers import Workers
 
@@ -59,7 +59,7 @@ class Index(Part):
         dropped: list[IndexFile] = []
         kinds: dict[str, list[IndexFile]] = defaultdict(list)
         for listed in draft.ingest.catalog.index:
-            is_old = max(listed.latest, listed.indexed_at) < oldest
+            is_old = _counted_from(listed) < oldest
             (dropped if is_old else kinds[listed.kind]).append(listed)
 
         def merged(files: list[IndexFile]) -> list[IndexFile]:
@@ -68,8 +68,14 @@ class Index(Part):
             kept = concatenated(young, parts[0][0].dtype)
             return write_index(draft.store, files[0].kind, kept, max(f.indexed_at for f in files))
 
-        tiers = (by_size(files, lambda f: f.rows, SMALL_EVENTS) for files in kinds.values())
-        draft.compact(CompactionPlan(dropped, [*chain(*tiers)]), merged)
+        lifetime = draft.retention.of_ids
+        merges = (lifetime.merges(files, SMALL_EVENTS, _counted_from) for files in kinds.values())
+        draft.compact(CompactionPlan(dropped, [*chain(*merges)]), merged)
+
+
+def _counted_from(listed: IndexFile) -> int:
+    """A record that came late is remembered for as long as one that came on time."""
+    return max(listed.latest, listed.indexed_at)
 
 
 def _read(draft: Draft, listed: IndexFile) -> Events | None:

@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 from typing import Generic, TypeVar
 
 from streamtrain.config.settings import Config
 from streamtrain.records.times import micros
+from streamtrain.store.activity import ActivityFile
 from streamtrain.store.catalog import (
     Catalog,
     DeadLetterFile,
@@ -27,9 +29,12 @@ FILES_MERGED = 16
 SMALL_VALUES = 250_000
 """About a megabyte. Merging larger files would take the driver's time from ingest, for little."""
 SMALL_EVENTS = 65_536
+LEAST_MERGED_ON_CLOSING = 4
+_PERIODS_A_LIFETIME = 8
 
 T = TypeVar("T")
 F = TypeVar("F", RowFile, LabelFile, IdFile, IndexFile, DeadLetterFile, EventFile)
+M = TypeVar("M", RowFile, LabelFile, IdFile, IndexFile, DeadLetterFile, EventFile, ActivityFile)
 E = TypeVar("E", RowFile, LabelFile, IdFile)
 
 
@@ -38,6 +43,38 @@ class CompactionPlan(Generic[F]):
     dropped: list[F]
     rewritten: list[list[F]]
     """Groups of files, each of which is written again as one."""
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """How long one kind of data is kept, in microseconds."""
+
+    length: int
+    now: int
+
+    @property
+    def oldest(self) -> int:
+        return self.now - self.length
+
+    def merges(
+        self, files: Iterable[M], small: int, time_of: Callable[[M], int] = attrgetter("latest")
+    ) -> Iterator[list[M]]:
+        """Groups of small files to merge, as in time-window compaction.
+
+        A file expires with its newest row. Merging old files with new ones would keep the old
+        rows for up to twice the lifetime, so only files of the same short period are merged.
+        """
+        span = max(self.length // _PERIODS_A_LIFETIME, 1)
+        current = self.now // span
+        periods: dict[int, list[M]] = defaultdict(list)
+        for listed in files:
+            if listed.rows <= small:
+                periods[min(time_of(listed) // span, current)].append(listed)
+        for period, own in periods.items():
+            if period == current:
+                yield from by_size(own, attrgetter("rows"), small)
+            elif len(own) >= LEAST_MERGED_ON_CLOSING:
+                yield sorted(own, key=attrgetter("rows"))[:FILES_MERGED]
 
 
 @dataclass(frozen=True)
@@ -72,8 +109,13 @@ class Retention:
         return micros(max(config.id_memory, config.retention.records + config.window.size))
 
     @property
+    def of_ids(self) -> Lifetime:
+        """Also of the labels and events that name them."""
+        return Lifetime(self.remembered_for, self.state.progress.moment.time)
+
+    @property
     def forgotten_before(self) -> int:
-        return self.state.progress.moment.time - self.remembered_for
+        return self.of_ids.oldest
 
     def is_spent(self, window_start: int, entry: int) -> bool:
         """A row that a registered file stands for is kept until a step has counted it."""
@@ -90,10 +132,8 @@ class Retention:
                 listed.entry <= catalog.indexed_through and listed.latest < self.forgotten_before
             )
             (dropped if is_old else kept).append(listed)
-        sides = self.sides(kept, catalog)
-        return CompactionPlan(
-            dropped, [g for s in sides for g in by_size(s, attrgetter("rows"), small)]
-        )
+        merges = (self.of_ids.merges(side, small) for side in self.sides(kept, catalog))
+        return CompactionPlan(dropped, list(chain.from_iterable(merges)))
 
     def sides(self, files: Sequence[E], catalog: Catalog) -> Iterable[list[E]]:
         """Files that a step or the index has had never merge with those that it has not."""

@@ -46,6 +46,8 @@ def test_windows_and_reservoir_depend_on_no_split_or_compaction(partitions, rand
         batches[partition] = [queue[start:end] for start, end in pairwise(cuts)]
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(retention, "FILES_MERGED", 3)
+        patch.setattr(retention, "LEAST_MERGED_ON_CLOSING", 2)
+        patch.setattr(retention, "_PERIODS_A_LIFETIME", 2)
         rig = Rig(Path(folder), partitions)
         while waiting := [partition for partition in batches if batches[partition]]:
             partition = random.choice(waiting)

@@ -63,6 +63,8 @@ class Driver:
         held = LabelCheckResult(LabelCheck(1, 1, 0, 0, "high"), is_held=True)
         self.patch.setattr(step, "admit", lambda *_: held if self.holds else LabelCheckResult())
         self.patch.setattr("streamtrain.store.retention.FILES_MERGED", 3)
+        self.patch.setattr("streamtrain.store.retention.LEAST_MERGED_ON_CLOSING", 2)
+        self.patch.setattr("streamtrain.store.retention._PERIODS_A_LIFETIME", 2)
         self.patch.setattr("streamtrain.config.settings.LABEL_GRACE", timedelta(hours=GRACE))
         self.patch.setattr("streamtrain.maintenance.erase.now", lambda: self.wall_clock)
         self.patch.setattr("streamtrain.features.aggregates.report_checkpoint.LEAST_LABELS", 1)

@@ -26,7 +26,7 @@ from streamtrain.store.formats import StoredFile
 from streamtrain.store.indexing import in_groups
 from streamtrain.store.ingest_log import IngestState
 from streamtrain.store.parts import Draft, Erasure, Found, Losses, Part
-from streamtrain.store.retention import by_size
+from streamtrain.store.retention import Lifetime
 from streamtrain.store.sorted_files import concatenated
 
 KEPT_FOR = 180 * DAY
@@ -77,15 +77,17 @@ class StoredEventLog(Part):
     def retain(self, draft: Draft) -> None:
         if not draft.activity.layout:
             return
-        log, oldest = _log(draft), _oldest(draft)
+        log, of_events = _log(draft), _lifetime(draft)
         # By then the index has forgotten the id, so no payment that lands could be theirs.
-        given_up = min(log.state.checkpoint.through, _end(log)) - micros(draft.config.id_memory)
+        of_waiting = Lifetime(micros(draft.config.id_memory), of_events.now)
         waiting = {stream.waiting.name for stream in log.layout.streams}
-        log.drop(
-            f for f in _facts(log.state) if f.latest < (given_up if f.kind in waiting else oldest)
-        )
+
+        def lifetime(listed: ActivityFile) -> Lifetime:
+            return of_waiting if listed.kind in waiting else of_events
+
+        log.drop(listed for listed in _facts(log.state) if listed.latest < lifetime(listed).oldest)
         for files in alike(listed for listed in _facts(log.state) if draft.is_whole(listed.file)):
-            for group in by_size(files, attrgetter("rows"), _SMALL_RECORDS):
+            for group in lifetime(files[0]).merges(files, _SMALL_RECORDS):
                 _merge(draft, log, group)
         draft.activity = log.state
 
@@ -163,10 +165,14 @@ def _end(log: EventLog) -> int:
     return next((f.earliest for f, rows in counts if rows >= _PAYMENTS_THAT_DECIDE), EARLIEST)
 
 
+def _lifetime(draft: Draft) -> Lifetime:
+    log = _log(draft)
+    return Lifetime(_kept_for(draft), min(_end(log), log.state.checkpoint.through))
+
+
 def _oldest(draft: Draft) -> int:
     """Files that end before this time expire."""
-    log = _log(draft)
-    return min(_end(log), log.state.checkpoint.through) - _kept_for(draft)
+    return _lifetime(draft).oldest
 
 
 def _kept_for(draft: Draft) -> int:
