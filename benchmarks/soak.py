@@ -18,7 +18,7 @@ import psutil
 import xgboost
 
 from benchmarks.controls import apply_rules
-from benchmarks.disputes import PER_HOUR
+from benchmarks.disputes import HOUR, PER_HOUR, START
 from benchmarks.results import REPEATS, Figures
 from benchmarks.stories import BROKER_SETTINGS, Stories, story_config
 from benchmarks.synthetic import matrix_and_labels
@@ -101,6 +101,10 @@ def _restart_seconds(config: Config, folder: Path) -> float:
         return time.monotonic() - began
 
 
+def _oldest_label(commits: CommitLog) -> int:
+    return min(listed.earliest for listed in StoreLogs(commits.store).ingest.state.catalog.labels)
+
+
 def soak(folder: Path, broker: str, figures: Figures) -> dict[str, dict[str, list[float]]]:
     path = story_config(folder, broker, DELAY_HOURS, HORIZON_HOURS)
     config, found = load_config(path, {}), defaultdict(lambda: defaultdict(list))
@@ -141,6 +145,7 @@ def soak(folder: Path, broker: str, figures: Figures) -> dict[str, dict[str, lis
     assert sum(counts[outcome] for outcome in outcomes) == feed.records, counts
     assert counts["tombstone"] < feed.records / 100, counts
     assert commits.state.tally.counts.late_labels
+    assert _oldest_label(commits) > START + DELAY_HOURS * HOUR, "old labels never expired"
     assert StoreLogs(commits.store).ingest.state.monitoring.final_rules
     assert not commits.state.tally.fates.get("failed")
     return found

@@ -15,7 +15,8 @@ CARDS = 5000
 BROKER_SETTINGS = {"log.retention.ms": "-1"}
 """Kafka would delete the records that are stamped with the simulated time."""
 # A label's age counts from its Kafka timestamp, so one that is stamped today would never expire.
-_OF_LABELS = ("disputes", "reviews", "answers")
+# Answers and decisions give outcomes, which are kept with the labels.
+_OF_LABELS = ("disputes", "reviews", "answers", "decisions")
 _STREAMS = [
     {
         "name": "answers",

@@ -82,7 +82,8 @@ class IdIndex:
             files = _sorted(self.store, listed.is_short)
             start = EARLIEST if listed.entry > since.entry else since.time + 1
             if listed.latest >= start and listed.earliest <= until.time:
-                keys, bounds = files.sort_keys(listed), _seconds(np.array([start, until.time]))
+                keys = files.read_sort_keys(listed)
+                bounds = _seconds(np.array([start, until.time]))
                 first = np.searchsorted(keys, bounds[:1])
                 end = np.searchsorted(keys, bounds[1:], "right")
                 due = files.ranges(listed, first[first < end], end[first < end])

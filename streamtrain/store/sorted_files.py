@@ -136,7 +136,7 @@ class SortedFiles:
         start = np.searchsorted(sought, bounds[0])
         if not len(wanted := sought[start : np.searchsorted(sought, bounds[1], "right")]):
             return None
-        sort_keys = self.sort_keys(listed)
+        sort_keys = self._cached_sort_keys(listed)
         first = np.searchsorted(sort_keys, wanted)
         at = np.flatnonzero(sort_keys[first] == wanted)
         return _Hits(start + at, first[at], np.searchsorted(sort_keys, wanted[at], "right"))
@@ -174,17 +174,22 @@ class SortedFiles:
             cache.pop(path, None)
         return hits
 
-    def sort_keys(self, listed: SortedFile) -> SortKeys:
+    def _cached_sort_keys(self, listed: SortedFile) -> SortKeys:
         cache = _caches[self.folder]
         if (keys := cache.get(path := listed.file.path)) is None:
-            head = self.store.get_ranges(path, [0], [_records_start(listed)])
-            if zlib.crc32(head) != listed.keys_crc:
-                raise DamageError.of(self.store.place_of(path), "does not match its checksum")
-            check_format(_HEADER.unpack_from(head)[1], path)
-            keys = np.frombuffer(head, "<u4", offset=_HEADER.size)
+            keys = self.read_sort_keys(listed)
             if keys.nbytes + sum(kept.nbytes for kept in [*cache.values()]) <= _CACHED_BYTES:
                 cache[path] = keys
         return keys
+
+    def read_sort_keys(self, listed: SortedFile) -> SortKeys:
+        """Without the cache, for a file that is searched only while it is new."""
+        path = listed.file.path
+        head = self.store.get_ranges(path, [0], [_records_start(listed)])
+        if zlib.crc32(head) != listed.keys_crc:
+            raise DamageError.of(self.store.place_of(path), "does not match its checksum")
+        check_format(_HEADER.unpack_from(head)[1], path)
+        return np.frombuffer(head, "<u4", offset=_HEADER.size)
 
     def ranges(self, listed: SortedFile, firsts: NDArray[Any], ends: NDArray[Any]) -> Records:
         """The records in these spans of places, which are in order."""

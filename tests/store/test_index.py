@@ -1,6 +1,7 @@
 import fcntl
 import os
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -83,6 +84,19 @@ def test_labels_fall_due_by_their_time_or_their_landing(half_seconds, since, ent
     moments = (Moment((), since * 500_000, entry), Moment((), (since + 9) * 500_000, 2))
     is_due = (found["time"] <= moments[1].time) & ((found["time"] > moments[0].time) | (entry < 1))
     assert set(rows_of(found[is_due])) <= set(rows_of(ids.labels_due(*moments)))
+
+
+def test_labels_that_have_fallen_due_leave_nothing_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(sorted_files, "SHARD_RECORDS", 100_000)
+    store, labels = open_store(tmp_path), events(np.arange(100_000))
+    store.ensure()
+    ids = IdIndex(store, write_index(store, "labels_by_time", labels, 0))
+    tracemalloc.start()
+    found = len(ids.labels_due(Moment((), 0, 0), Moment((), 1, 1)))
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert found == len(labels)
+    assert kept < len(labels)
 
 
 @pytest.mark.parametrize(
