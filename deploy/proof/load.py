@@ -35,6 +35,9 @@ counts: Counter[str] = Counter(payments=0, labels=0, events=0, answered=0, versi
 counting = threading.Lock()
 failures: list[str] = []
 stop = threading.Event()
+# A request to a Service with no ready pod can leave a conntrack entry with no NAT, which fails the
+# next connection from the same port. So those requests use ports that the kernel never picks.
+ports_before_an_answer = itertools.count(10_000)
 
 
 def simulated(prefix: str) -> Iterator[simulator.Payment]:
@@ -71,8 +74,13 @@ def send(
             counts[kind] += 1
 
 
+def new_connection() -> HTTPConnection:
+    source = None if counts["answered"] else ("", next(ports_before_an_answer))
+    return HTTPConnection(SERVER, timeout=TIMEOUT_SECONDS, source_address=source)
+
+
 def score(payment: simulator.Payment, is_pooled: bool) -> None:
-    connection = kept_open if is_pooled else HTTPConnection(SERVER, timeout=TIMEOUT_SECONDS)
+    connection = kept_open if is_pooled else new_connection()
     try:
         connection.request("POST", "/predict", json.dumps(payment))
         reply = connection.getresponse()
@@ -96,7 +104,7 @@ def pay() -> None:
         for number, story in enumerate(simulated("p")):
             began, payment = time.monotonic(), made_now(story)
             if counts["answered"] or number % PAYMENTS_A_SECOND == 0:
-                score(payment, is_pooled=number % 2 == 0)
+                score(payment, is_pooled=counts["answered"] > 0 and number % 2 == 0)
             send(producers, payment, story)
             if stop.wait(began + 1 / PAYMENTS_A_SECOND - time.monotonic()):
                 return
