@@ -16,7 +16,7 @@ BROKER_SETTINGS = {"log.retention.ms": "-1"}
 """Kafka would delete the records that are stamped with the simulated time."""
 # A label's age counts from its Kafka timestamp, so one that is stamped today would never expire.
 # Answers and decisions give outcomes, which are kept with the labels.
-_OF_LABELS = ("disputes", "reviews", "answers", "decisions")
+_TOPICS_WITH_LABELS = ("disputes", "reviews", "answers", "decisions")
 _STREAMS = [
     {
         "name": "answers",
@@ -79,7 +79,7 @@ class Stories(Disputes):
         }
         simulated_now_ms = (START + self.hour * HOUR) // 1000
         for topic, records in topics.items():
-            stamp = simulated_now_ms if topic in _OF_LABELS else None
+            stamp = simulated_now_ms if topic in _TOPICS_WITH_LABELS else None
             send_records(config, as_json(records), topic=topic, sent_at_ms=stamp)
             self.records += len(records)
 

@@ -30,7 +30,9 @@ SMALL_VALUES = 250_000
 """About a megabyte. Merging larger files would take the driver's time from ingest, for little."""
 SMALL_EVENTS = 65_536
 LEAST_MERGED_ON_CLOSING = 4
+"""Once a window or a period is over, its small files are merged if there are at least this many."""
 _PERIODS_A_LIFETIME = 8
+"""More periods make old rows expire more promptly, and leave more files to search."""
 
 T = TypeVar("T")
 F = TypeVar("F", RowFile, LabelFile, IdFile, IndexFile, DeadLetterFile, EventFile)
@@ -110,7 +112,7 @@ class Retention:
 
     @property
     def of_ids(self) -> Lifetime:
-        """Also of the labels and events that name them."""
+        """How long ids are kept. Labels and streams' events are kept for the same time."""
         return Lifetime(self.remembered_for, self.state.progress.moment.time)
 
     @property
