@@ -61,6 +61,24 @@ def refuse_stranding(controls: Controls, before: Schema, after: Schema) -> None:
                 f"`streamtrain unlist --entity {name} --all`"
             )
         raise ConfigError(f"schema: the {kind} {name} would stop, since {reason}; {remedy}")
+    for rule in controls.rules:
+        if not rule.trial and (entity := _entity_with_a_new_key(rule, before, after)):
+            raise ConfigError(
+                f"schema.entities.{entity}: its key has changed, so the activity that the rule "
+                f"{rule.name} reads would start afresh; add the new key as another entity, and "
+                "move the rule to it once it has enough history. To start afresh, first run "
+                "`streamtrain rules --apply` with this config"
+            )
+
+
+def _entity_with_a_new_key(rule: Rule, before: Schema, after: Schema) -> str | None:
+    """Activity is kept by a key's fields. With no history, counts miss attacks and all look new."""
+    old = rule.following(before.entities, before.entities).entities
+    new = rule.following(before.entities, after.entities).entities
+    for (_, was), (_, becomes) in zip(old, new, strict=True):
+        if was.fields != becomes.fields:
+            return becomes.name
+    return None
 
 
 def _known_fields(schema: Schema) -> set[str]:

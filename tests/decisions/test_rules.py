@@ -105,14 +105,37 @@ def test_field_that_holds_no_flags_is_refused_as_one(rig, when):
         streamtrain.run_backtest(rows, rig.config, rules=rule_file(rig.folder, r=when))
 
 
-def test_rule_follows_a_renamed_entity_and_a_renamed_key(rig):
-    apply(rig, busy="activity.shop.count_30d >= 0 && amount > 500")
-    for entities in ({"store": ["shop"]}, {"store": ["store_id"]}, {"site": ["store_id"]}):
-        rig.restart(schema={"entities": entities})
-        rig.work()
-        with serving(rig.config) as client:
-            assert decided_by(client, amount=900, store_id="s1") == "rule:busy"
-        assert status(rig).unapplied == {}
+def test_rule_follows_a_renamed_entity_with_its_history(rig):
+    apply(rig, busy="activity.shop.count_30d > 1 && amount > 500")
+    rig.restart(schema={"entities": {"store": ["shop"]}})
+    with serving(rig.config) as client:
+        assert decided_by(client, amount=900, shop="shop-1") == "rule:busy"
+    assert status(rig).unapplied == {}
+
+
+@pytest.mark.parametrize("key", [["store_id"], ["shop", "country"]])
+def test_new_key_is_refused_under_a_rule_until_the_rule_is_applied_for_it(rig, key):
+    whens = {"busy": "activity.shop.count_30d >= 0 && amount > 500"}
+    apply(rig, **whens)
+    with pytest.raises(ConfigError, match="the rule busy reads would start afresh"):
+        rig.restart(schema={"entities": {"shop": key}})
+    apply(rig, **whens)
+    rig.restart()
+    rig.work()
+    with serving(rig.config) as client:
+        assert decided_by(client, amount=900, shop="s1", store_id="s1") == "rule:busy"
+    assert status(rig).unapplied == {}
+
+
+def test_new_key_is_taken_under_rules_that_are_on_trial_or_read_no_activity(rig):
+    rules = [
+        {"name": "busy", "when": "activity.shop.count_1h > 9", "then": "block", "trial": True},
+        {"name": "large", "when": "amount > 500", "then": "block"},
+    ]
+    (rig.folder / "rules.yaml").write_text(json.dumps(rules))
+    apply_rules(rig.config, rig.folder / "rules.yaml")
+    rig.restart(schema={"entities": {"shop": ["store_id"]}})
+    assert status(rig).unapplied == {}
 
 
 @pytest.mark.parametrize(

@@ -80,19 +80,22 @@ class Operators:
         server_restarts=st.booleans(),
     )
     def the_device_or_its_field_is_renamed(self, name, field, server_restarts):
-        is_in_use = self.model.blocked_devices or self.rule_reads_the_device
-        is_unrecognisable = name != self.device[0] and field != self.device[1]
+        has_a_new_key = field != self.device[1]
+        loses_its_list = self.model.blocked_devices and has_a_new_key and name != self.device[0]
+        loses_its_history = self.rule_reads_the_device and has_a_new_key
         try:
             self.rig.restart(schema={"entities": self.entities(name, field)})
         except ConfigError:
             event("a rename is refused")
-            assert is_in_use
-            assert is_unrecognisable
+            assert loses_its_list or loses_its_history
             self.rig.restart(schema={"entities": self.entities(*self.device)})
         else:
             event("a rename is taken")
+            assert not loses_its_history
             self.device = name, field
+        # As a trainer does when it starts.
         self.rig.publisher.publish()
+        self.rig.publisher.prepare()
         if server_restarts:
             self.start_a_server()
         self.check_a_servers_actions()
