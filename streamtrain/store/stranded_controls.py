@@ -72,7 +72,7 @@ def refuse_stranding(controls: Controls, before: Schema, after: Schema) -> None:
 
 
 def _entity_with_a_new_key(rule: Rule, before: Schema, after: Schema) -> str | None:
-    """Activity is kept by a key's fields. With no history, counts miss attacks and all look new."""
+    """Activity is stored under a key's fields, so an entity with other fields loses its history."""
     old = rule.following(before.entities, before.entities).entities
     new = rule.following(before.entities, after.entities).entities
     for (_, was), (_, becomes) in zip(old, new, strict=True):
