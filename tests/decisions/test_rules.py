@@ -119,6 +119,7 @@ def test_new_key_is_refused_under_a_rule_until_the_rule_is_applied_for_it(rig, k
     apply(rig, **whens)
     with pytest.raises(ConfigError, match="the rule busy reads would start afresh"):
         rig.restart(schema={"entities": {"shop": key}})
+    assert "activity.shop.count_30d" in status(rig).unapplied["rule:busy"]
     apply(rig, **whens)
     rig.restart()
     rig.work()
