@@ -5,6 +5,7 @@ It has activity, streams with aggregates, the decision topic, two label feeds, r
 python -m benchmarks.soak
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -96,6 +97,7 @@ def _restart_seconds(config: Config, folder: Path) -> float:
     subprocess.run(
         ["cp", "-r", config.store, config.store.with_name("config.yaml"), folder], check=True
     )
+    os.sync()  # or the restart would share the machine with the writing of a copy that grows
     began = time.monotonic()
     with running_trainer(folder / "config.yaml"):
         return time.monotonic() - began
