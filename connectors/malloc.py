@@ -8,7 +8,9 @@ import os
 
 _LIBC = ctypes.CDLL(None)
 _IS_GLIBC = hasattr(_LIBC, "malloc_trim")
-_M_ARENA_MAX = -8  # from malloc.h
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # from malloc.h
+# At glibc's first value of 128 kB, faulting pages in adds nearly a tenth to the trainer's CPU.
+_LARGE_BLOCK_BYTES = 2**20
 _ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 
@@ -20,6 +22,16 @@ def use_one_arena() -> None:
     """
     if _IS_GLIBC:
         _LIBC.mallopt(_M_ARENA_MAX, 1)
+
+
+def map_large_blocks() -> None:
+    """A block with a mapping of its own goes back to the system as soon as it is freed.
+
+    glibc would raise its limit for that to the largest block freed so far, up to 32 MB. Arrays
+    then stretch the heap, small blocks that live long settle at its top, and it never shrinks.
+    """
+    if _IS_GLIBC:
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
 
 
 def use_for_arrow() -> None:

@@ -8,6 +8,7 @@ from connectors import malloc
 def tune_for_a_long_run() -> None:
     """So that the trainer can give back all that it frees. Call it before importing Arrow."""
     malloc.use_one_arena()
+    malloc.map_large_blocks()
     malloc.use_for_arrow()
 
 

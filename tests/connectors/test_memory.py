@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from connectors.memory import release_freed_memory
 
@@ -24,9 +25,8 @@ def test_first_arrow_array_is_made_without_pandas():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[0, 1] None\n"
 
 
-# Eight threads each need 24 MB for a moment. Freeing 30 MB first raises glibc's thresholds, as a
-# trainer's first large array does.
-THREADS_THAT_PEAK = """
+# Freeing 30 MB raises glibc's thresholds, as a trainer's first large array does.
+AFTER_A_LARGE_ARRAY = """
 import contextlib, sys, threading, psutil
 from streamtrain.__main__ import main
 sys.argv[1:] = [sys.argv[1], "--help"]
@@ -34,9 +34,12 @@ with contextlib.suppress(SystemExit):
     main()
 from connectors.memory import release_freed_memory
 len(b"x" * 30_000_000)
+"""
+# Eight threads each need 24 MB for a moment, in blocks too small for mappings of their own.
+THREADS_THAT_PEAK = """
 together = threading.Barrier(8)
 def peak():
-    held = b"x" * 24_000_000
+    held = [b"x" * 500_000 for _ in range(48)]
     together.wait()
 threads = [threading.Thread(target=peak) for _ in range(8)]
 before = psutil.Process().memory_info().rss
@@ -44,13 +47,21 @@ before = psutil.Process().memory_info().rss
 release_freed_memory()
 print((psutil.Process().memory_info().rss - before) / 1e6)
 """
+ARRAYS_BELOW_A_SURVIVOR = """
+before = psutil.Process().memory_info().rss
+*arrays, survivor = [b"x" * 4_000_000 for _ in range(30)]
+del arrays
+print((psutil.Process().memory_info().rss - before) / 1e6)
+"""
 
 
-def test_trainer_keeps_nothing_of_its_threads_peaks_where_another_command_would():
+@pytest.mark.parametrize(
+    "peak", [THREADS_THAT_PEAK, ARRAYS_BELOW_A_SURVIVOR], ids=["threads", "arrays"]
+)
+def test_trainer_keeps_nothing_of_a_peak_where_another_command_would(peak):
     def megabytes_kept(command):
-        return float(
-            subprocess.check_output([sys.executable, "-c", THREADS_THAT_PEAK, command]).split()[-1]
-        )
+        program = [sys.executable, "-c", AFTER_A_LARGE_ARRAY + peak, command]
+        return float(subprocess.check_output(program).split()[-1])
 
     assert megabytes_kept("status") > 100
     assert megabytes_kept("train") < 10
