@@ -97,7 +97,7 @@ def _restart_seconds(config: Config, folder: Path) -> float:
     subprocess.run(
         ["cp", "-r", config.store, config.store.with_name("config.yaml"), folder], check=True
     )
-    os.sync()  # or the restart would share the machine with the writing of a copy that grows
+    os.sync()  # Otherwise the restart is timed while the copy is still being written to disk.
     began = time.monotonic()
     with running_trainer(folder / "config.yaml"):
         return time.monotonic() - began

@@ -9,7 +9,7 @@ import os
 _LIBC = ctypes.CDLL(None)
 _IS_GLIBC = hasattr(_LIBC, "malloc_trim")
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # from malloc.h
-# At glibc's first value of 128 kB, faulting pages in adds nearly a tenth to the trainer's CPU.
+# Each new mapping costs page faults. With a limit of 128 kB, they add about 8% to the CPU time.
 _LARGE_BLOCK_BYTES = 2**20
 _ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
@@ -25,10 +25,10 @@ def use_one_arena() -> None:
 
 
 def map_large_blocks() -> None:
-    """A block with a mapping of its own goes back to the system as soon as it is freed.
+    """Fixes glibc's mmap threshold, so that a large block goes back to the system once it is freed.
 
-    glibc would raise its limit for that to the largest block freed so far, up to 32 MB. Arrays
-    then stretch the heap, small blocks that live long settle at its top, and it never shrinks.
+    By default the threshold rises to the largest block freed so far, up to 32 MB. Arrays below it
+    then fragment the heap, which cannot shrink past the last block that is still in use.
     """
     if _IS_GLIBC:
         _LIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
