@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from functools import lru_cache
+from functools import cached_property
 from typing import Self
 
 import msgspec
@@ -29,10 +29,11 @@ def segment_column(name: str) -> str:
     return f"segment: {name}"
 
 
-class Schema(msgspec.Struct, frozen=True):
+class Schema(msgspec.Struct, frozen=True, dict=True):
     """The config's `schema` section, with all else that says how a record is read.
 
     A version's schema is a copy of that of its time, so a later config cannot change its meaning.
+    Its lists of fields are cached, since a server asks for them with every request.
     """
 
     task: Task
@@ -140,20 +141,20 @@ class Schema(msgspec.Struct, frozen=True):
         """The stored name of one of an entity's own columns."""
         return self.activity[f"activity.{entity.name}.{name}"].figure.stored_name
 
-    @property
+    @cached_property
     def entity_keys(self) -> tuple[KeyFields, ...]:
         """The keys by which payments are aggregated or looked up, in order."""
         following = [stream.source for stream in self.streams if stream.payment]
         older = (key for figure in self.older_figures for key in payment_keys(figure, following))
         return tuple(sorted({*(entity.fields for entity in self.entities), *older}))
 
-    @property
+    @cached_property
     def measures(self) -> tuple[Measure, ...]:
         """Of the records that it reads."""
         source = self.stream.source if self.stream else PAYMENTS
         return tuple(each for each in self.definitions.measures if each.source == source)
 
-    @property
+    @cached_property
     def measured_fields(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for each in self.measures for name in each.fields))
 
@@ -181,12 +182,14 @@ class Schema(msgspec.Struct, frozen=True):
         names.update(name.partition(": ")[0] for name in self.frozen_columns)
         return tuple(entity for entity in self.entities if entity.name in names)
 
-    @property
+    @cached_property
     def stored_names(self) -> tuple[str, ...]:
         """For each feature, its column in a table of rows."""
-        return _stored_names(self)
+        names = {each.name: each.stored_name for each in self.derived}
+        names |= {name: column.figure.stored_name for name, column in self.activity_used.items()}
+        return tuple(names.get(name, name) for name in self.features)
 
-    @property
+    @cached_property
     def key_fields(self) -> tuple[str, ...]:
         """The fields that are landed as text, whether or not they are features."""
         of_entities = (name for entity in self.entities for name in entity.fields)
@@ -198,7 +201,7 @@ class Schema(msgspec.Struct, frozen=True):
     def derived_inputs(self) -> Inputs:
         return tuple(each for derived in (*self.derived, *self.unlisted) for each in derived.inputs)
 
-    @property
+    @cached_property
     def kept_fields(self) -> tuple[str, ...]:
         """Those that are landed as they were sent."""
         inputs = (*self.derived_inputs, *(self.outcome_test.inputs if self.outcome_test else ()))
@@ -208,12 +211,12 @@ class Schema(msgspec.Struct, frozen=True):
     def keeping(self, names: Iterable[str]) -> "Schema":
         return msgspec.structs.replace(self, also_kept=tuple(names))
 
-    @property
+    @cached_property
     def sent_features(self) -> tuple[str, ...]:
         derived = {each.name for each in self.derived}.difference(self.retired)
         return tuple(n for n in self.features if n not in derived) if derived else self.features
 
-    @property
+    @cached_property
     def needs_time(self) -> bool:
         inputs = (kind for derived in self.derived for _, kind in derived.inputs)
         return not self.is_request or bool(self.entities) or "event" in inputs
@@ -222,14 +225,14 @@ class Schema(msgspec.Struct, frozen=True):
     def time_fields(self) -> tuple[str, ...]:
         return (self.time,) if isinstance(self.time, str) else self.time
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The fields that a table must have a column for."""
         others = (self.outcome_observed, self.amount, *self.required, *self.key_fields)
         named = (*self.time_fields * (not self.is_request), self.id, *self.sent_features, *others)
         return tuple(dict.fromkeys(filter(None, named)))
 
-    @property
+    @cached_property
     def fields(self) -> tuple[str, ...]:
         named = (
             *self.time_fields,
@@ -244,10 +247,3 @@ class Schema(msgspec.Struct, frozen=True):
             *(feed.key for feed in self.feeds if not self.features),
         )
         return tuple(dict.fromkeys(filter(None, named)))
-
-
-@lru_cache(maxsize=256)
-def _stored_names(schema: Schema) -> tuple[str, ...]:
-    names = {each.name: each.stored_name for each in schema.derived}
-    names |= {name: column.figure.stored_name for name, column in schema.activity_used.items()}
-    return tuple(names.get(name, name) for name in schema.features)

@@ -156,6 +156,7 @@ class Scorer:
         self._is_plain = not (
             own.remembered or own.derived or decision.gives_chances or logs_decisions
         )
+        self._kept, self._numeric = kept_columns(schema), numeric_fields(schema)
         self._required = [at for at, name in enumerate(schema.features) if name in schema.required]
         self._codes = {
             self.encoding.schema.features.index(name): np.array(
@@ -183,7 +184,7 @@ class Scorer:
     def further_fields(self) -> tuple[str, ...]:
         """Those that only derived fields, lists and rules read."""
         controls = self._in_force.controls
-        names = dict.fromkeys((*kept_columns(self.schema), *(controls.columns if controls else ())))
+        names = dict.fromkeys((*self._kept, *(controls.columns if controls else ())))
         return tuple(name for name in names if name not in self.schema.columns)
 
     @property
@@ -294,7 +295,7 @@ class Scorer:
         controls = self._in_force.controls
         own = self.schema.key_fields or (self.schema.derived and self.schema.columns)
         read = controls.columns if controls else ()
-        texts = [name for name in read if name not in numeric_fields(self.schema)]
+        texts = [name for name in read if name not in self._numeric]
         if fields := own or texts or self.further_fields:
             raise RecordRejected(
                 f"a decision needs {fields[0]}, which one tensor of numbers cannot hold: "
