@@ -50,6 +50,8 @@ TIMED_WINDOWS = 64
 """Enough for several cold fits, and for the merges of the index."""
 MOST, MOST_IN_A_BACKTEST = 1.2, 1.5
 _BACKTEST_WINDOWS = (500, 50_000)
+_BACKLOG_HOURS = 240
+"""Most hours are landed so many at once, so that their labels restate each window only once."""
 
 
 class _LandedClock:
@@ -59,7 +61,7 @@ class _LandedClock:
         self.clock, self.labels_read_to = lambda _: logs.ingest.state.clock, lambda clock, _: clock
 
 
-def _age(config: Config, feed: Disputes, hours: int) -> None:
+def _age(config: Config, feed: Disputes, hours: int, at_once: int = _BACKLOG_HOURS) -> None:
     """Lands so many more hours and learns from them, as the trainer would, without Spark."""
     logs, schema, kafka = StoreLogs(open_store(config.store)), Schema.of(config), config.kafka
     trainer = logs.announce(TrainerStarted.of(config), kafka.topic)
@@ -68,7 +70,7 @@ def _age(config: Config, feed: Disputes, hours: int) -> None:
     publisher = Publisher(config, logs, workers, trainer)
     scheduler = StepScheduler(learner, logs, _LandedClock(logs), trainer, lambda _: None, publisher)
     keeper, writer = Housekeeper(config, logs, workers, trainer), LandingWriter.of(config, schema)
-    for _ in range(hours):
+    for hour in range(1, hours + 1):
         rows, reports = map(as_json, feed.next_hour())
         topics = [kafka.topic] * len(rows) + [kafka.label_topic] * len(reports)
         values = rows + reports
@@ -77,8 +79,9 @@ def _age(config: Config, feed: Disputes, hours: int) -> None:
         batch = pa.record_batch(place | {"topic": topics, "timestamp": sent_at, "value": values})
         landed = writer.write(writer.parse(batch))
         logs.append(ingest_entry(kafka.topic, {kafka.topic: None}, {kafka.topic: {}}, [landed]))
-        while scheduler.run_next(read_everything=True):
-            keeper.maintain()
+        if hour % at_once == 0 or hour == hours:
+            while scheduler.run_next(read_everything=True):
+                keeper.maintain()
 
 
 def _aged(folder: Path, broker: str, delay: int, horizon: int) -> Disputes:
@@ -91,7 +94,8 @@ def _aged(folder: Path, broker: str, delay: int, horizon: int) -> Disputes:
         feed,
         config.id_memory // timedelta(hours=1),
     )
-    _age(config, feed, delay + 50)
+    _age(config, feed, delay)
+    _age(config, feed, 50, at_once=1)
     return feed
 
 
