@@ -12,6 +12,7 @@ from collections import defaultdict
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import psutil
@@ -22,7 +23,7 @@ from benchmarks.disputes import FEATURES, HOUR, START, Disputes, as_json, settin
 from benchmarks.pools import process_pool
 from benchmarks.results import REPEATS, Figures, write_config
 from benchmarks.synthetic import matrix_and_labels
-from benchmarks.trainers import await_windows, running_trainer
+from benchmarks.trainers import await_that, await_windows, running_trainer
 from connectors.kafka.broker import embedded_broker
 from connectors.ports import free_port
 from streamtrain.backtest.replay import Landed, replay
@@ -39,7 +40,6 @@ from streamtrain.records.tables import TIME
 from streamtrain.registry.models import ArtifactCache
 from streamtrain.store.backends import open_store
 from streamtrain.store.commits.entries import TrainerStarted
-from streamtrain.store.commits.log import CommitLog
 from streamtrain.store.logs import StoreLogs
 from streamtrain.store.workers import Workers
 from streamtrain.trainer.housekeeping import Housekeeper
@@ -103,6 +103,30 @@ def _bytes_read(process: psutil.Process) -> int:
     return process.io_counters().read_chars
 
 
+def _cpu_seconds(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
+def _cost_of_an_hour(logs: StoreLogs, due: int, trainer: psutil.Process) -> dict[str, float]:
+    began, cpu, read = time.monotonic(), _cpu_seconds(trainer), _bytes_read(trainer)
+    await_windows(logs.commits, due, trainer)
+    step = {
+        "Seconds until the version": time.monotonic() - began,
+        "KB that the driver reads until the version": (_bytes_read(trainer) - read) / 1e3,
+    }
+    # Then the trainer recomputes the metrics of each earlier window that has got a label.
+    entry = logs.commits.state.progress.last_plan.ingest_entry
+    await_that(lambda: logs.ingest.refresh().monitoring.progress.entry >= entry, trainer)
+    time.sleep(0.3)  # for the housekeeping that follows
+    memory = trainer.memory_info()
+    return step | {
+        "The driver's CPU seconds for the whole hour": _cpu_seconds(trainer) - cpu,
+        "KB that the driver reads for the whole hour": (_bytes_read(trainer) - read) / 1e3,
+        "The driver's MB": memory.rss / 1e6,
+        "The driver's MB without mapped files": (memory.rss - memory.shared) / 1e6,
+    }
+
+
 def stream(scratch: Path, figures: Figures) -> list[str]:
     found = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
@@ -116,17 +140,17 @@ def stream(scratch: Path, figures: Figures) -> list[str]:
                 for name, path in paths.items()
             }
         configs = {name: load_config(path, {}) for name, path in paths.items()}
-        logs = {name: CommitLog(open_store(config.store)) for name, config in configs.items()}
+        logs = {name: StoreLogs(open_store(config.store)) for name, config in configs.items()}
 
         def send_an_hour(name: str) -> int:
-            due = logs[name].refresh().progress.windows + 1
+            due = logs[name].commits.refresh().progress.windows + 1
             aging[name].result().send(configs[name])
             return due
 
         for name in [*SIDES] * REPEATS:
             due, began = send_an_hour(name), time.monotonic()
             with running_trainer(paths[name]) as trainer:
-                await_windows(logs[name], due, trainer)
+                await_windows(logs[name].commits, due, trainer)
                 found["Seconds from a restart to its first version"][name].append(
                     time.monotonic() - began
                 )
@@ -134,25 +158,14 @@ def stream(scratch: Path, figures: Figures) -> list[str]:
         trainers = {
             name: stack.enter_context(running_trainer(path)) for name, path in paths.items()
         }
-        costs = defaultdict(list)
+        hours = defaultdict(list)
         for name in [*SIDES] * (4 + TIMED_WINDOWS):
-            due, trainer = send_an_hour(name), trainers[name]
-            began, read = time.monotonic(), _bytes_read(trainer)
-            await_windows(logs[name], due, trainer)
-            seconds = time.monotonic() - began
-            time.sleep(0.3)  # for the closing and the housekeeping that follow a step
-            costs[name].append(
-                (seconds, (_bytes_read(trainer) - read) / 1e3, trainer.memory_info().rss / 1e6)
-            )
-    for name, each in costs.items():
-        means = np.mean(each[-TIMED_WINDOWS:], axis=0).tolist()
-        for title, mean in zip(
-            ("Mean seconds a step", "Mean KB that the driver reads a step", "The driver's MB"),
-            means,
-            strict=True,
-        ):
-            found[title][name].append(mean)
-    return [title for title, runs in found.items() if figures.compare(title, runs) > MOST]
+            hours[name].append(_cost_of_an_hour(logs[name], send_an_hour(name), trainers[name]))
+    for name, costs in hours.items():
+        for title in costs[0]:
+            found[title][name].append(fmean(cost[title] for cost in costs[-TIMED_WINDOWS:]))
+    ratios = {title: figures.compare(title, runs) for title, runs in found.items()}
+    return [title for title, ratio in ratios.items() if ratio > MOST]
 
 
 class _Enough(Exception):
