@@ -38,11 +38,15 @@ def counted(system: System) -> Counter[str]:
 
 
 def a_day(system: System) -> dict[str, float]:
+    log = StoreLogs(open_store(system.config.store)).ingest
+    entries = log.refresh().entries  # outside the two counts, since this reads the bucket too
     before = counted(system)
     time.sleep(SECONDS)
     millions = {kind: n * DAY / SECONDS / 1e6 for kind, n in (counted(system) - before).items()}
+    entries_a_second = (log.refresh().entries - entries) / SECONDS
     dollars = 30 * sum(DOLLARS_A_MILLION[kind] * count for kind, count in millions.items())
     figures = {f"millions of {kind} a day": round(count, 3) for kind, count in millions.items()}
+    figures["entries of the ingest log a second"] = round(entries_a_second, 2)
     return figures | {"dollars a month": round(dollars)}
 
 
