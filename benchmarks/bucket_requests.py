@@ -17,6 +17,7 @@ import structlog
 from benchmarks.outages import System, Traffic
 from benchmarks.results import Figures
 from streamtrain.store.backends import open_store
+from streamtrain.store.ingest_log import IngestLog
 from streamtrain.store.logs import StoreLogs
 from tests.services import fetched
 
@@ -37,22 +38,22 @@ def counted(system: System) -> Counter[str]:
     return counts
 
 
-def a_day(system: System) -> dict[str, float]:
-    log = StoreLogs(open_store(system.config.store)).ingest
-    entries = log.refresh().entries  # outside the two counts, since this reads the bucket too
+def a_day(system: System, log: IngestLog) -> dict[str, float]:
+    # Refreshing the log reads the bucket too, so it is done before and after the counted minute.
+    entries_before = log.refresh().entries
     before = counted(system)
     time.sleep(SECONDS)
     millions = {kind: n * DAY / SECONDS / 1e6 for kind, n in (counted(system) - before).items()}
-    entries_a_second = (log.refresh().entries - entries) / SECONDS
+    entries_a_second = (log.refresh().entries - entries_before) / SECONDS
     dollars = 30 * sum(DOLLARS_A_MILLION[kind] * count for kind, count in millions.items())
     figures = {f"millions of {kind} a day": round(count, 3) for kind, count in millions.items()}
     figures["entries of the ingest log a second"] = round(entries_a_second, 2)
     return figures | {"dollars a month": round(dollars)}
 
 
-def await_idleness(system: System) -> None:
+def await_idleness(log: IngestLog) -> None:
     """The trainer's last few entries say that the topic is quiet."""
-    log, entries, since = StoreLogs(open_store(system.config.store)).ingest, None, 0.0
+    entries, since = None, 0.0
     while log.refresh().entries != entries or time.monotonic() - since < _IDLE_AFTER_SECONDS:
         if log.state.entries != entries:
             entries, since = log.state.entries, time.monotonic()
@@ -69,12 +70,13 @@ if __name__ == "__main__":
         ThreadPoolExecutor(1) as thread,
     ):
         own = System(Path(scratch), False, stack, SERVERS)
-        await_idleness(own)
-        results.note("Idle", a_day(own))
+        ingest_log = StoreLogs(open_store(own.config.store)).ingest
+        await_idleness(ingest_log)
+        results.note("Idle", a_day(own, ingest_log))
         traffic = Traffic(own.config, own.clients, own.history)
         thread.submit(traffic.run)
         try:
             time.sleep(20)
-            results.note("With payments, answers and logins", a_day(own))
+            results.note("With payments, answers and logins", a_day(own, ingest_log))
         finally:
             traffic.stop()
